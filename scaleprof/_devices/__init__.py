@@ -1,0 +1,1 @@
+"""Reads the accelerators and joins their readings to source lines."""

@@ -1,0 +1,149 @@
+"""The profile: plain values between the recorder and the reports.
+
+Field names are the JSON's keys, which docs/profile-format.md defines. None means unknown.
+"""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+
+@dataclass(slots=True, kw_only=True)
+class Cost:
+    python_s: float = 0.0
+    native_s: float = 0.0
+    system_s: float = 0.0
+    wait_s: float = 0.0
+    parked_s: float = 0.0  # the part of wait_s in which the thread had nothing to do
+    samples: int = 0
+
+    @property
+    def cpu_s(self) -> float:
+        return self.python_s + self.native_s + self.system_s
+
+    @property
+    def blocked_s(self) -> float:
+        """The waiting that counts in rankings."""
+        return max(0.0, self.wait_s - self.parked_s)
+
+    @property
+    def ranked_s(self) -> float:
+        return self.cpu_s + self.blocked_s
+
+    def add(self, other: "Cost") -> None:
+        self.python_s += other.python_s
+        self.native_s += other.native_s
+        self.system_s += other.system_s
+        self.wait_s += other.wait_s
+        self.parked_s += other.parked_s
+        self.samples += other.samples
+
+
+@dataclass(slots=True, kw_only=True)
+class LineDevice:
+    """A device's state while one line ran or waited."""
+
+    utilization_pct: float | None = None
+    busy_s: float | None = None
+    idle_s: float | None = None
+    peak_memory_bytes: int | None = None
+    energy_j: float | None = None
+    resolved: bool = False  # if false, utilization_pct is the average around the line
+
+
+@dataclass(slots=True, kw_only=True)
+class Line(Cost):
+    file: str
+    line: int
+    function: str | None = None
+    source: str | None = None
+    is_user_code: bool = True
+    await_s: float | None = None
+    memory_growth_bytes: int | None = None
+    memory_at_peak_bytes: int | None = None
+    devices: dict[str, LineDevice] = field(default_factory=dict)
+
+
+@dataclass(slots=True, kw_only=True)
+class Process:
+    pid: int
+    parent_pid: int | None = None
+    host: str | None = None
+    rank: int | None = None
+    command: list[str] = field(default_factory=list)
+    cpu_s: float | None = None
+    peak_rss_bytes: int | None = None
+    profiled: bool = True
+
+
+@dataclass(slots=True, kw_only=True)
+class Device:
+    id: str
+    host: str | None = None
+    uuid: str | None = None
+    name: str | None = None
+    used_by_job: bool | None = None
+    utilization_pct: float | None = None
+    busy_s: float | None = None
+    idle_s: float | None = None
+    peak_memory_bytes: int | None = None
+    total_memory_bytes: int | None = None
+    mean_power_w: float | None = None
+    mean_voltage_v: float | None = None
+    energy_j: float | None = None
+    job_utilization_pct: float | None = None
+    job_peak_memory_bytes: int | None = None
+    # Lists of equal length: time_s, utilization_pct, memory_bytes and power_w.
+    timeline: dict[str, list[float | None]] = field(default_factory=dict)
+
+
+@dataclass(slots=True, kw_only=True)
+class Frame:
+    file: str
+    line: int
+    function: str
+    is_user_code: bool = True
+
+
+@dataclass(slots=True, kw_only=True)
+class Stack:
+    """A frame on top of an earlier stack. Both are indexes into the profile's lists."""
+
+    frame: int
+    caller: int | None = None
+
+
+@dataclass(slots=True, kw_only=True)
+class ThreadGroup:
+    """The threads of one process whose names differ only in their numbers."""
+
+    process: int
+    name: str
+    count: int = 1
+    is_main: bool = False
+
+
+@dataclass(slots=True, kw_only=True)
+class StackCost(Cost):
+    thread: int
+    stack: int
+
+
+@dataclass(slots=True, kw_only=True)
+class Profile:
+    command: list[str]
+    exit_code: int | None = None
+    complete: bool = True
+    started_unix_s: float | None = None
+    elapsed_s: float | None
+    cpu_s: float | None = None
+    unattributed_cpu_s: float | None = None
+    warnings: list[str] = field(default_factory=list)
+    findings: list[dict[str, Any]] = field(default_factory=list)
+    lines: list[Line]  # by ranked_s, largest first
+    processes: list[Process] = field(default_factory=list)
+    devices: list[Device] = field(default_factory=list)
+    threads: list[ThreadGroup] = field(default_factory=list)
+    frames: list[Frame] = field(default_factory=list)
+    stacks: list[Stack] = field(default_factory=list)
+    stack_costs: list[StackCost] = field(default_factory=list)
+    sources: dict[str, str] = field(default_factory=dict)  # the user's files, whole

@@ -1,0 +1,190 @@
+#include "handler.h"
+
+#include <errno.h>
+#include <sys/resource.h>
+#include <ucontext.h>
+
+#include "basics.h"
+#include "native_time.h"
+#include "spool.h"
+
+#if defined(__x86_64__)
+#define INTERRUPTED_PC(context) ((uintptr_t)(context)->uc_mcontext.gregs[REG_RIP])
+#define INTERRUPTED_SP(context) ((uintptr_t)(context)->uc_mcontext.gregs[REG_RSP])
+#elif defined(__aarch64__)
+#define INTERRUPTED_PC(context) ((uintptr_t)(context)->uc_mcontext.pc)
+#define INTERRUPTED_SP(context) ((uintptr_t)(context)->uc_mcontext.sp)
+#else
+#error "The sampler runs on x86-64 and aarch64"
+#endif
+
+/* More user time than this between two samples means that native code had the signal blocked. */
+#define LONGEST_CREDIBLE_GAP (250 * MILLISECOND)
+
+/* One for each handler that is running now. A thread's stack may be as small as 32 KiB. */
+static Walk walks[64];
+static _Atomic uint64_t walks_in_use;
+
+static _Atomic bool states_may_be_freed;
+static _Atomic int64_t frameless_cpu_ns;
+static bool signal_is_lent;
+
+static Walk *borrow_walk(void)
+{
+    uint64_t used = atomic_load(&walks_in_use);
+    while (used != UINT64_MAX) {
+        int index = __builtin_ctzll(~used);
+        if (atomic_compare_exchange_weak(&walks_in_use, &used, used | UINT64_C(1) << index))
+            return &walks[index];
+    }
+    return NULL;
+}
+
+static void return_walk(Walk *walk)
+{
+    atomic_fetch_and(&walks_in_use, ~(UINT64_C(1) << (walk - walks)));
+}
+
+static Mark read_mark(const Thread *thread)
+{
+    struct rusage usage;
+    return (Mark){
+        .wall_ns = now_ns(),
+        .cpu_ns = read_clock(thread_clock(thread->tid, CPU_EXACT)),
+        .all_ticks_ns = read_clock(thread_clock(thread->tid, CPU_ALL_TICKS)),
+        .user_ticks_ns = read_clock(thread_clock(thread->tid, CPU_USER_TICKS)),
+        .voluntary_switches = getrusage(RUSAGE_THREAD, &usage) == 0 ? usage.ru_nvcsw : -2,
+    };
+}
+
+static Lookup find_stack(Walk *walk, Thread *thread, const ucontext_t *context)
+{
+    /* Only pthread_getspecific, which takes no lock. The slot is cleared before a state is
+     * freed, whereas a pointer that we kept could dangle. */
+    const PyThreadState *state = PyGILState_GetThisThreadState();
+    STORE(thread->state, state);
+    if (!state) {
+        walk->stack = NO_STACK;
+        return LOOKUP_OK;
+    }
+    Lookup result;
+    if (atomic_load(&states_may_be_freed) || interpreter_is_finalizing()) {
+        result = walk_any_thread(walk, state, thread->pthread);
+    } else {
+        uintptr_t sp = INTERRUPTED_SP(context);
+        bool is_on_own_stack = range_holds(thread->machine_stack, sp, 1);
+        Range live = {sp, is_on_own_stack ? thread->machine_stack.end : sp};
+        result = walk_own_thread(walk, state, live);
+    }
+    return result == LOOKUP_OK ? walk_name_stack(walk) : result;
+}
+
+static void take_sample(Walk *walk, Thread *thread, const ucontext_t *context)
+{
+    Lookup result = find_stack(walk, thread, context);
+    if (result == LOOKUP_UNREADABLE)
+        return; /* caught while relinking frames: the next sample carries this time */
+
+    Mark before = thread->sampled, now = read_mark(thread);
+    thread->sampled = now;
+    int64_t cpu_ns = now.cpu_ns - before.cpu_ns;
+    int64_t all_ticks = now.all_ticks_ns - before.all_ticks_ns;
+    int64_t user_ticks = larger(0, smaller(now.user_ticks_ns - before.user_ticks_ns, all_ticks));
+    if (cpu_ns <= 0)
+        return;
+    if (result == LOOKUP_OK && walk->stack == NO_STACK) {
+        if (thread->is_foreign)
+            ADD(frameless_cpu_ns, cpu_ns);
+        return;
+    }
+    if (result != LOOKUP_OK || user_ticks > LONGEST_CREDIBLE_GAP) {
+        ADD(spool->lost_cpu_ns[result == LOOKUP_OK ? LOSS_SIGNAL_BLOCKED : LOSS_RING_FULL], cpu_ns);
+        return;
+    }
+
+    SampleRecord record = {
+        .time_ns = now.wall_ns,
+        .stack = walk->stack,
+        .thread = thread->number,
+        .flags = is_native_time(walk, INTERRUPTED_PC(context)) ? SAMPLE_NATIVE : 0,
+        .user_ns = cpu_ns,
+    };
+    if (user_ticks < all_ticks) {
+        record.user_ns = (int64_t)((double)cpu_ns * (double)user_ticks / (double)all_ticks);
+        record.system_ns = cpu_ns - record.user_ns;
+    }
+    /* If it never blocked, its time off the CPU was a wait for a core, here. Left to the
+     * observer, that would be charged to the next line that does block. */
+    if (now.voluntary_switches == before.voluntary_switches)
+        record.wait_ns = thread_claim_wait(thread, now.wall_ns, now.cpu_ns,
+                                           now.wall_ns - before.wall_ns - cpu_ns);
+    if (!spool_write(RECORD_SAMPLE, &record, sizeof record))
+        ADD(spool->lost_cpu_ns[LOSS_RING_FULL], cpu_ns);
+}
+
+static void on_signal(int Py_UNUSED(number), siginfo_t *signal, void *context)
+{
+    Thread *thread = thread_of_signal(signal);
+    Walk *walk = thread ? borrow_walk() : NULL;
+    if (!walk)
+        return;
+    int saved_errno = errno;
+    take_sample(walk, thread, context);
+    errno = saved_errno;
+    return_walk(walk);
+}
+
+static bool is_installed(const struct sigaction *action)
+{
+    return action->sa_sigaction == on_signal;
+}
+
+void handler_claim_signal(void)
+{
+    struct sigaction current;
+    if (signal_is_lent || sigaction(SAMPLE_SIGNAL, NULL, &current) != 0)
+        return;
+    bool is_free = current.sa_handler == SIG_DFL || current.sa_handler == SIG_IGN;
+    /* Code that saves and restores a handler with signal() drops our flags. */
+    if (is_free || (is_installed(&current) && !(current.sa_flags & SA_SIGINFO))) {
+        struct sigaction ours = {.sa_flags = SA_SIGINFO | SA_RESTART | SA_ONSTACK};
+        ours.sa_sigaction = on_signal;
+        sigfillset(&ours.sa_mask); /* another handler could longjmp out of ours */
+        if (sigaction(SAMPLE_SIGNAL, &ours, NULL) == 0)
+            current = ours;
+    }
+    threads_set_signal_is_ours(is_installed(&current));
+}
+
+void handler_lend_signal(bool is_lent)
+{
+    signal_is_lent = is_lent;
+    if (!is_lent) {
+        handler_claim_signal();
+        return;
+    }
+    threads_set_signal_is_ours(false);
+    struct sigaction current;
+    if (sigaction(SAMPLE_SIGNAL, NULL, &current) == 0 && is_installed(&current))
+        signal(SAMPLE_SIGNAL, SIG_DFL); /* which also discards it where it is pending */
+}
+
+void handler_distrust_states(void)
+{
+    atomic_store(&states_may_be_freed, true);
+    uint64_t running = atomic_load(&walks_in_use);
+    const struct timespec pause = as_timespec(100 * MICROSECOND);
+    for (int64_t deadline = now_ns() + SECOND; running && now_ns() < deadline;) {
+        nanosleep(&pause, NULL);
+        running &= atomic_load(&walks_in_use);
+    }
+}
+
+void handler_reset(void)
+{
+    atomic_store(&walks_in_use, 0);
+    STORE(frameless_cpu_ns, 0);
+    signal_is_lent = false;
+}
+
+int64_t handler_frameless_cpu(void) { return LOAD(frameless_cpu_ns); }

@@ -1,0 +1,24 @@
+/* The signal handler, which takes the CPU samples, and who owns its signal. */
+#ifndef SCALEPROF_HANDLER_H
+#define SCALEPROF_HANDLER_H
+
+#include "threads.h"
+
+/* With the threads' lock. Installs the handler unless the program has one of its own, and starts
+ * or stops the timers to match. */
+void handler_claim_signal(void);
+
+/* With the threads' lock. While the signal is lent, nothing of ours is installed or pending. */
+void handler_lend_signal(bool is_lent);
+
+/* Before finalization frees the states of threads that may still be running. From here on the
+ * handler reads nothing directly. */
+void handler_distrust_states(void);
+
+/* In a forked child, where the parent's other handlers will never finish. */
+void handler_reset(void);
+
+/* CPU that listed threads have used with no Python frames. */
+int64_t handler_frameless_cpu(void);
+
+#endif

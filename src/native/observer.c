@@ -1,0 +1,171 @@
+#include "handler.h"
+
+#include <linux/futex.h>
+#include <pthread.h>
+#include <sched.h>
+#include <sys/resource.h>
+
+#include "basics.h"
+#include "discovery.h"
+#include "observer.h"
+#include "spool.h"
+#include "waits.h"
+
+#define ROUND_PERIOD (10 * MILLISECOND)
+#define LONGEST_ROUND_PERIOD (500 * MILLISECOND)
+#define MEMORY_PERIOD (50 * MILLISECOND)
+#define LEAST_HELPER_CPU (200 * MICROSECOND)
+
+/* With thousands of threads, rounds are spaced out to use at most 1/50 of a core. */
+enum { REST_PER_WORK = 50, STACK_SIZE = 1 << 20 };
+
+static pthread_t observer;
+static bool is_running;
+static _Atomic pid_t observer_tid;
+static _Atomic uint32_t should_stop;
+
+/* These outlive the thread, which is restarted around each fork. */
+static int64_t last_round_ns, next_round_ns, next_memory_ns;
+static int64_t explained_cpu_ns; /* from before we started, our own, and helpers' as reported */
+static long inherited_peak_kib;
+
+static long peak_rss_kib(void)
+{
+    struct rusage usage;
+    return getrusage(RUSAGE_SELF, &usage) == 0 ? usage.ru_maxrss : 0;
+}
+
+static void write_peak_memory(void)
+{
+    long peak = peak_rss_kib();
+    if (peak > inherited_peak_kib) /* until then it may be the peak of what exec replaced */
+        STORE(spool->peak_rss_bytes, (int64_t)peak * 1024);
+}
+
+static int64_t write_heartbeat(void)
+{
+    int64_t cpu_ns = read_clock(CLOCK_PROCESS_CPUTIME_ID);
+    STORE(spool->cpu_ns, cpu_ns);
+    STORE(spool->heartbeat_ns, now_ns());
+    return cpu_ns;
+}
+
+void observer_write_totals(void)
+{
+    write_heartbeat();
+    write_peak_memory();
+}
+
+void observer_init(void)
+{
+    inherited_peak_kib = peak_rss_kib();
+    explained_cpu_ns = write_heartbeat();
+    last_round_ns = now_ns();
+    next_round_ns = last_round_ns + ROUND_PERIOD / 2;
+}
+
+/* Threads with no Python frames are never listed or signalled. Their CPU is what is left of the
+ * process's. The clocks are not read at one instant, but the errors cancel in later rounds. */
+static void report_helper_cpu(int64_t process_cpu_ns)
+{
+    threads_lock();
+    int64_t python_cpu_ns = threads_observed_cpu() - handler_frameless_cpu();
+    threads_unlock();
+    HelperCpuRecord record = {last_round_ns, process_cpu_ns - python_cpu_ns - explained_cpu_ns};
+    if (record.cpu_ns < LEAST_HELPER_CPU)
+        return;
+    explained_cpu_ns += record.cpu_ns;
+    if (!spool_write(RECORD_HELPER_CPU, &record, sizeof record))
+        ADD(spool->lost_cpu_ns[LOSS_RING_FULL], record.cpu_ns);
+}
+
+static void visit_threads(void)
+{
+    threads_lock();
+    handler_claim_signal();
+    discovery_scan();
+    int count = threads_slot_count();
+    threads_unlock();
+    for (int slot = 0; slot < count; slot++) {
+        threads_lock(); /* for each, so that a starting thread never waits for a whole round */
+        Thread *thread = thread_in_slot(slot);
+        if (thread)
+            waits_visit(thread);
+        threads_unlock();
+    }
+}
+
+static bool sleep_until(int64_t deadline_ns)
+{
+    for (int64_t left; !atomic_load(&should_stop) && (left = deadline_ns - now_ns()) > 0;) {
+        struct timespec timeout = as_timespec(left);
+        syscall(SYS_futex, &should_stop, FUTEX_WAIT_PRIVATE, 0, &timeout, NULL, 0);
+    }
+    return !atomic_load(&should_stop);
+}
+
+static void *observe(void *Py_UNUSED(argument))
+{
+    atomic_store(&observer_tid, own_tid());
+    int64_t own_cpu_ns = 0;
+    while (sleep_until(next_round_ns)) {
+        if (LOAD(spool->reader_has_left)) { /* this process has outlived the launcher */
+            threads_lock();
+            handler_lend_signal(true);
+            threads_unlock();
+            break;
+        }
+        visit_threads();
+        int64_t work_ns = read_clock(CLOCK_THREAD_CPUTIME_ID) - own_cpu_ns;
+        own_cpu_ns += work_ns;
+        explained_cpu_ns += work_ns;
+        report_helper_cpu(write_heartbeat());
+
+        last_round_ns = now_ns();
+        if (last_round_ns >= next_memory_ns) {
+            write_peak_memory();
+            next_memory_ns = last_round_ns + MEMORY_PERIOD;
+        }
+        /* Jitter, so that rounds cannot fall in step with the program. */
+        int64_t period = smaller(larger(work_ns * REST_PER_WORK, ROUND_PERIOD), LONGEST_ROUND_PERIOD);
+        uint64_t jitter = hash_with(0, (uint64_t)last_round_ns) % (uint64_t)period;
+        next_round_ns = last_round_ns + period / 2 + (int64_t)jitter;
+    }
+    explained_cpu_ns += read_clock(CLOCK_THREAD_CPUTIME_ID) - own_cpu_ns;
+    return NULL;
+}
+
+bool observer_start(void)
+{
+    if (is_running)
+        return true;
+    pthread_attr_t attributes;
+    if (pthread_attr_init(&attributes) != 0)
+        return false;
+    pthread_attr_setstacksize(&attributes, STACK_SIZE);
+    sigset_t all, before;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &before); /* the new thread inherits it */
+    atomic_store(&should_stop, 0);
+    is_running = pthread_create(&observer, &attributes, observe, NULL) == 0;
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    pthread_attr_destroy(&attributes);
+    return is_running;
+}
+
+void observer_stop(void)
+{
+    if (!is_running)
+        return;
+    is_running = false;
+    atomic_store(&should_stop, 1);
+    syscall(SYS_futex, &should_stop, FUTEX_WAKE_PRIVATE, 1, NULL, NULL, 0);
+    pthread_join(observer, NULL);
+    /* A join returns a moment before the kernel drops the thread from its count. */
+    clockid_t clock = thread_clock(atomic_load(&observer_tid), CPU_EXACT);
+    for (int64_t deadline = now_ns() + 100 * MILLISECOND;
+         read_clock(clock) >= 0 && now_ns() < deadline;)
+        sched_yield();
+}
+
+void observer_forget(void) { is_running = false; }

@@ -1,0 +1,22 @@
+/* The thread that watches the others by the wall clock. It never takes the GIL, opens no
+ * descriptor and receives no signal. These functions are for the GIL's holder. */
+#ifndef SCALEPROF_OBSERVER_H
+#define SCALEPROF_OBSERVER_H
+
+#include <stdbool.h>
+
+/* Begins the accounts of a new spool. */
+void observer_init(void);
+
+bool observer_start(void);
+
+/* Returns once the kernel no longer counts the thread. */
+void observer_stop(void);
+
+/* In a forked child, where the thread does not exist. */
+void observer_forget(void);
+
+/* Brings the spool's CPU and memory totals up to date. */
+void observer_write_totals(void);
+
+#endif

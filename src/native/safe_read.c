@@ -1,0 +1,37 @@
+#include "safe_read.h"
+
+#include <sys/syscall.h>
+#include <sys/uio.h>
+#include <unistd.h>
+
+static pid_t own_pid;
+
+bool safe_read_init(void)
+{
+    own_pid = getpid();
+    pid_t copy = 0;
+    return safe_read(&copy, &own_pid, sizeof copy) && copy == own_pid;
+}
+
+bool safe_read(void *into, const void *address, size_t size)
+{
+    struct iovec local = {into, size}, remote = {(void *)address, size};
+    return syscall(SYS_process_vm_readv, own_pid, &local, 1UL, &remote, 1UL, 0UL) == (long)size;
+}
+
+const void *window_read(Window *window, const void *address, size_t size)
+{
+    uintptr_t start = (uintptr_t)address, end = start + size;
+    if (size > WINDOW_LONGEST_READ || end < start)
+        return NULL;
+    if (start < window->start || end > window->end) {
+        uintptr_t page = start & ~(uintptr_t)(WINDOW_PAGE - 1);
+        size_t length = end - page > WINDOW_PAGE ? end - page : WINDOW_PAGE;
+        window_clear(window);
+        if (!safe_read(window->bytes, (const void *)page, length))
+            return NULL;
+        window->start = page;
+        window->end = page + length;
+    }
+    return window->bytes + (start - window->start);
+}

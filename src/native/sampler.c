@@ -1,0 +1,84 @@
+#include "handler.h"
+
+#include <pthread.h>
+
+#include "discovery.h"
+#include "native_time.h"
+#include "observer.h"
+#include "sampler.h"
+#include "spool.h"
+
+/* A greeting's first byte; scaleprof/_record/greeting.py knows them too. */
+enum { STARTED = 'S', READS_REFUSED = 'R', NO_MEMORY = 'M' };
+
+enum { MAX_GREETING = 32768 };
+
+static char launcher_address[108];
+static char message[1 + MAX_GREETING];
+static size_t message_size;
+static bool is_running;
+
+bool sampler_is_running(void) { return is_running; }
+
+static void begin(void)
+{
+    bool can_read = safe_read_init();
+    int descriptor = can_read ? spool_create() : -1;
+    message[0] = !can_read ? READS_REFUSED : descriptor < 0 ? NO_MEMORY : STARTED;
+    bool is_heard = spool_announce(launcher_address, message, message_size, descriptor);
+    if (descriptor < 0)
+        return;
+    close(descriptor); /* the program finds every descriptor as it would have */
+    if (!is_heard)
+        return;
+
+    sites_init();
+    discovery_init();
+    observer_init();
+    threads_lock();
+    thread_add_self("MainThread", true);
+    handler_claim_signal();
+    threads_unlock();
+    observer_start();
+    is_running = true;
+}
+
+/* Runs in every forked child, also one that native code made and that never runs Python. */
+static void forget_parent(void)
+{
+    is_running = false;
+    observer_forget();
+    threads_forget_all();
+    handler_reset();
+}
+
+static void finish(void)
+{
+    if (!is_running)
+        return;
+    is_running = false;
+    observer_stop();
+    threads_lock();
+    handler_lend_signal(true);
+    threads_unlock();
+    observer_write_totals();
+}
+
+void sampler_start(const char *address, const char *greeting, size_t greeting_size)
+{
+    if (message_size > 0 || strlen(address) >= sizeof launcher_address)
+        return;
+    strcpy(launcher_address, address);
+    message_size = 1 + (greeting_size < MAX_GREETING ? greeting_size : MAX_GREETING);
+    memcpy(message + 1, greeting, message_size - 1);
+
+    native_time_init();
+    if (pthread_atfork(NULL, NULL, forget_parent) == 0 && Py_AtExit(finish) == 0)
+        begin();
+}
+
+void sampler_restart(void)
+{
+    if (message_size > 0 && !is_running)
+        begin();
+}

@@ -1,0 +1,156 @@
+#define SCALEPROF_NEEDS_OPCODES
+#include "sites.h"
+
+#include "basics.h"
+#include "safe_read.h"
+#include "spool.h"
+
+enum { CACHED_SITES = 1 << 13, GENERATIONS = 1 << 13 };
+
+/* `check` is the key XOR both values, so an entry torn by two writers matches no key. */
+typedef struct {
+    _Atomic uint64_t check, function, details;
+} CachedSite;
+
+static CachedSite cache[CACHED_SITES];
+
+/* A freed code object's address is reused at once. The cache's keys include a count of the
+ * deaths at that address, so a hit proves that the object is alive without reading it. */
+static _Atomic uint32_t generations[GENERATIONS];
+static destructor original_code_dealloc;
+
+/* Entries made for a parent's spool are of no use to a forked child. */
+static uint64_t spool_number;
+
+static _Atomic uint32_t *generation_of(const void *code)
+{
+    return &generations[hash_with(0, (uintptr_t)code) % GENERATIONS];
+}
+
+static void dealloc_code(PyObject *code)
+{
+    _Atomic uint32_t *generation = generation_of(code);
+    original_code_dealloc(code);
+    ADD(*generation, 1);
+}
+
+void sites_init(void)
+{
+    spool_number++;
+    if (!original_code_dealloc) {
+        original_code_dealloc = PyCode_Type.tp_dealloc;
+        PyCode_Type.tp_dealloc = dealloc_code;
+    }
+}
+
+/* An allocator leaves zero or a pointer where a freed object's reference count was. */
+static bool is_live_code(const PyCodeObject *copy)
+{
+    const PyObject *object = (const PyObject *)copy;
+    return object->ob_type == &PyCode_Type && object->ob_refcnt > 0 &&
+           object->ob_refcnt < INT64_C(1) << 33;
+}
+
+static bool copy_text(const PyObject *string, char *into, uint16_t *size, uint16_t *width)
+{
+    PyASCIIObject header;
+    if (!safe_read(&header, string, sizeof header) || header.length < 0)
+        return false;
+    *width = header.state.kind;
+    if (*width != 1 && *width != 2 && *width != 4)
+        return false;
+    const char *base = (const char *)string;
+    const void *characters =
+        base + (header.state.ascii ? sizeof(PyASCIIObject) : sizeof(PyCompactUnicodeObject));
+    if (!header.state.compact &&
+        !safe_read(&characters, base + offsetof(PyUnicodeObject, data), sizeof characters))
+        return false;
+    *size = (uint16_t)(smaller(header.length, MAX_TEXT_BYTES / *width) * *width);
+    return safe_read(into, characters, *size);
+}
+
+static Lookup define_function(const PyCodeObject *copy, FunctionRecord *record)
+{
+    if (!copy_text(code_name(copy), record->text, &record->name_bytes, &record->name_width) ||
+        !copy_text(copy->co_filename, record->text + record->name_bytes, &record->file_bytes,
+                   &record->file_width))
+        return LOOKUP_UNREADABLE;
+
+    size_t text_size = (size_t)record->name_bytes + record->file_bytes;
+    uint64_t id = hash_with(record->name_bytes, record->file_bytes);
+    id = hash_with(id, record->name_width * 8u + record->file_width);
+    for (size_t done = 0; done < text_size; done += 8) {
+        uint64_t word = 0;
+        memcpy(&word, record->text + done, text_size - done < 8 ? text_size - done : 8);
+        id = hash_with(id, word);
+    }
+    record->id = id;
+    size_t size = offsetof(FunctionRecord, text) + text_size;
+    bool is_defined = spool_has_defined(id) || spool_define(id, RECORD_FUNCTION, record, size);
+    return is_defined ? LOOKUP_OK : LOOKUP_RING_FULL;
+}
+
+/* A position past the table's end keeps the last line: tools that rewrite code drop tables. */
+static bool find_line(SiteScratch *scratch, ptrdiff_t position, int32_t *line)
+{
+    const char *table = (const char *)scratch->code.co_linetable;
+    PyVarObject header;
+    if (!safe_read(&header, table, sizeof header) || header.ob_base.ob_type != &PyBytes_Type)
+        return false;
+
+    LineDecoder decoder = {.line = scratch->code.co_firstlineno};
+    for (Py_ssize_t done = 0; done < header.ob_size && decoder.end <= position;) {
+        size_t size = (size_t)smaller(header.ob_size - done, sizeof scratch->line_table);
+        if (!safe_read(scratch->line_table, table + offsetof(PyBytesObject, ob_sval) + done, size))
+            return false;
+        for (size_t i = 0; i < size && decoder.end <= position; i++)
+            line_decoder_feed(&decoder, scratch->line_table[i]);
+        done += (Py_ssize_t)size;
+    }
+    *line = (int32_t)larger(1, smaller(decoder.line, INT32_MAX)); /* a module starts on line 0 */
+    return true;
+}
+
+static Lookup read_site(const PyCodeObject *code, ptrdiff_t position, SiteScratch *scratch,
+                        Site *site)
+{
+    const PyCodeObject *copy = &scratch->code;
+    if (!safe_read(&scratch->code, code, CODE_HEADER_SIZE) || !is_live_code(copy) ||
+        !code_contains(copy, position))
+        return LOOKUP_UNREADABLE;
+    *site = (Site){.has_started = code_has_started(copy, position)};
+    if (!site->has_started)
+        return LOOKUP_OK;
+
+    uint8_t opcode;
+    if (!safe_read(&opcode, (const char *)code_instructions(code, copy) + 2 * position, 1) ||
+        !find_line(scratch, position, &site->line))
+        return LOOKUP_UNREADABLE;
+    site->is_call = opcode_is_call(opcode);
+    Lookup result = define_function(copy, &scratch->function);
+    site->function = scratch->function.id;
+    return result;
+}
+
+Lookup site_lookup(const PyCodeObject *code, ptrdiff_t position, SiteScratch *scratch, Site *site)
+{
+    uint64_t era = spool_number << 32 | LOAD(*generation_of(code));
+    uint64_t key = hash_with(hash_with((uintptr_t)code, era), (uint64_t)position);
+    CachedSite *entry = &cache[key % CACHED_SITES];
+
+    uint64_t check = atomic_load_explicit(&entry->check, memory_order_acquire);
+    uint64_t function = LOAD(entry->function), details = LOAD(entry->details);
+    if ((check ^ function ^ details) == key) {
+        *site = (Site){function, (int32_t)(details >> 2), details & 2, details & 1};
+        return LOOKUP_OK;
+    }
+
+    Lookup result = read_site(code, position, scratch, site);
+    if (result == LOOKUP_OK) {
+        details = (uint64_t)site->line << 2 | (uint64_t)site->has_started << 1 | site->is_call;
+        STORE(entry->function, site->function);
+        STORE(entry->details, details);
+        atomic_store_explicit(&entry->check, key ^ site->function ^ details, memory_order_release);
+    }
+    return result;
+}

@@ -1,0 +1,31 @@
+/* Turns a code object and a position in it into a function and a line. */
+#ifndef SCALEPROF_SITES_H
+#define SCALEPROF_SITES_H
+
+#include "cpython.h"
+
+#include "spool_format.h"
+
+typedef struct {
+    uint64_t function;
+    int32_t line;
+    bool has_started;
+    bool is_call;
+} Site;
+
+/* Working space, which is too large for the handler's stack. */
+typedef struct {
+    PyCodeObject code;
+    FunctionRecord function;
+    uint8_t line_table[2048];
+} SiteScratch;
+
+typedef enum { LOOKUP_OK, LOOKUP_UNREADABLE, LOOKUP_RING_FULL } Lookup;
+
+/* GIL holder, before any lookup into a new spool. */
+void sites_init(void);
+
+/* Handler or observer. `code` may be any address at all. */
+Lookup site_lookup(const PyCodeObject *code, ptrdiff_t position, SiteScratch *scratch, Site *site);
+
+#endif

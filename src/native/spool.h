@@ -1,0 +1,25 @@
+/* The writing end of the spool. */
+#ifndef SCALEPROF_SPOOL_H
+#define SCALEPROF_SPOOL_H
+
+#include <stddef.h>
+
+#include "spool_format.h"
+
+extern Spool *spool;
+
+/* Maps a new spool and returns its descriptor, or -1. No other thread may be using the old one. */
+int spool_create(void);
+
+/* Hands `message`, and `descriptor` unless it is -1, to the launcher. Never blocks. */
+bool spool_announce(const char *address, const char *message, size_t size, int descriptor);
+
+/* Safe in the signal handler. False if the ring is full. */
+bool spool_write(RecordType type, const void *record, size_t size);
+
+/* Safe in the signal handler. Whether the launcher has been told what `id` stands for. The
+ * answer may turn false again, since only so many ids are remembered. */
+bool spool_has_defined(uint64_t id);
+bool spool_define(uint64_t id, RecordType type, const void *record, size_t size);
+
+#endif

@@ -1,0 +1,102 @@
+/* The memory that a profiled process shares with the launcher: a header and a ring of records.
+ * scaleprof/_record/spool.py parses the records; change the two together, and SPOOL_VERSION. */
+#ifndef SCALEPROF_SPOOL_FORMAT_H
+#define SCALEPROF_SPOOL_FORMAT_H
+
+#include <stdatomic.h>
+#include <stdbool.h>
+#include <stdint.h>
+
+#define SPOOL_VERSION 1
+#define RING_WORDS (UINT64_C(1) << 18) /* 2 MiB */
+
+/* Why CPU time went without samples. */
+typedef enum {
+    LOSS_SIGNAL_TAKEN,
+    LOSS_SIGNAL_BLOCKED,
+    LOSS_NO_TIMER,
+    LOSS_RING_FULL,
+    LOSS_COUNT
+} Loss;
+
+typedef struct {
+    uint64_t version;
+    _Atomic int64_t heartbeat_ns; /* the observer's last round, on CLOCK_MONOTONIC */
+    _Atomic int64_t cpu_ns;
+    _Atomic int64_t peak_rss_bytes; /* 0 while unknown */
+    _Atomic int64_t lost_cpu_ns[LOSS_COUNT];
+    _Atomic uint64_t reader_has_left;
+    _Alignas(64) _Atomic uint64_t head; /* words reserved by writers, ever */
+    _Alignas(64) _Atomic uint64_t tail; /* words taken by the reader, ever */
+    _Alignas(64) _Atomic uint64_t ring[RING_WORDS];
+} Spool;
+
+typedef enum {
+    RECORD_FUNCTION = 1,
+    RECORD_STACK,
+    RECORD_SAMPLE,
+    RECORD_THREAD_START,
+    RECORD_THREAD_END,
+    RECORD_HELPER_CPU,
+} RecordType;
+
+/* A record's first word is written last. It names its own place in the ring, which tells a
+ * finished record from what an earlier lap left there. */
+static inline uint64_t record_tag(uint64_t place, uint64_t words, RecordType type)
+{
+    return (uint64_t)(uint32_t)~place << 32 | words << 16 | type;
+}
+
+static inline uint64_t tag_words(uint64_t tag) { return tag >> 16 & 0xFFFF; }
+
+static inline bool tag_is_at(uint64_t tag, uint64_t place)
+{
+    return tag >> 32 == (uint32_t)~place && tag_words(tag) > 0;
+}
+
+/* Functions and stacks are named by a hash of their content. So writers share no counter and no
+ * lock, and a definition that is written twice does no harm. */
+enum { NO_STACK = 0, TRUNCATED_STACK = 1, MAX_TEXT_BYTES = 4096 };
+
+typedef struct {
+    uint64_t id;
+    uint16_t name_bytes, file_bytes;
+    uint16_t name_width, file_width; /* bytes per character: 1, 2 or 4 */
+    char text[2 * MAX_TEXT_BYTES];   /* the name, then the file; only the used part is written */
+} FunctionRecord;
+
+typedef struct {
+    uint64_t id, caller, function;
+    int64_t line;
+} StackRecord;
+
+enum {
+    SAMPLE_NATIVE = 1,   /* the user time was spent in native code */
+    SAMPLE_STANDING = 2, /* the thread still waits here */
+};
+
+/* Time that ended at `time_ns`. The handler's samples have CPU time; the observer's have none. */
+typedef struct {
+    int64_t time_ns;
+    uint64_t stack;
+    uint32_t thread, flags;
+    int64_t user_ns, system_ns, wait_ns;
+} SampleRecord;
+
+typedef struct {
+    uint32_t thread, is_main;
+    char name[120]; /* UTF-8, padded with zeros */
+} ThreadStartRecord;
+
+/* The time since the thread's last samples. */
+typedef struct {
+    uint64_t thread;
+    int64_t cpu_ns, wait_ns;
+} ThreadEndRecord;
+
+/* CPU used by threads with no Python frames, such as those of BLAS or OpenMP. */
+typedef struct {
+    int64_t since_ns, cpu_ns;
+} HelperCpuRecord;
+
+#endif

@@ -1,0 +1,117 @@
+#include "spool_reader.h"
+
+#include <sys/mman.h>
+#include <sys/stat.h>
+
+#include "basics.h"
+#include "spool_format.h"
+
+/* The program can scribble on its spool, so nothing read from it is trusted as a bound. */
+typedef struct {
+    PyObject_HEAD
+    Spool *spool;
+    uint64_t tail;
+} SpoolReader;
+
+static PyObject *reader_new(PyTypeObject *type, PyObject *args, PyObject *Py_UNUSED(keywords))
+{
+    int descriptor;
+    struct stat file;
+    if (!PyArg_ParseTuple(args, "i", &descriptor))
+        return NULL;
+    if (fstat(descriptor, &file) != 0)
+        return PyErr_SetFromErrno(PyExc_OSError);
+    if (file.st_size != sizeof(Spool))
+        return PyErr_Format(PyExc_ValueError, "its spool has another size");
+    Spool *spool = mmap(NULL, sizeof(Spool), PROT_READ | PROT_WRITE, MAP_SHARED, descriptor, 0);
+    if (spool == MAP_FAILED)
+        return PyErr_SetFromErrno(PyExc_OSError);
+
+    SpoolReader *self = NULL;
+    if (spool->version == SPOOL_VERSION)
+        self = (SpoolReader *)type->tp_alloc(type, 0);
+    else
+        PyErr_Format(PyExc_ValueError, "its spool has another version");
+    if (self)
+        self->spool = spool;
+    else
+        munmap(spool, sizeof(Spool));
+    return (PyObject *)self;
+}
+
+static void reader_dealloc(PyObject *object)
+{
+    Spool *spool = ((SpoolReader *)object)->spool;
+    STORE(spool->reader_has_left, 1);
+    munmap(spool, sizeof(Spool));
+    PyTypeObject *type = Py_TYPE(object);
+    type->tp_free(object);
+    Py_DECREF(type);
+}
+
+static PyObject *reader_take(PyObject *object, PyObject *is_last)
+{
+    SpoolReader *self = (SpoolReader *)object;
+    Spool *spool = self->spool;
+    uint64_t waiting = LOAD(spool->head) - self->tail;
+    if (waiting > RING_WORDS)
+        return PyErr_Format(PyExc_ValueError, "its spool was overwritten");
+    PyObject *records = PyBytes_FromStringAndSize(NULL, (Py_ssize_t)waiting * 8);
+    if (!records)
+        return NULL;
+
+    char *next = PyBytes_AS_STRING(records);
+    uint64_t place = self->tail, end = place + waiting;
+    while (place < end) {
+        uint64_t tag = atomic_load_explicit(&spool->ring[place % RING_WORDS], memory_order_acquire);
+        if (tag_is_at(tag, place) && tag_words(tag) <= end - place) {
+            for (uint64_t last = place + tag_words(tag); place < last; place++, next += 8) {
+                uint64_t word = LOAD(spool->ring[place % RING_WORDS]);
+                memcpy(next, &word, 8);
+            }
+        } else if (is_last == Py_True) {
+            place++; /* its writer died half-way; look for the next record */
+        } else {
+            break;
+        }
+    }
+    self->tail = place;
+    atomic_store_explicit(&spool->tail, place, memory_order_release);
+    _PyBytes_Resize(&records, next - PyBytes_AS_STRING(records));
+    return records;
+}
+
+static PyObject *reader_status(PyObject *object, PyObject *Py_UNUSED(ignored))
+{
+    Spool *spool = ((SpoolReader *)object)->spool;
+    _Static_assert(LOSS_COUNT == 4, "list every loss below");
+    return Py_BuildValue("LLL(LLLL)", (long long)LOAD(spool->heartbeat_ns),
+                         (long long)LOAD(spool->cpu_ns), (long long)LOAD(spool->peak_rss_bytes),
+                         (long long)LOAD(spool->lost_cpu_ns[0]),
+                         (long long)LOAD(spool->lost_cpu_ns[1]),
+                         (long long)LOAD(spool->lost_cpu_ns[2]),
+                         (long long)LOAD(spool->lost_cpu_ns[3]));
+}
+
+static PyMethodDef reader_methods[] = {
+    {"take", reader_take, METH_O,
+     "take(is_last): the finished records since the last call; if is_last, past any gaps."},
+    {"status", reader_status, METH_NOARGS,
+     "status(): (heartbeat_ns, cpu_ns, peak_rss_bytes, lost CPU in ns by cause)."},
+    {NULL, NULL, 0, NULL},
+};
+
+static PyType_Slot reader_slots[] = {
+    {Py_tp_new, reader_new},
+    {Py_tp_dealloc, reader_dealloc},
+    {Py_tp_methods, reader_methods},
+    {Py_tp_doc, "SpoolReader(descriptor). The process stops sampling once this is dropped."},
+    {0, NULL},
+};
+
+PyType_Spec spool_reader_spec = {
+    .name = "scaleprof._native.SpoolReader",
+    .basicsize = sizeof(SpoolReader),
+    .flags = Py_TPFLAGS_DEFAULT,
+    .slots = reader_slots,
+};

@@ -1,0 +1,253 @@
+#include "threads.h"
+
+#include <pthread.h>
+
+#include "basics.h"
+#include "spool.h"
+
+#ifndef sigev_notify_thread_id
+#define sigev_notify_thread_id _sigev_un._tid
+#endif
+
+enum { MAX_THREADS = 16384 };
+
+#define SAMPLE_PERIOD (4 * MILLISECOND)
+
+/* Timers are checked on scheduler ticks. Taking the very first lets short threads be seen. */
+#define FIRST_SAMPLE_AFTER (10 * MICROSECOND)
+
+/* Never freed: a handler may be running at any time. Untouched slots cost no memory. */
+static Thread slots[MAX_THREADS];
+static int slot_count;
+static uint32_t threads_ever;
+static int64_t observed_cpu_ns;
+static bool signal_is_ours;
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+
+void threads_lock(void) { pthread_mutex_lock(&lock); }
+void threads_unlock(void) { pthread_mutex_unlock(&lock); }
+
+void threads_forget_all(void)
+{
+    memset(slots, 0, (size_t)slot_count * sizeof *slots);
+    slot_count = 0;
+    observed_cpu_ns = 0;
+    signal_is_ours = false;
+    lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
+}
+
+Thread *thread_of_signal(const siginfo_t *signal)
+{
+    uintptr_t offset = (uintptr_t)signal->si_value.sival_ptr - (uintptr_t)slots;
+    if (signal->si_code != SI_TIMER || offset >= sizeof slots || offset % sizeof *slots != 0)
+        return NULL;
+    Thread *thread = &slots[offset / sizeof *slots];
+    return thread->pthread == (unsigned long)pthread_self() ? thread : NULL;
+}
+
+int threads_slot_count(void) { return slot_count; }
+Thread *thread_in_slot(int slot) { return slots[slot].tid ? &slots[slot] : NULL; }
+int64_t threads_observed_cpu(void) { return observed_cpu_ns; }
+
+Thread *thread_with_tid(pid_t tid)
+{
+    for (int slot = 0; slot < slot_count; slot++)
+        if (slots[slot].tid == tid)
+            return &slots[slot];
+    return NULL;
+}
+
+/* ---- Time ---- */
+
+int64_t thread_owed_wait(Thread *thread, int64_t wall_ns, int64_t cpu_ns)
+{
+    return wall_ns - cpu_ns - LOAD(thread->charged_off_cpu_ns);
+}
+
+int64_t thread_claim_wait(Thread *thread, int64_t wall_ns, int64_t cpu_ns, int64_t most)
+{
+    int64_t charged = LOAD(thread->charged_off_cpu_ns), claim;
+    do {
+        claim = smaller(wall_ns - cpu_ns - charged, most);
+        if (claim <= 0)
+            return 0;
+    } while (!atomic_compare_exchange_weak(&thread->charged_off_cpu_ns, &charged, charged + claim));
+    return claim;
+}
+
+void thread_report_wait(Thread *thread, int64_t wall_ns, int64_t most, int64_t end_ns,
+                        uint32_t flags)
+{
+    SampleRecord record = {
+        .time_ns = end_ns,
+        .stack = thread->standing_at,
+        .thread = thread->number,
+        .flags = flags,
+        .wait_ns = thread_claim_wait(thread, wall_ns, thread->observed_cpu_ns, most),
+    };
+    if (!spool_write(RECORD_SAMPLE, &record, sizeof record) && flags & SAMPLE_STANDING)
+        ADD(thread->charged_off_cpu_ns, -record.wait_ns); /* the next report can still carry it */
+    thread->reported_wall_ns = wall_ns;
+}
+
+int64_t thread_observe(Thread *thread, int64_t cpu_ns)
+{
+    int64_t ran = larger(cpu_ns - thread->observed_cpu_ns, 0);
+    thread->observed_cpu_ns = cpu_ns;
+    observed_cpu_ns += ran;
+    if (!thread->is_armed && ran > 0) {
+        Loss cause = !thread->has_timer      ? LOSS_NO_TIMER
+                     : thread->blocks_signal ? LOSS_SIGNAL_BLOCKED
+                                             : LOSS_SIGNAL_TAKEN;
+        ADD(spool->lost_cpu_ns[cause], ran);
+    }
+    return ran;
+}
+
+/* ---- Timers ---- */
+
+static void set_timer(Thread *thread, bool running)
+{
+    struct itimerspec schedule = {0};
+    if (running)
+        schedule = (struct itimerspec){.it_interval = as_timespec(SAMPLE_PERIOD),
+                                       .it_value = as_timespec(FIRST_SAMPLE_AFTER)};
+    timer_settime(thread->timer, 0, &schedule, NULL);
+}
+
+static void update_timer(Thread *thread)
+{
+    bool wanted = thread->has_timer && signal_is_ours && !thread->blocks_signal;
+    if (wanted == thread->is_armed)
+        return;
+    if (wanted) /* what ran unsampled must not land on the next line that is sampled */
+        thread->sampled = (Mark){
+            .wall_ns = now_ns(),
+            .cpu_ns = read_clock(thread_clock(thread->tid, CPU_EXACT)),
+            .all_ticks_ns = read_clock(thread_clock(thread->tid, CPU_ALL_TICKS)),
+            .user_ticks_ns = read_clock(thread_clock(thread->tid, CPU_USER_TICKS)),
+            .voluntary_switches = -1,
+        };
+    thread->is_armed = wanted;
+    set_timer(thread, wanted);
+}
+
+void threads_set_signal_is_ours(bool is_ours)
+{
+    if (is_ours == signal_is_ours)
+        return;
+    signal_is_ours = is_ours;
+    for (int slot = 0; slot < slot_count; slot++)
+        if (slots[slot].tid)
+            update_timer(&slots[slot]);
+}
+
+void thread_hold_timer(Thread *own)
+{
+    if (own->is_armed)
+        set_timer(own, false);
+}
+
+void thread_follow_mask(Thread *own)
+{
+    sigset_t mask;
+    pthread_sigmask(SIG_BLOCK, NULL, &mask);
+    own->blocks_signal = sigismember(&mask, SAMPLE_SIGNAL) == 1;
+    bool was_held = own->is_armed;
+    update_timer(own);
+    if (was_held && own->is_armed)
+        set_timer(own, true);
+}
+
+/* ---- Coming and going ---- */
+
+static Thread *add_thread(pid_t tid, unsigned long pthread, const char *name, bool is_main)
+{
+    clockid_t clock = thread_clock(tid, CPU_EXACT);
+    int64_t cpu_ns = read_clock(clock), wall_ns = now_ns();
+    Thread *thread = thread_with_tid(0);
+    if (cpu_ns < 0 || (!thread && slot_count == MAX_THREADS))
+        return NULL;
+    if (!thread)
+        thread = &slots[slot_count++];
+    *thread = (Thread){
+        .tid = tid,
+        .number = ++threads_ever,
+        .pthread = pthread,
+        .observed_wall_ns = wall_ns,
+        .observed_cpu_ns = cpu_ns,
+        .charged_off_cpu_ns = wall_ns - cpu_ns,
+    };
+
+    ThreadStartRecord record = {.thread = thread->number, .is_main = is_main};
+    memcpy(record.name, name, strnlen(name, sizeof record.name));
+    spool_write(RECORD_THREAD_START, &record, sizeof record);
+
+    struct sigevent event = {.sigev_notify = SIGEV_THREAD_ID, .sigev_signo = SAMPLE_SIGNAL};
+    event.sigev_value.sival_ptr = thread;
+    event.sigev_notify_thread_id = tid;
+    thread->has_timer = timer_create(clock, &event, &thread->timer) == 0;
+    return thread;
+}
+
+static Range own_machine_stack(void)
+{
+    pthread_attr_t attributes;
+    void *start = NULL;
+    size_t size = 0;
+    if (pthread_getattr_np(pthread_self(), &attributes) == 0) {
+        pthread_attr_getstack(&attributes, &start, &size);
+        pthread_attr_destroy(&attributes);
+    }
+    return (Range){(uintptr_t)start, (uintptr_t)start + size};
+}
+
+void thread_add_self(const char *name, bool is_main)
+{
+    pid_t tid = own_tid();
+    Thread *thread = thread_with_tid(tid);
+    if (thread) /* the observer got here first, or a thread that has gone had this id */
+        thread_remove(thread);
+    thread = add_thread(tid, (unsigned long)pthread_self(), name, is_main);
+    if (!thread)
+        return;
+    if (!is_main)
+        observed_cpu_ns += thread->observed_cpu_ns; /* its start-up was no helper's work */
+    thread->machine_stack = own_machine_stack();
+    STORE(thread->state, PyThreadState_Get());
+    thread_follow_mask(thread);
+}
+
+void thread_add_foreign(pid_t tid, unsigned long pthread, const PyThreadState *state)
+{
+    Thread *thread = add_thread(tid, pthread, "native thread", false);
+    if (!thread)
+        return;
+    thread->is_foreign = true;
+    STORE(thread->state, state);
+    update_timer(thread);
+}
+
+void thread_remove(Thread *thread)
+{
+    if (thread->has_timer)
+        timer_delete(thread->timer);
+
+    ThreadEndRecord record = {.thread = thread->number};
+    int64_t cpu_ns = read_clock(thread_clock(thread->tid, CPU_EXACT)), wall_ns = now_ns();
+    if (cpu_ns >= thread->observed_cpu_ns) {
+        int64_t ran = thread_observe(thread, cpu_ns);
+        if (thread->standing_at)
+            thread_report_wait(thread, wall_ns, INT64_MAX, wall_ns - ran, 0);
+        if (!thread->is_foreign) {
+            record.cpu_ns = thread->is_armed ? cpu_ns - thread->sampled.cpu_ns : 0;
+            record.wait_ns = thread_claim_wait(thread, wall_ns, cpu_ns, INT64_MAX);
+        }
+    } else if (thread->standing_at) {
+        wall_ns = thread->observed_wall_ns;
+        thread_report_wait(thread, wall_ns, INT64_MAX, wall_ns, 0);
+    }
+    spool_write(RECORD_THREAD_END, &record, sizeof record);
+    thread->pthread = 0;
+    thread->tid = 0;
+}

@@ -1,0 +1,78 @@
+/* The threads that run Python code, and the CPU timer of each. */
+#ifndef SCALEPROF_THREADS_H
+#define SCALEPROF_THREADS_H
+
+#include "stacks.h"
+
+#include <signal.h>
+
+/* Ignored by default, so a program that resets it is not killed by a late timer. */
+#define SAMPLE_SIGNAL SIGURG
+
+/* A thread's clocks at its last sample. */
+typedef struct {
+    int64_t wall_ns, cpu_ns, all_ticks_ns, user_ticks_ns;
+    long voluntary_switches;
+} Mark;
+
+typedef struct {
+    /* Fixed while the thread is listed */
+    pid_t tid; /* 0 in a free slot */
+    uint32_t number;
+    _Atomic unsigned long pthread;
+    bool is_foreign;     /* started by native code, and found by the observer */
+    Range machine_stack; /* empty if unknown */
+    /* Under the lock */
+    bool has_timer, is_armed, blocks_signal;
+    timer_t timer;
+    int64_t observed_wall_ns, observed_cpu_ns, reported_wall_ns;
+    uint64_t standing_at; /* the stack on which the observer last saw it wait, or NO_STACK */
+    /* The thread's own handler's, while its timer is armed */
+    Mark sampled;
+    /* Shared */
+    _Atomic(const PyThreadState *) state;
+    _Atomic int64_t charged_off_cpu_ns; /* wall clock less CPU clock, as far as it is charged */
+} Thread;
+
+/* Never taken by the handler. Its holder never waits for the GIL. */
+void threads_lock(void);
+void threads_unlock(void);
+
+/* In a forked child: the parent's threads, timers and lock holder do not exist here. */
+void threads_forget_all(void);
+
+/* Handler. The calling thread, if `signal` came from its timer. */
+Thread *thread_of_signal(const siginfo_t *signal);
+
+/* Handler or lock holder. Off-CPU time that no line has been charged with yet. */
+int64_t thread_owed_wait(Thread *thread, int64_t wall_ns, int64_t cpu_ns);
+
+/* Handler or lock holder. Takes up to `most` of that time for the caller to report. */
+int64_t thread_claim_wait(Thread *thread, int64_t wall_ns, int64_t cpu_ns, int64_t most);
+
+/* ---- Lock holders only ---- */
+
+int threads_slot_count(void);
+Thread *thread_in_slot(int slot); /* NULL if it is free */
+Thread *thread_with_tid(pid_t tid);
+
+void thread_add_self(const char *name, bool is_main);
+void thread_add_foreign(pid_t tid, unsigned long pthread, const PyThreadState *state);
+void thread_remove(Thread *thread);
+
+/* Notes the thread's CPU clock and returns how far it moved since the last call. */
+int64_t thread_observe(Thread *thread, int64_t cpu_ns);
+
+/* The sum of what thread_observe has returned. */
+int64_t threads_observed_cpu(void);
+
+/* Charges up to `most` of the thread's waiting to `standing_at`. */
+void thread_report_wait(Thread *thread, int64_t wall_ns, int64_t most, int64_t end_ns,
+                        uint32_t flags);
+
+/* Timers run only while our handler is installed and their thread lets the signal through. */
+void threads_set_signal_is_ours(bool is_ours);
+void thread_hold_timer(Thread *own);
+void thread_follow_mask(Thread *own);
+
+#endif

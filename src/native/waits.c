@@ -1,0 +1,66 @@
+/* The clocks say exactly how long a thread was off the CPU; sightings say where. */
+#include "waits.h"
+
+#include "basics.h"
+
+#define LONGEST_UNREPORTED_WAIT SECOND
+
+/* A thread that holds the GIL and has just run was most likely pushed aside by the observer
+ * itself. It counts as waiting only once this much waiting has found no other home. */
+#define UNEXPLAINED_WAIT (50 * MILLISECOND)
+
+static Walk walk;
+
+static bool has_not_run_since(const Thread *thread, int64_t cpu_ns)
+{
+    return read_clock(thread_clock(thread->tid, CPU_EXACT)) == cpu_ns;
+}
+
+/* The stack on which the thread waits, or NO_STACK. */
+static uint64_t find_wait(Thread *thread, int64_t wall_ns, int64_t cpu_ns, bool has_run)
+{
+    if (has_run && !has_not_run_since(thread, cpu_ns))
+        return NO_STACK;
+    const PyThreadState *state = LOAD(thread->state);
+    bool has_frames =
+        state && walk_any_thread(&walk, state, thread->pthread) == LOOKUP_OK && walk.depth > 0;
+    if (!has_not_run_since(thread, cpu_ns))
+        return NO_STACK; /* the walk may be torn */
+    if (!has_frames) {
+        if (!thread->standing_at)
+            thread_claim_wait(thread, wall_ns, cpu_ns, INT64_MAX); /* no line's time */
+        return NO_STACK;
+    }
+    if (has_run && walk.holds_gil && thread_owed_wait(thread, wall_ns, cpu_ns) < UNEXPLAINED_WAIT)
+        return NO_STACK;
+    return walk_name_stack(&walk) == LOOKUP_OK ? walk.stack : NO_STACK;
+}
+
+void waits_visit(Thread *thread)
+{
+    int64_t cpu_ns = read_clock(thread_clock(thread->tid, CPU_EXACT)), wall_ns = now_ns();
+    if (cpu_ns < thread->observed_cpu_ns) {
+        thread_remove(thread);
+        return;
+    }
+    int64_t ran = thread_observe(thread, cpu_ns);
+    int64_t off_cpu = wall_ns - thread->observed_wall_ns - ran;
+    thread->observed_wall_ns = wall_ns;
+
+    if (ran == 0 && thread->standing_at) {
+        if (wall_ns - thread->reported_wall_ns >= LONGEST_UNREPORTED_WAIT)
+            thread_report_wait(thread, wall_ns, INT64_MAX, wall_ns, SAMPLE_STANDING);
+        return;
+    }
+
+    uint64_t stack = find_wait(thread, wall_ns, cpu_ns, ran > 0);
+    if (thread->standing_at && thread->standing_at != stack) {
+        /* It moved on at some moment in this round. If it waits again, the two waits share it. */
+        int64_t for_next = stack ? larger(off_cpu, 0) / 2 : 0;
+        int64_t owed = thread_owed_wait(thread, wall_ns, cpu_ns);
+        thread_report_wait(thread, wall_ns, owed - for_next, wall_ns - ran - for_next, 0);
+    }
+    thread->standing_at = stack;
+    if (stack)
+        thread_report_wait(thread, wall_ns, INT64_MAX, wall_ns, SAMPLE_STANDING);
+}
