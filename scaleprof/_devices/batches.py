@@ -1,0 +1,139 @@
+"""Turns the threads' spans into short batches that say which lines were current.
+
+This work is done once for all devices, so that each device pays per distinct line, not per span.
+"""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from scaleprof._activity import LineKey, Span, ThreadKey
+from scaleprof._devices.driving import DrivingThreads
+
+BATCH_S = 0.2
+# No driver's reading reaches back further, so older stays need not be told apart.
+OLDEST_AGE_S = 2.05
+_LONGEST_BRIDGED_GAP_S = 0.1
+_SHORTEST_PLACED_S = 0.05
+
+
+class Stretch(NamedTuple):
+    """The part of a stay (one thread's unbroken time on one line) that falls in a batch.
+
+    A line's brief stays are pooled in one stretch as long as the batch, which has no age.
+    """
+
+    line: LineKey
+    start_s: float
+    end_s: float
+    age_s: float | None  # how long the stay had lasted at start_s, up to OLDEST_AGE_S
+
+
+@dataclass(slots=True)
+class Presence:
+    """How many threads were on the line, on average over a stretch."""
+
+    threads: float = 0.0
+    drivers_by_pid: dict[int, float] = field(default_factory=dict)
+
+
+class Batch(NamedTuple):
+    start_s: float
+    end_s: float
+    stretches: dict[Stretch, Presence]
+    pids: list[int]  # the processes with a line, oldest first
+
+
+@dataclass(slots=True)
+class _Stay:
+    line: LineKey
+    start_s: float
+    end_s: float
+
+
+class Batcher:
+    def __init__(self, started_s: float) -> None:
+        self._started_s = started_s
+        self._ended_s = math.inf
+        self._next_index = 0
+        self._pending: dict[int, dict[ThreadKey, list[Span]]] = {}
+        self._open_stays: dict[ThreadKey, _Stay] = {}
+        self._driving = DrivingThreads()
+
+    @property
+    def closed_until_s(self) -> float:
+        return self._start_of(self._next_index)
+
+    def add(self, span: Span) -> None:
+        """Files a span under each batch that it touches and that is still open."""
+        first = max(self._next_index, self._index_of(span.start_s))
+        for index in range(first, self._index_of(span.end_s) + 1):
+            self._pending.setdefault(index, {}).setdefault(span.thread, []).append(span)
+
+    def end_at(self, ended_s: float) -> None:
+        self._ended_s = ended_s
+
+    def close_until(self, watermark_s: float) -> Iterator[Batch]:
+        """Yields the batches that end by the watermark, in order."""
+        end_index = self._index_of(watermark_s)
+        for index in sorted(index for index in self._pending if index < end_index):
+            yield self._close(index)
+        self._next_index = max(self._next_index, end_index)
+
+    def _index_of(self, time_s: float) -> int:
+        return int((time_s - self._started_s) // BATCH_S)
+
+    def _start_of(self, index: int) -> float:
+        return self._started_s + index * BATCH_S
+
+    def _close(self, index: int) -> Batch:
+        start_s, end_s = self._start_of(index), min(self._start_of(index + 1), self._ended_s)
+        spans_by_thread = self._pending.pop(index)
+        drivers = self._driving.choose(start_s, end_s, spans_by_thread, self._pending.values())
+        stretches: defaultdict[Stretch, Presence] = defaultdict(Presence)
+        for thread, spans in spans_by_thread.items():
+            for stay in self._follow_stays(thread, spans, start_s, end_s):
+                stretch, share = _stretch_of(stay, start_s, end_s)
+                presence = stretches[stretch]
+                presence.threads += share
+                if drivers[thread.pid] == thread:
+                    by_pid = presence.drivers_by_pid
+                    by_pid[thread.pid] = by_pid.get(thread.pid, 0.0) + share
+        self._open_stays = {
+            thread: stay
+            for thread, stay in self._open_stays.items()
+            if stay.end_s >= end_s - _LONGEST_BRIDGED_GAP_S
+        }
+        return Batch(start_s, end_s, stretches, list(drivers))
+
+    def _follow_stays(
+        self, thread: ThreadKey, spans: list[Span], start_s: float, end_s: float
+    ) -> list[_Stay]:
+        """The thread's stays that reach into the batch, with overlaps cut and small gaps shut."""
+        stays = [self._open_stays[thread]] if thread in self._open_stays else []
+        for span in sorted(spans):
+            from_s, until_s = max(span.start_s, start_s), min(span.end_s, end_s)
+            if until_s <= from_s:
+                continue
+            if not stays or from_s - stays[-1].end_s > _LONGEST_BRIDGED_GAP_S:
+                stays.append(_Stay(span.line, from_s, until_s))
+            elif until_s > stays[-1].end_s:
+                if span.line == stays[-1].line:
+                    stays[-1].end_s = until_s
+                else:
+                    stays.append(_Stay(span.line, stays[-1].end_s, until_s))
+        if stays:
+            self._open_stays[thread] = stays[-1]
+        return [stay for stay in stays if stay.end_s > start_s]
+
+
+def _stretch_of(stay: _Stay, start_s: float, end_s: float) -> tuple[Stretch, float]:
+    """The stretch to which a stay belongs in a batch, and the share of it that the stay fills."""
+    seconds = stay.end_s - stay.start_s
+    may_be_longer = stay.start_s <= start_s or stay.end_s >= end_s
+    if seconds < _SHORTEST_PLACED_S and not may_be_longer:
+        return Stretch(stay.line, start_s, end_s, None), seconds / (end_s - start_s)
+    from_s = max(stay.start_s, start_s)
+    return Stretch(stay.line, from_s, stay.end_s, min(from_s - stay.start_s, OLDEST_AGE_S)), 1.0

@@ -1,0 +1,55 @@
+"""A device's figures for the whole run."""
+
+import math
+
+from scaleprof._devices.series import Interval, ReadingSums
+from scaleprof._devices.timeline import Timeline
+
+
+class EnergyMeter:
+    """Energy from the device's counter, and from power for the time the counter does not span."""
+
+    def __init__(self) -> None:
+        self._counted_j: float | None = None
+        self._uncounted_j: float | None = None  # integrated since the counter last moved
+        self._counter_j = math.inf
+        self._counter_time_s = -math.inf
+
+    def add_power(self, power_w: float, seconds: float) -> None:
+        self._uncounted_j = (self._uncounted_j or 0.0) + power_w * seconds
+
+    def add_counter(self, counter_j: float, time_s: float, ended_s: float) -> None:
+        # The counter moves in steps, so an equal value does not mean that nothing was spent.
+        if counter_j == self._counter_j or self._counter_time_s >= ended_s:
+            return
+        if counter_j > self._counter_j and time_s > self._counter_time_s:
+            in_run = (min(time_s, ended_s) - self._counter_time_s) / (time_s - self._counter_time_s)
+            self._counted_j = (self._counted_j or 0.0) + (counter_j - self._counter_j) * in_run
+        else:  # the first value, or the first after a reset
+            self._counted_j = self.energy_j
+        self._uncounted_j = None
+        self._counter_j, self._counter_time_s = counter_j, time_s
+
+    @property
+    def energy_j(self) -> float | None:
+        if self._counted_j is None:
+            return self._uncounted_j
+        return self._counted_j + (self._uncounted_j or 0.0)
+
+
+class DeviceTotals:
+    def __init__(self, started_s: float) -> None:
+        self.sums = ReadingSums()
+        self.energy = EnergyMeter()
+        self.timeline = Timeline(started_s)
+
+    def add(self, interval: Interval, ended_s: float = math.inf) -> None:
+        """Counts the part of the interval that lies within the run."""
+        reading = interval.reading
+        if seconds := interval.overlap_s(-math.inf, ended_s):
+            self.sums.add(reading, seconds)
+            self.timeline.add(interval._replace(end_s=min(interval.end_s, ended_s)))
+            if reading.power_w is not None:
+                self.energy.add_power(reading.power_w, seconds)
+        if reading.energy_counter_j is not None:
+            self.energy.add_counter(reading.energy_counter_j, interval.end_s, ended_s)
