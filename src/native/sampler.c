@@ -8,13 +8,16 @@
 #include "sampler.h"
 #include "spool.h"
 
-/* A greeting's first byte; scaleprof/_record/greeting.py knows them too. */
+/* scaleprof/_record/greeting.py reads the message. */
 enum { STARTED = 'S', READS_REFUSED = 'R', NO_MEMORY = 'M' };
 
 enum { MAX_GREETING = 32768 };
 
 static char launcher_address[108];
-static char message[1 + MAX_GREETING];
+static struct {
+    int32_t outcome, parent_pid;
+    char greeting[MAX_GREETING];
+} message;
 static size_t message_size;
 static bool is_running;
 
@@ -24,8 +27,11 @@ static void begin(void)
 {
     bool can_read = safe_read_init();
     int descriptor = can_read ? spool_create() : -1;
-    message[0] = !can_read ? READS_REFUSED : descriptor < 0 ? NO_MEMORY : STARTED;
-    bool is_heard = spool_announce(launcher_address, message, message_size, descriptor);
+    message.outcome = !can_read ? READS_REFUSED : descriptor < 0 ? NO_MEMORY : STARTED;
+    message.parent_pid = getppid();
+    if (descriptor >= 0)
+        observer_init();
+    bool is_heard = spool_announce(launcher_address, &message, message_size, descriptor);
     if (descriptor < 0)
         return;
     close(descriptor); /* the program finds every descriptor as it would have */
@@ -34,7 +40,6 @@ static void begin(void)
 
     sites_init();
     discovery_init();
-    observer_init();
     threads_lock();
     thread_add_self("MainThread", true);
     handler_claim_signal();
@@ -69,8 +74,10 @@ void sampler_start(const char *address, const char *greeting, size_t greeting_si
     if (message_size > 0 || strlen(address) >= sizeof launcher_address)
         return;
     strcpy(launcher_address, address);
-    message_size = 1 + (greeting_size < MAX_GREETING ? greeting_size : MAX_GREETING);
-    memcpy(message + 1, greeting, message_size - 1);
+    if (greeting_size > MAX_GREETING)
+        greeting_size = MAX_GREETING; /* the command comes last, and is cut short */
+    memcpy(message.greeting, greeting, greeting_size);
+    message_size = sizeof message - MAX_GREETING + greeting_size;
 
     native_time_init();
     if (pthread_atfork(NULL, NULL, forget_parent) == 0 && Py_AtExit(finish) == 0)

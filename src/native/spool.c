@@ -42,7 +42,7 @@ int spool_create(void)
     return descriptor;
 }
 
-bool spool_announce(const char *address, const char *message, size_t size, int descriptor)
+bool spool_announce(const char *address, const void *message, size_t size, int descriptor)
 {
     struct sockaddr_un peer = {.sun_family = AF_UNIX};
     size_t address_size = strlen(address);

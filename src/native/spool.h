@@ -12,7 +12,7 @@ extern Spool *spool;
 int spool_create(void);
 
 /* Hands `message`, and `descriptor` unless it is -1, to the launcher. Never blocks. */
-bool spool_announce(const char *address, const char *message, size_t size, int descriptor);
+bool spool_announce(const char *address, const void *message, size_t size, int descriptor);
 
 /* Safe in the signal handler. False if the ring is full. */
 bool spool_write(RecordType type, const void *record, size_t size);

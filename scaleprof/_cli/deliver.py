@@ -1,0 +1,72 @@
+"""Hands a finished profile to the user, in every form that was asked for."""
+
+import contextlib
+import os
+import sys
+from collections.abc import Callable
+from typing import TextIO
+
+from scaleprof._cli.options import tell
+from scaleprof._errors import UsageError
+from scaleprof._model import Profile
+from scaleprof._outputs import Output
+from scaleprof._profile_json import to_json
+
+
+def deliver(
+    profile: Profile, outputs: list[Output], as_json: bool, tables_to: TextIO | None
+) -> list[str]:
+    """Returns what went wrong. Files come first, and no failure stops the other forms."""
+    failures, saved = [], []
+    for output in outputs:
+        try:
+            output.save(profile)
+            saved.append(output.name)
+        except Exception as error:
+            failures.append(f"could not write {output.name} ({_reason(error)})")
+    if as_json:
+        failures += _print(sys.stdout, "the JSON", lambda stream: stream.write(to_json(profile)))
+    if tables_to is not None:
+        failures += _print(tables_to, "the tables", lambda stream: _print_tables(profile, stream))
+        if saved:
+            tell(f"wrote {' and '.join(saved)}")
+    return failures
+
+
+def rescue(profile: Profile) -> str | None:
+    """Saves the profile in the temporary folder, and returns where."""
+    import tempfile
+
+    with contextlib.suppress(OSError, UsageError):
+        output = Output(os.path.join(tempfile.mkdtemp(prefix="scaleprof-"), "scaleprof.json"))
+        output.save(profile)
+        return output.path
+    return None
+
+
+def _print_tables(profile: Profile, stream: TextIO) -> None:
+    from scaleprof._reports.terminal import print_report  # rich is slow to import
+
+    print_report(profile, stream)
+
+
+def _print(stream: TextIO | None, what: str, write: Callable[[TextIO], object]) -> list[str]:
+    if stream is None:
+        return [f"could not print {what} (stdout is closed)"]
+    try:
+        # The program shares the descriptor, and may have left it non-blocking.
+        with contextlib.suppress(OSError, AttributeError):
+            os.set_blocking(stream.fileno(), True)
+        write(stream)
+        stream.flush()
+    except Exception as error:
+        if isinstance(error, OSError):
+            # Python would try the unwritten text again at exit, and change the exit status.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+        if not isinstance(error, BrokenPipeError):  # the reader has seen enough
+            return [f"could not print {what} ({_reason(error)})"]
+    return []
+
+
+def _reason(error: Exception) -> str:
+    return (error.strerror if isinstance(error, OSError) else None) or repr(error)

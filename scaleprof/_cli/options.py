@@ -1,0 +1,47 @@
+"""What the commands share: their report options, and how they speak to the user."""
+
+import argparse
+import contextlib
+import sys
+from typing import NoReturn
+
+import scaleprof
+from scaleprof._errors import UsageError
+from scaleprof._reports.text import printable
+
+
+def tell(message: str) -> None:
+    if sys.stderr is not None:
+        with contextlib.suppress(OSError):
+            print(f"scaleprof: {printable(message)}", file=sys.stderr, flush=True)
+
+
+class Parser(argparse.ArgumentParser):
+    def __init__(self, prog: str, usage: str, description: str, epilog: str | None = None) -> None:
+        super().__init__(
+            prog=prog,
+            usage=usage,
+            description=description,
+            epilog=epilog,
+            formatter_class=argparse.RawDescriptionHelpFormatter,
+            allow_abbrev=False,  # a new option would break a script that abbreviates
+        )
+        version = f"scaleprof {scaleprof.__version__}"
+        self.add_argument("--version", action="version", version=version)
+        self.add_argument(
+            "-o",
+            "--output",
+            action="append",
+            default=[],
+            metavar="FILE",
+            help="save the profile as FILE.json or FILE.html; can be repeated",
+        )
+        self.add_argument(
+            "--json", action="store_true", help="print the profile's JSON, alone, on stdout"
+        )
+        self.add_argument(
+            "-q", "--quiet", action="store_true", help="print no tables and no messages but errors"
+        )
+
+    def error(self, message: str) -> NoReturn:
+        raise UsageError(f"{message}; see `{self.prog} --help`")

@@ -1,0 +1,80 @@
+"""`scaleprof [run]`: profiles a program."""
+
+import argparse
+import sys
+
+from scaleprof._cli.deliver import deliver, rescue
+from scaleprof._cli.options import Parser, tell
+from scaleprof._cli.target import parse_target
+from scaleprof._outputs import Output
+from scaleprof._record.extension import load_extension
+
+_DEFAULT_OUTPUTS = ["scaleprof.json", "scaleprof.html"]
+_OPTIONS_WITH_A_VALUE = ("-o", "--output", "--include", "--exclude")
+
+_USAGE = """%(prog)s [run] [OPTIONS] SCRIPT [ARGS]
+       %(prog)s [run] [OPTIONS] -m MODULE [ARGS]
+       %(prog)s [run] [OPTIONS] -- COMMAND [ARGS]
+       %(prog)s view PROFILE [-o FILE]..."""
+
+_EPILOG = """\
+Everything after the script, module or command is the program's own. With
+neither -o nor --json, the profile is saved as scaleprof.json and
+scaleprof.html. The exit status is the program's."""
+
+
+def run(arguments: list[str]) -> int:
+    options, words = _parse(arguments)
+    target = parse_target(words)
+    names = options.output or ([] if options.json else _DEFAULT_OUTPUTS)
+    outputs = [Output(name) for name in dict.fromkeys(names)]
+    load_extension()  # says why, where the modules below would fail to import
+
+    from scaleprof._record.border import Border
+    from scaleprof._record.launcher import Launcher
+    from scaleprof._record.signals import die_by_signal
+
+    border = Border(options.include, options.exclude, target.script)
+    profile = Launcher(target.command, border).run(stdout_to_stderr=options.json)
+
+    failures = deliver(profile, outputs, options.json, None if options.quiet else sys.stderr)
+    if failures:
+        place = rescue(profile)
+        tell(" and ".join(failures) + (f"; the profile is in {place}." if place else "."))
+    assert profile.exit_code is not None
+    if profile.exit_code < 0:
+        die_by_signal(-profile.exit_code)
+    return profile.exit_code
+
+
+def _parse(arguments: list[str]) -> tuple[argparse.Namespace, list[str]]:
+    parser = Parser(
+        prog="scaleprof",
+        usage=_USAGE,
+        description="Find the lines that make a Python job slow and leave its accelerators idle.",
+        epilog=_EPILOG,
+    )
+    for name, effect in (("--include", "as your own"), ("--exclude", "as a library")):
+        parser.add_argument(
+            name,
+            action="append",
+            default=[],
+            metavar="CODE",
+            help=f"treat a package, folder, file or glob {effect}; can be repeated",
+        )
+    count = _count_own_arguments(arguments)
+    options = parser.parse_args(arguments[:count])
+    if count >= len(arguments):
+        parser.error("give a script, `-m MODULE` or `-- COMMAND` to profile")
+    return options, arguments[count:]
+
+
+def _count_own_arguments(arguments: list[str]) -> int:
+    """argparse would look for our options among the program's arguments too."""
+    count = 0
+    while count < len(arguments):
+        word = arguments[count]
+        if word in ("-", "--") or word.startswith("-m") or not word.startswith("-"):
+            break
+        count += 2 if word in (*_OPTIONS_WITH_A_VALUE, "-qo") else 1
+    return count

@@ -1,0 +1,90 @@
+"""What to run: a script, a module or a command, checked before it starts."""
+
+import importlib.machinery
+import importlib.util
+import os
+import sys
+from dataclasses import dataclass
+
+from scaleprof._errors import UsageError
+
+
+@dataclass(frozen=True)
+class Target:
+    command: list[str]
+    script: str | None = None
+
+
+def parse_target(words: list[str]) -> Target:
+    """`words` starts with a script, with -m or with --."""
+    first, *rest = words
+    if first == "--":
+        if not rest:
+            raise UsageError("nothing follows --; give the command to profile")
+        return Target(rest)
+    python = [sys.executable, *_interpreter_options()]
+    if first.startswith("-m"):
+        module, *arguments = [first[2:], *rest] if first[2:] else rest or [""]
+        _check_module(module)
+        return Target([*python, "-m", module, *arguments])
+    _check_script(first)
+    return Target([*python, *words], script=first)
+
+
+def _interpreter_options() -> list[str]:
+    """Those before `-m scaleprof`, such as -u or -X dev, are meant for the program."""
+    options = sys.orig_argv[1 : len(sys.orig_argv) - len(sys.argv) + 1]
+    if options[-1:] == ["scaleprof"] and len(options) > 1 and options[-2].endswith("m"):
+        options[-2:] = [options[-2] + "scaleprof"]
+    if not options or not (options[-1].startswith("-") and options[-1].endswith("mscaleprof")):
+        return []  # started through the `scaleprof` script
+    joined = options.pop().removesuffix("mscaleprof")  # as in -um
+    return options if joined == "-" else [*options, joined]
+
+
+def _check_script(script: str) -> None:
+    if script == "-":
+        return
+    if not os.path.exists(script):
+        raise UsageError(
+            f"there is no script {script!r}; check the path, "
+            "or use `-m MODULE` for a module or `-- COMMAND` for a command"
+        )
+    if not os.access(script, os.R_OK):
+        raise UsageError(f"cannot read the script {script!r}; check its permissions")
+    finder = importlib.machinery.PathFinder
+    if os.path.isdir(script) and not finder.find_spec("__main__", [script]):
+        raise UsageError(f"{script!r} is a folder with no __main__.py; give the script to run")
+
+
+def _check_module(module: str) -> None:
+    if not module or module.startswith("."):
+        raise UsageError("-m needs a module's full name, as in `scaleprof -m package.module`")
+    if not _may_exist(module):
+        raise UsageError(f"there is no module {module!r}; check its name, or install it")
+
+
+def _may_exist(module: str) -> bool:
+    """Runs none of the user's code, so it gives a package that rewires imports the benefit."""
+    finder = importlib.machinery.PathFinder
+    top, *parts = module.split(".")
+    try:
+        spec = finder.find_spec(top, [os.getcwd(), *sys.path])
+        if spec is None or spec.loader is None:  # import hooks come before a namespace package
+            spec = importlib.util.find_spec(top) or spec
+        for part in parts:
+            if spec is None or _rewires_imports(spec):
+                break
+            # By its last name alone: a namespace package would look for its imported parent.
+            spec = finder.find_spec(part, list(spec.submodule_search_locations or []))
+    except (ImportError, OSError, ValueError):
+        return True
+    return spec is not None
+
+
+def _rewires_imports(spec: importlib.machinery.ModuleSpec) -> bool:
+    if spec.origin is None:
+        return False
+    with open(spec.origin, "rb") as stream:
+        source = stream.read()
+    return any(word in source for word in (b"__path__", b"sys.modules", b"meta_path"))

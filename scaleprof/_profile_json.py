@@ -1,0 +1,197 @@
+"""Writes a profile as JSON, and reads one back with every value checked."""
+
+import dataclasses
+import functools
+import json
+import math
+import types
+import typing
+from collections.abc import Callable
+from typing import Any
+
+from scaleprof._errors import UsageError
+from scaleprof._model import Profile
+
+FORMAT = "scaleprof"
+VERSION = 1
+
+_LARGEST_NUMBER = 2**63
+
+
+def to_json(profile: Profile) -> str:
+    document = {"format": FORMAT, "version": VERSION, **_plain(profile)}
+    return json.dumps(document, allow_nan=False, separators=(",", ":")) + "\n"
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, float):
+        return round(value, 6) if math.isfinite(value) else None
+    if value is None or isinstance(value, (int, str)):
+        return value
+    if isinstance(value, list):
+        return [_plain(item) for item in value]
+    if isinstance(value, dict):
+        return {key: _plain(item) for key, item in value.items()}
+    return {name: _plain(getattr(value, name)) for name in _key_order(type(value))}  # type: ignore[arg-type]
+
+
+@functools.cache
+def _key_order(model: type) -> list[str]:
+    """What a thing is comes before what it cost, for people who read the file."""
+    own = list(model.__annotations__)
+    return own + [field.name for field in dataclasses.fields(model) if field.name not in own]
+
+
+def load_profile(path: str) -> Profile:
+    document = _read_document(path)
+    if not isinstance(document, dict) or document.get("format") != FORMAT:
+        raise _foreign(path)
+    version = document.get("version")
+    if type(version) is int and version > VERSION:
+        raise UsageError(
+            f"{path} is a version {version} profile and this scaleprof reads up to version "
+            f"{VERSION}; upgrade scaleprof"
+        )
+    try:
+        if type(version) is not int or version < 1:
+            raise _BadValue("is not a known version", ".version")
+        profile: Profile = _reader(Profile)(document)
+        _check_references(profile)
+    except _BadValue as error:
+        raise _damaged(path, f"{error.place.lstrip('.')} {error.problem}") from None
+    profile.lines.sort(key=lambda line: -line.ranked_s)
+    return profile
+
+
+def _read_document(path: str) -> object:
+    try:
+        with open(path, "rb") as stream:
+            start = stream.read(4096)
+            # Refuse a checkpoint or a data set before reading gigabytes of it.
+            if start and not start.lstrip(b"\xef\xbb\xbf\xff\xfe\0 \t\r\n").startswith(b"{"):
+                raise _foreign(path)
+            data = start + stream.read()
+    except OSError as error:
+        raise UsageError(
+            f"cannot read {path} ({error.strerror}); give the path of a saved .json profile"
+        ) from None
+    if not data:
+        raise _damaged(path, "it is empty")
+    try:
+        return json.loads(data)
+    except json.JSONDecodeError as error:
+        problem = f"its JSON stops making sense at line {error.lineno}, column {error.colno}"
+    except (ValueError, RecursionError):
+        problem = "it is not JSON text"
+    raise _damaged(path, problem)
+
+
+def _foreign(path: str) -> UsageError:
+    return UsageError(f"{path} is not a scaleprof profile; give a .json file that scaleprof wrote")
+
+
+def _damaged(path: str, problem: str) -> UsageError:
+    return UsageError(f"{path} is cut off or damaged ({problem}); copy it or record it again")
+
+
+class _BadValue(Exception):
+    def __init__(self, problem: str, place: str = "") -> None:
+        self.problem = problem
+        self.place = place
+
+
+_Reader = Callable[[Any], Any]
+
+
+@functools.cache
+def _reader(expected: Any) -> _Reader:
+    """Returns a function that checks a JSON value against a type of the model, and converts it."""
+    origin, arguments = typing.get_origin(expected), typing.get_args(expected)
+    if origin in (types.UnionType, typing.Union):
+        read_known = _reader(arguments[0])
+        return lambda value: None if value is None else read_known(value)
+    if origin is list:
+        read_item = _reader(arguments[0])
+        return lambda value: [
+            _read_part(read_item, item, index)
+            for index, item in enumerate(_expect(value, list, "a list"))
+        ]
+    if origin is dict:
+        read_value = _reader(arguments[1])
+        return lambda value: {
+            key: _read_part(read_value, item, key)
+            for key, item in _expect(value, dict, "an object").items()
+        }
+    if dataclasses.is_dataclass(expected):
+        return _object_reader(expected)
+    return _SCALAR_READERS[expected]
+
+
+def _object_reader(model: Any) -> _Reader:
+    readers = {field.name: _reader(field.type) for field in dataclasses.fields(model)}
+    required = [
+        field.name
+        for field in dataclasses.fields(model)
+        if field.default is dataclasses.MISSING and field.default_factory is dataclasses.MISSING
+    ]
+
+    def read(value: Any) -> Any:
+        given = _expect(value, dict, "an object")
+        for name in required:
+            if name not in given:
+                raise _BadValue("is missing", f".{name}")
+        known = (name for name in given if name in readers)
+        return model(**{name: _read_part(readers[name], given[name], name) for name in known})
+
+    return read
+
+
+def _read_part(read: _Reader, value: Any, key: int | str) -> Any:
+    try:
+        return read(value)
+    except _BadValue as error:
+        error.place = (f"[{key}]" if isinstance(key, int) else f".{key}") + error.place
+        raise
+
+
+def _expect(value: Any, kind: type, name: str) -> Any:
+    if type(value) is not kind:
+        raise _BadValue(f"should be {name}")
+    return value
+
+
+def _read_amount(value: Any) -> float:
+    """Every float of the model is a time, a share or a reading."""
+    if type(value) not in (int, float) or not 0 <= value < _LARGEST_NUMBER:
+        raise _BadValue("should be a number, 0 or more")
+    return value  # type: ignore[no-any-return]
+
+
+def _read_integer(value: Any) -> int:
+    if type(value) not in (int, float) or not abs(value) < _LARGEST_NUMBER or value % 1:
+        raise _BadValue("should be a whole number")
+    return int(value)
+
+
+_SCALAR_READERS: dict[Any, _Reader] = {
+    float: _read_amount,
+    int: _read_integer,
+    bool: lambda value: _expect(value, bool, "true or false"),
+    str: lambda value: _expect(value, str, "text"),
+    Any: lambda value: value,
+}
+
+
+def _check_references(profile: Profile) -> None:
+    def check(index: int | None, limit: int, place: str) -> None:
+        if index is not None and not 0 <= index < limit:
+            raise _BadValue("refers to nothing", place)
+
+    for number, thread in enumerate(profile.threads):
+        check(thread.process, len(profile.processes), f"threads[{number}].process")
+    for number, stack in enumerate(profile.stacks):
+        check(stack.frame, len(profile.frames), f"stacks[{number}].frame")
+        check(stack.caller, number, f"stacks[{number}].caller")
+    for number, cost in enumerate(profile.stack_costs):
+        check(cost.thread, len(profile.threads), f"stack_costs[{number}].thread")
+        check(cost.stack, len(profile.stacks), f"stack_costs[{number}].stack")

@@ -1,0 +1,1 @@
+"""Runs a program under the sampler and folds what it records into a profile."""

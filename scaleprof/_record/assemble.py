@@ -1,0 +1,110 @@
+"""Turns what was collected into the profile's lines, stacks and processes."""
+
+import os
+
+from scaleprof._activity import LineKey
+from scaleprof._model import (
+    Cost,
+    Frame,
+    Line,
+    LineDevice,
+    Process,
+    Profile,
+    Stack,
+    StackCost,
+    ThreadGroup,
+)
+from scaleprof._record.fold import Group
+from scaleprof._record.processes import JobProcess
+from scaleprof._record.sources import Sources
+from scaleprof._record.stacks import StackNode
+
+
+class Assembler:
+    """Fills a profile that has only its run's own facts so far."""
+
+    def __init__(self, profile: Profile, sources: Sources) -> None:
+        self._profile = profile
+        self._sources = sources
+        self._lines: dict[LineKey, Line] = {}
+        self._stack_indexes: dict[StackNode, int] = {}
+        self._frame_indexes: dict[tuple[str, int, str, bool], int] = {}
+
+    def add_process(self, process: JobProcess) -> None:
+        for fold in process.folds:
+            for group in fold.groups.values():
+                self._add_threads(group, process_index=len(self._profile.processes))
+        self._profile.processes.append(
+            Process(
+                pid=process.pid,
+                parent_pid=process.parent_pid,
+                host=os.uname().nodename,
+                command=process.command,
+                cpu_s=process.cpu_s,
+                peak_rss_bytes=process.peak_rss_bytes,
+                profiled=bool(process.folds),
+            )
+        )
+
+    def finish(self, devices_by_line: dict[LineKey, dict[str, LineDevice]]) -> None:
+        profile = self._profile
+        for key, line in self._lines.items():
+            line.devices = devices_by_line.get(key, {})
+            line.source = self._sources.line(*key)
+        profile.lines = sorted(self._lines.values(), key=lambda line: -line.ranked_s)
+        for file in sorted({frame.file for frame in profile.frames if frame.is_user_code}):
+            if text := self._sources.lines(file):
+                profile.sources[file] = "\n".join(text)
+
+        # The kernel's count for the first process leaves out descendants that nobody waited for.
+        attributed_s = sum(line.cpu_s for line in profile.lines)
+        listed_s = sum(process.cpu_s or 0.0 for process in profile.processes)
+        profile.cpu_s = max(profile.cpu_s or 0.0, listed_s, attributed_s)
+        profile.unattributed_cpu_s = profile.cpu_s - attributed_s
+
+    def _add_threads(self, group: Group, process_index: int) -> None:
+        threads = self._profile.threads
+        is_parked = group.is_idle_daemon
+        for node, cost in group.costs.items():
+            entry = StackCost(thread=len(threads), stack=self._stack_index(node))
+            entry.add(cost)
+            if is_parked:
+                entry.parked_s = entry.wait_s
+            self._profile.stack_costs.append(entry)
+            self._line(node).add(entry)
+        threads.append(
+            ThreadGroup(
+                process=process_index, name=group.name, count=group.count, is_main=group.is_main
+            )
+        )
+
+    def _line(self, node: StackNode) -> Cost:
+        key, frame = node.charged_line, node.charged_frame
+        if key not in self._lines:
+            self._lines[key] = Line(
+                file=key[0],
+                line=key[1],
+                function=frame.enclosing_function,
+                is_user_code=frame.is_user_code,
+            )
+        return self._lines[key]
+
+    def _stack_index(self, leaf: StackNode) -> int:
+        unlisted = []
+        node: StackNode | None = leaf
+        while node and node not in self._stack_indexes:
+            unlisted.append(node)
+            node = node.caller
+        for node in reversed(unlisted):
+            caller = self._stack_indexes[node.caller] if node.caller else None
+            self._stack_indexes[node] = len(self._profile.stacks)
+            self._profile.stacks.append(Stack(frame=self._frame_index(node), caller=caller))
+        return self._stack_indexes[leaf]
+
+    def _frame_index(self, node: StackNode) -> int:
+        key = node.function.file, node.line, node.function.name, node.is_user_code
+        if key not in self._frame_indexes:
+            self._frame_indexes[key] = len(self._profile.frames)
+            frame = Frame(file=key[0], line=key[1], function=key[2], is_user_code=key[3])
+            self._profile.frames.append(frame)
+        return self._frame_indexes[key]

@@ -1,0 +1,75 @@
+"""The border between the user's code and libraries."""
+
+import fnmatch
+import os
+from collections.abc import Iterable
+
+import scaleprof
+
+_PACKAGE_FOLDERS = ("/site-packages/", "/dist-packages/")
+
+
+def is_pseudo_file(file: str) -> bool:
+    return not file or (file.startswith("<") and file.endswith(">"))
+
+
+def absolute_file(file: str, folder: str) -> str:
+    path = os.path.join(folder, file)
+    try:
+        # Dropping "x/.." is wrong where x is a link.
+        return os.path.realpath(path) if "/../" in path else os.path.normpath(path)
+    except ValueError:  # not a possible file name
+        return path
+
+
+class Border:
+    """A pattern is a file, a folder, a glob, or a package's name. Exclusion wins."""
+
+    def __init__(
+        self, include: Iterable[str] = (), exclude: Iterable[str] = (), script: str | None = None
+    ) -> None:
+        self._include = [glob for pattern in include for glob in _globs(pattern)]
+        self._exclude = [glob for pattern in exclude for glob in _globs(pattern)]
+        self._script = script and absolute_file(script, os.getcwd())
+        self._standard_libraries: set[str] = set()
+        self._library_folders = {*(os.path.join(path, "") for path in scaleprof.__path__)}
+
+    def learn_interpreter(self, standard_library: str, scripts_folder: str) -> None:
+        self._standard_libraries.add(os.path.join(os.path.normpath(standard_library), ""))
+        self._library_folders.add(os.path.join(os.path.normpath(scripts_folder), ""))
+
+    def is_user_file(self, file: str) -> bool:
+        if any(fnmatch.fnmatchcase(file, glob) for glob in self._exclude):
+            return False
+        if file == self._script or any(fnmatch.fnmatchcase(file, glob) for glob in self._include):
+            return True
+        return not (
+            file.startswith(("<frozen ", *self._standard_libraries, *self._library_folders))
+            or any(folder in file for folder in _PACKAGE_FOLDERS)
+        )
+
+    def library_path(self, file: str) -> str | None:
+        """The file as an import sees it, such as "multiprocessing/pool.py"."""
+        for folder in _PACKAGE_FOLDERS:
+            if folder in file:
+                return file.rpartition(folder)[2]
+        for folder in self._standard_libraries:
+            if file.startswith(folder):
+                return file.removeprefix(folder)
+        return None
+
+
+def _globs(pattern: str) -> list[str]:
+    literal = _escape(os.path.abspath(pattern))
+    globs = [literal, os.path.join(literal, "*")]
+    if any(wildcard in pattern for wildcard in "*?["):
+        globs += [pattern, f"*/{pattern}"]
+    elif all(part.isidentifier() for part in pattern.split(".")):
+        module = pattern.replace(".", "/")
+        for root in ("*-packages", "*/lib*/python3.*"):
+            globs += [f"{root}/{module}/*", f"{root}/{module}.py"]
+    return globs
+
+
+def _escape(path: str) -> str:
+    return "".join(f"[{letter}]" if letter in "*?[" else letter for letter in path)

@@ -1,0 +1,92 @@
+"""Takes in the spools of the job's processes and empties them as it runs."""
+
+import os
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from scaleprof._activity import Span
+from scaleprof._record.border import Border
+from scaleprof._record.extension import load_extension
+from scaleprof._record.fold import NANOSECOND, Fold
+from scaleprof._record.greeting import Doorway, Greeting
+from scaleprof._record.processes import JobProcess, ProcessTable
+from scaleprof._record.sources import Sources
+from scaleprof._record.spool import LOSS_CAUSES
+from scaleprof._record.stacks import StackTable
+
+if TYPE_CHECKING:
+    from scaleprof._native import SpoolReader
+
+
+@dataclass
+class _OpenSpool:
+    reader: "SpoolReader"
+    fold: Fold
+
+
+class Collector:
+    """For one thread at a time."""
+
+    def __init__(self, doorway: Doorway, border: Border) -> None:
+        self.processes = ProcessTable()
+        self.sources = Sources()
+        self.span_sink: Callable[[list[Span]], None] | None = None
+        self._doorway = doorway
+        self._border = border
+        self._stacks = StackTable(border, self.sources)
+        self._spools: dict[JobProcess, _OpenSpool] = {}
+        self._first_sampled: JobProcess | None = None
+
+    def admit(self) -> None:
+        for greeting in self._doorway.receive():
+            self._admit(greeting)
+
+    def collect(self, is_last: bool = False) -> None:
+        # In this order, a process that has ended has nothing left at the door.
+        ended = self.processes.find_ended()
+        self.admit()
+        for process in list(self._spools):
+            self._drain(process, is_last or process in ended)
+        for process in ended:
+            self.processes.retire(process)
+        self.processes.refresh(everything=is_last)
+
+    def _admit(self, greeting: Greeting) -> None:
+        process = self.processes.add(greeting.pid, greeting.parent_pid, greeting.command)
+        process.command = greeting.command
+        if process in self._spools:  # it has exec'ed another Python
+            self._drain(process, is_last=True)
+        if greeting.spool_descriptor is None:
+            process.trouble = greeting.refusal
+            return
+        try:
+            reader = load_extension().SpoolReader(greeting.spool_descriptor)
+        except (OSError, ValueError) as error:
+            process.trouble = str(error)
+            return
+        finally:
+            os.close(greeting.spool_descriptor)
+        self._border.learn_interpreter(greeting.standard_library, greeting.scripts_folder)
+        self._first_sampled = self._first_sampled or process
+        fold = Fold(process.pid, greeting.folder, process is self._first_sampled, self._stacks)
+        process.folds.append(fold)
+        self._spools[process] = _OpenSpool(reader, fold)
+
+    def _drain(self, process: JobProcess, is_last: bool) -> None:
+        reader, fold = self._spools[process].reader, self._spools[process].fold
+        fold.spans = [] if self.span_sink else None
+        try:
+            fold.feed(reader.take(is_last))
+        except ValueError as error:
+            process.trouble, is_last = str(error), True
+        heartbeat_ns, cpu_ns, peak_rss_bytes, lost_ns = reader.status()
+        process.note_usage(cpu_ns * NANOSECOND, peak_rss_bytes)
+        if is_last:
+            fold.finish(heartbeat_ns)
+            for cause, nanoseconds in zip(LOSS_CAUSES, lost_ns, strict=True):
+                process.lost_cpu_s[cause] += nanoseconds * NANOSECOND
+            del self._spools[process]
+        if self.span_sink and fold.spans:
+            self.span_sink(fold.spans)
+        fold.spans = None

@@ -1,0 +1,218 @@
+"""Folds one process's records into costs by thread and stack."""
+
+import os
+import re
+from collections import defaultdict, deque
+from dataclasses import dataclass, field
+
+from scaleprof._activity import Span, ThreadKey
+from scaleprof._model import Cost
+from scaleprof._record.spool import SAMPLE_NATIVE, SAMPLE_STANDING, Kind, parse_records
+from scaleprof._record.stacks import StackNode, StackTable
+
+NANOSECOND = 1e-9
+
+_MOST_THREAD_GROUPS = 256
+_IDLE_DAEMON_CPU_SHARE = 0.01
+
+# A running thread's CPU clock reaches the process's clock up to a scheduler tick late.
+_HELPER_LAG_NS = 5_000_000
+
+
+@dataclass(eq=False)
+class Group:
+    """Threads whose names differ only in their numbers."""
+
+    name: str
+    is_main: bool
+    count: int = 0
+    running: int = 0
+    costs: defaultdict[StackNode, Cost] = field(default_factory=lambda: defaultdict(Cost))
+    # Time of threads that ended before any sample, for the next of their kind that has one.
+    unseen_cpu_ns: int = 0
+    unseen_wait_ns: int = 0
+
+    @property
+    def is_idle_daemon(self) -> bool:
+        """Whether its threads did next to nothing and were not waited for."""
+        cpu_s = sum(cost.cpu_s for cost in self.costs.values())
+        wait_s = sum(cost.wait_s for cost in self.costs.values())
+        never_ended = self.running == self.count and not self.is_main
+        return never_ended and cpu_s < wait_s * _IDLE_DAEMON_CPU_SHARE
+
+
+@dataclass(eq=False, slots=True)
+class _Thread:
+    key: ThreadKey
+    group: Group
+    last_cpu: tuple[Cost, bool] | None = None  # where it last ran, and whether natively
+    has_waited: bool = False
+    standing: StackNode | None = None
+    standing_until_ns: int = 0
+    last_ran_ns: int = 0
+
+
+class Fold:
+    def __init__(self, pid: int, folder: str, is_first_process: bool, table: StackTable) -> None:
+        self.groups: dict[tuple[str, bool], Group] = {}
+        self.spans: list[Span] | None = None  # collected while it is a list
+        self._pid = pid
+        self._folder = folder
+        self._is_first_process = is_first_process
+        self._table = table
+        self._threads: dict[int, _Thread] = {}
+        self._recent_native: deque[tuple[int, Cost, int]] = deque(maxlen=256)
+        self._last_python_ns = 0
+
+    def feed(self, data: bytes) -> None:
+        sample_kind, stack_kind = Kind.SAMPLE.value, Kind.STACK.value
+        for kind, fields in parse_records(data):
+            if kind == sample_kind:
+                self._sample(*fields)
+            elif kind == stack_kind:
+                self._table.define_stack(*fields)
+            elif kind == Kind.FUNCTION:
+                self._function(*fields)
+            elif kind == Kind.HELPER_CPU:
+                self._helper_cpu(*fields)
+            elif kind == Kind.THREAD_START:
+                self._thread_start(*fields)
+            else:
+                self._thread_end(*fields)
+
+    def finish(self, heartbeat_ns: int) -> None:
+        """Charges waits that were still going on when the process was last known to be alive."""
+        for thread in self._threads.values():
+            if thread.standing and heartbeat_ns > thread.standing_until_ns:
+                wait_ns = heartbeat_ns - thread.standing_until_ns
+                self._wait(thread, thread.standing, wait_ns)
+                self._span(thread, thread.standing, heartbeat_ns, wait_ns, is_wait=True)
+        self._threads.clear()
+        self._recent_native.clear()
+
+    def _function(self, function_id: int, name: str, file: str) -> None:
+        folders = [self._folder]
+        if not file.startswith(("/", "<")):
+            try:
+                folders.insert(0, os.readlink(f"/proc/{self._pid}/cwd"))
+            except OSError:
+                pass  # it has ended
+        self._table.define_function(function_id, name, file, folders)
+
+    def _thread_start(self, number: int, is_main: int, raw_name: bytes) -> _Thread:
+        name = re.sub(r"\d+", "N", raw_name.rstrip(b"\0").decode(errors="ignore"))
+        key = name, bool(is_main)
+        if key not in self.groups and len(self.groups) >= _MOST_THREAD_GROUPS:
+            key = "other threads", False
+        group = self.groups.get(key) or self.groups.setdefault(key, Group(*key))
+        group.count += 1
+        group.running += 1
+        self._threads[number] = _Thread(ThreadKey(self._pid, number, bool(is_main)), group)
+        return self._threads[number]
+
+    def _thread_end(self, number: int, cpu_ns: int, wait_ns: int) -> None:
+        thread = self._threads.pop(number, None)
+        if thread is None:
+            return
+        thread.group.running -= 1
+        if thread.last_cpu:
+            _add_user_time(*thread.last_cpu, cpu_ns)
+        else:
+            thread.group.unseen_cpu_ns += cpu_ns
+        if not thread.has_waited:
+            thread.group.unseen_wait_ns += wait_ns
+
+    def _sample(
+        self,
+        time_ns: int,
+        stack: int,
+        number: int,
+        flags: int,
+        user_ns: int,
+        system_ns: int,
+        wait_ns: int,
+    ) -> None:
+        node = self._table.nodes.get(stack)
+        if node is None:
+            return
+        # Its start is missing only if the ring was full then.
+        thread = self._threads.get(number) or self._thread_start(number, False, b"unnamed thread")
+        group, cpu_ns = thread.group, user_ns + system_ns
+        self._span(thread, node, time_ns, cpu_ns + wait_ns, is_wait=not cpu_ns)
+
+        if not cpu_ns:
+            if not thread.has_waited:
+                wait_ns, group.unseen_wait_ns = wait_ns + group.unseen_wait_ns, 0
+                thread.has_waited = True
+            self._wait(thread, node, wait_ns)
+            thread.standing = node if flags & SAMPLE_STANDING else None
+            thread.standing_until_ns = time_ns
+            return
+
+        cost, is_native = group.costs[node], bool(flags & SAMPLE_NATIVE)
+        if thread.last_cpu is None:
+            scale = 1 + group.unseen_cpu_ns / cpu_ns
+            user_ns, system_ns = round(user_ns * scale), round(system_ns * scale)
+            group.unseen_cpu_ns = 0
+        _add_user_time(cost, is_native, user_ns)
+        cost.system_s += system_ns * NANOSECOND
+        cost.wait_s += wait_ns * NANOSECOND
+        cost.samples += 1
+        thread.last_cpu, thread.last_ran_ns, thread.standing = (cost, is_native), time_ns, None
+        if is_native:
+            self._recent_native.append((time_ns, cost, cpu_ns))
+        else:
+            self._last_python_ns = time_ns
+
+    def _is_parked(self, thread: _Thread, node: StackNode) -> bool:
+        if thread.key.is_main:
+            return node.in_worker_loop and not self._is_first_process
+        return node.waits_for_others
+
+    def _wait(self, thread: _Thread, node: StackNode, wait_ns: int) -> None:
+        if wait_ns > 0:
+            cost = thread.group.costs[node]
+            cost.wait_s += wait_ns * NANOSECOND
+            if self._is_parked(thread, node):
+                cost.parked_s += wait_ns * NANOSECOND
+
+    def _span(
+        self, thread: _Thread, node: StackNode, end_ns: int, length_ns: int, is_wait: bool
+    ) -> None:
+        if self.spans is None or length_ns <= 0 or (is_wait and self._is_parked(thread, node)):
+            return
+        start_s, end_s = (end_ns - length_ns) * NANOSECOND, end_ns * NANOSECOND
+        waits_for_others = is_wait and node.waits_for_others
+        self.spans.append(Span(start_s, end_s, thread.key, node.charged_line, waits_for_others))
+
+    def _helper_cpu(self, since_ns: int, cpu_ns: int) -> None:
+        """Charges it to the lines that were in a native call, or leaves it unattributed."""
+        recent = self._recent_native
+        while recent and recent[0][0] < since_ns - _HELPER_LAG_NS:
+            recent.popleft()
+        if recent:
+            total_ns = sum(weight for _, _, weight in recent)
+            for _, cost, weight in recent:
+                cost.native_s += cpu_ns * NANOSECOND * weight / total_ns
+        elif caller := self._blocked_caller(since_ns):
+            thread, node = caller
+            thread.group.costs[node].native_s += cpu_ns * NANOSECOND
+
+    def _blocked_caller(self, since_ns: int) -> tuple[_Thread, StackNode] | None:
+        """The thread that most likely waits for the helpers, as in `loss.backward()`."""
+        python_is_running = self._last_python_ns >= since_ns - _HELPER_LAG_NS
+        blocked = [
+            (thread, thread.standing)
+            for thread in self._threads.values()
+            if thread.standing
+            and not thread.standing.waits_for_others
+            and (thread.key.is_main or not python_is_running)
+        ]
+        return max(blocked, key=lambda pair: pair[0].last_ran_ns, default=None)
+
+
+def _add_user_time(cost: Cost, is_native: bool, user_ns: int) -> None:
+    if is_native:
+        cost.native_s += user_ns * NANOSECOND
+    else:
+        cost.python_s += user_ns * NANOSECOND

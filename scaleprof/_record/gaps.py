@@ -1,0 +1,64 @@
+"""Warnings about what the profile does not cover."""
+
+import os
+import re
+import sys
+from collections import defaultdict
+
+from scaleprof._record.processes import JobProcess
+
+_LEAST_LOSS_S = 0.03
+_LEAST_UNEXPLAINED_S = 0.25
+_LEAST_UNEXPLAINED_SHARE = 0.25
+
+_PYTHON_NAME = re.compile(r"(python|pypy)[\d.]*[a-z]?")
+_UNSAMPLED_PYTHON = (
+    "only Python {}.{} can be sampled here, without -E, -I or -S and with the launcher's "
+    "PYTHONPATH".format(*sys.version_info)
+)
+
+
+def gap_warnings(processes: list[JobProcess], attributed_cpu_s: float) -> list[str]:
+    troubled: defaultdict[tuple[bool, str], list[JobProcess]] = defaultdict(list)
+    lost_s: defaultdict[str, float] = defaultdict(float)
+    for process in processes:
+        if trouble := process.trouble or _why_not_sampled(process, process is processes[0]):
+            troubled[bool(process.folds), trouble].append(process)
+        for cause, seconds in process.lost_cpu_s.items():
+            lost_s[cause] += seconds
+
+    warnings = [
+        f"{_name(alike)} {'only partly' if partly else 'not'} profiled: {trouble}."
+        for (partly, trouble), alike in troubled.items()
+    ]
+    if not warnings and not any(process.folds for process in processes):
+        warnings.append("The command started no Python process that could be profiled.")
+    warnings += [
+        f"{seconds:.2f} s of CPU time is on no line, because {cause}."
+        for cause, seconds in lost_s.items()
+        if seconds >= _LEAST_LOSS_S
+    ]
+
+    sampled = [process for process in processes if process.folds]
+    cpu_s = sum(process.cpu_s or 0.0 for process in sampled)
+    unexplained_s = cpu_s - attributed_cpu_s - sum(lost_s.values())
+    if unexplained_s > max(_LEAST_UNEXPLAINED_S, cpu_s * _LEAST_UNEXPLAINED_SHARE):
+        warnings.append(
+            f"{unexplained_s:.2f} s of CPU time is on no line: it was spent in start-up or "
+            "shutdown, after an exec, or on native threads while no line was in a native call."
+        )
+    return warnings
+
+
+def _why_not_sampled(process: JobProcess, is_root: bool) -> str | None:
+    if process.folds or not process.command:
+        return None
+    is_python = _PYTHON_NAME.fullmatch(os.path.basename(process.command[0]))
+    # One that has hardly run may simply not have reached its first line yet.
+    has_run = is_root or (process.cpu_s or 0.0) >= 2 * _LEAST_LOSS_S
+    return _UNSAMPLED_PYTHON if is_python and has_run else None
+
+
+def _name(processes: list[JobProcess]) -> str:
+    first = f"Process {processes[0].pid} ({' '.join(processes[0].command)[:60]})"
+    return f"{first} was" if len(processes) == 1 else f"{first} and {len(processes) - 1} more were"

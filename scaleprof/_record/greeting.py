@@ -1,0 +1,95 @@
+"""The socket at which each process of the job hands over its spool."""
+
+import contextlib
+import os
+import select
+import socket
+import struct
+import time
+from dataclasses import dataclass
+
+_MESSAGE_START = struct.Struct("<ii")  # outcome and parent pid; see src/native/sampler.c
+_PEER = struct.Struct("iII")
+_LONGEST_MESSAGE = 1 << 16
+_LONGEST_SILENCE_S = 30.0
+
+_REFUSALS = {
+    ord("R"): "the kernel refuses process_vm_readv, which the sampler needs",
+    ord("M"): "it could not map memory for its samples",
+}
+
+
+@dataclass(frozen=True)
+class Greeting:
+    pid: int
+    parent_pid: int
+    folder: str
+    standard_library: str
+    scripts_folder: str
+    command: list[str]
+    spool_descriptor: int | None  # for the receiver to close
+    refusal: str | None  # why there is no spool
+
+
+class Doorway:
+    """Listens in the abstract namespace, so that there is no file to protect or remove.
+
+    Anyone on the machine can connect there, so a greeting must carry the job's secret.
+    """
+
+    def __init__(self) -> None:
+        self.address = f"scaleprof-{os.urandom(8).hex()}"
+        self.secret = os.urandom(16).hex()
+        self._listener = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
+        self._listener.bind("\0" + self.address)
+        self._listener.listen(4096)
+        self._listener.setblocking(False)
+        self._silent: dict[socket.socket, float] = {}
+        self._poller = select.poll()
+        self._poller.register(self._listener, select.POLLIN)
+
+    def wait(self, timeout_s: float) -> None:
+        """Returns early when a process knocks."""
+        self._poller.poll(max(0.0, timeout_s) * 1000)
+
+    def interrupt_wait(self) -> None:
+        with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as link:
+            link.setblocking(False)
+            link.connect_ex("\0" + self.address)
+
+    def receive(self) -> list[Greeting]:
+        now = time.monotonic()
+        with contextlib.suppress(OSError):
+            while True:
+                self._silent[self._listener.accept()[0]] = now
+        greetings = []
+        for link, since in list(self._silent.items()):
+            try:
+                if greeting := self._read(link):
+                    greetings.append(greeting)
+            except OSError as error:
+                if isinstance(error, BlockingIOError) and now - since < _LONGEST_SILENCE_S:
+                    continue
+            del self._silent[link]
+            link.close()
+        return greetings
+
+    def close(self) -> None:
+        for link in (self._listener, *self._silent):
+            link.close()
+
+    def _read(self, link: socket.socket) -> Greeting | None:
+        link.setblocking(False)
+        pid = _PEER.unpack(link.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _PEER.size))[0]
+        message, descriptors, _, _ = socket.recv_fds(link, _LONGEST_MESSAGE, 1)
+        fields = [os.fsdecode(field) for field in message[_MESSAGE_START.size :].split(b"\0")]
+        is_genuine = len(fields) >= 4 and fields[0] == self.secret
+        spool = descriptors.pop() if descriptors and is_genuine else None
+        for descriptor in descriptors:
+            os.close(descriptor)
+        if not is_genuine:
+            return None
+        outcome, parent_pid = _MESSAGE_START.unpack_from(message)
+        refusal = _REFUSALS.get(outcome, "its spool did not arrive") if spool is None else None
+        _, folder, standard_library, scripts, *command = fields
+        return Greeting(pid, parent_pid, folder, standard_library, scripts, command, spool, refusal)

@@ -1,0 +1,59 @@
+"""What /proc tells about a process. Each function gives None once the process has gone."""
+
+import os
+from typing import NamedTuple
+
+_TICKS_PER_SECOND = os.sysconf("SC_CLK_TCK")
+
+
+class Stat(NamedTuple):
+    parent_pid: int
+    cpu_s: float
+
+
+def _read(path: str) -> bytes:
+    try:
+        with open(f"/proc/{path}", "rb", buffering=0) as stream:
+            return stream.readall()
+    except OSError:
+        return b""
+
+
+def stat(pid: int) -> Stat | None:
+    fields = _read(f"{pid}/stat").rpartition(b")")[2].split()  # the name can hold anything
+    if len(fields) < 13:
+        return None
+    return Stat(int(fields[1]), (int(fields[11]) + int(fields[12])) / _TICKS_PER_SECOND)
+
+
+def command(pid: int) -> list[str] | None:
+    words = _read(f"{pid}/cmdline").rstrip(b"\0")
+    return [os.fsdecode(word) for word in words.split(b"\0")] if words else None
+
+
+def peak_rss_bytes(pid: int) -> int | None:
+    words = _read(f"{pid}/status").partition(b"\nVmHWM:")[2].split(maxsplit=1)
+    return int(words[0]) * 1024 if words else None
+
+
+def newest_pid() -> int | None:
+    """The last pid that the kernel gave out, where it tells."""
+    words = _read("loadavg").split()
+    return (int(words[-1]) or None) if words and words[-1].isdigit() else None
+
+
+def all_pids() -> set[int]:
+    try:
+        return {int(name) for name in os.listdir("/proc") if name.isdigit()}
+    except OSError:
+        return set()
+
+
+def exists(pid: int) -> bool:
+    try:
+        os.kill(pid, 0)
+    except ProcessLookupError:
+        return False
+    except PermissionError:
+        pass  # it has changed its user
+    return True

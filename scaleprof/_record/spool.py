@@ -1,0 +1,72 @@
+"""Parses the records of a spool, which src/native/spool_format.h lays out."""
+
+import struct
+from collections.abc import Iterator
+from enum import IntEnum
+from typing import Any
+
+SPOOL_VERSION = 1
+
+NO_STACK = 0
+TRUNCATED_STACK = 1
+
+SAMPLE_NATIVE = 1
+SAMPLE_STANDING = 2
+
+# In the order of the header's lost_cpu_ns.
+LOSS_CAUSES = (
+    "the program took SIGURG, the sampler's signal, for itself",
+    "the program blocked SIGURG, the sampler's signal",
+    "the kernel refused a timer (see `ulimit -i`)",
+    "the launcher did not keep up",
+)
+
+
+class Kind(IntEnum):
+    FUNCTION = 1  # id, name, file
+    STACK = 2  # id, caller, function, line
+    SAMPLE = 3  # time_ns, stack, thread, flags, user_ns, system_ns, wait_ns
+    THREAD_START = 4  # thread, is_main, name
+    THREAD_END = 5  # thread, cpu_ns, wait_ns
+    HELPER_CPU = 6  # since_ns, cpu_ns
+
+
+_TAG = struct.Struct("<HH4x")
+_LAYOUTS: dict[int, struct.Struct] = {
+    Kind.FUNCTION: struct.Struct("<QHHHH"),
+    Kind.STACK: struct.Struct("<QQQq"),
+    Kind.SAMPLE: struct.Struct("<qQIIqqq"),
+    Kind.THREAD_START: struct.Struct("<II120s"),
+    Kind.THREAD_END: struct.Struct("<Qqq"),
+    Kind.HELPER_CPU: struct.Struct("<qq"),
+}
+_ENCODING_BY_WIDTH = {1: "latin-1", 2: "utf-16-le", 4: "utf-32-le"}
+
+
+def parse_records(data: bytes) -> Iterator[tuple[int, tuple[Any, ...]]]:
+    """Yields each record's kind and fields. Raises ValueError at a damaged one."""
+    start, function_kind = 0, Kind.FUNCTION.value
+    try:
+        while start < len(data):
+            kind, words = _TAG.unpack_from(data, start)
+            layout = _LAYOUTS[kind]
+            fields_end, end = start + _TAG.size + layout.size, start + 8 * words
+            if not fields_end <= end <= len(data):
+                raise ValueError("a record has the wrong length")
+            fields = layout.unpack_from(data, start + _TAG.size)
+            if kind == function_kind:
+                fields = _function_fields(fields, data[fields_end:end])
+            yield kind, fields
+            start = end
+    except (struct.error, KeyError):
+        raise ValueError("a record is damaged") from None
+
+
+def _function_fields(fields: tuple[int, ...], text: bytes) -> tuple[int, str, str]:
+    function_id, name_bytes, file_bytes, name_width, file_width = fields
+    name = _decode(text[:name_bytes], name_width)
+    return function_id, name, _decode(text[name_bytes : name_bytes + file_bytes], file_width)
+
+
+def _decode(characters: bytes, width: int) -> str:
+    return characters.decode(_ENCODING_BY_WIDTH[width], "surrogatepass")

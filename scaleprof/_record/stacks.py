@@ -1,0 +1,146 @@
+"""The job's distinct stacks, and the line that each is charged to."""
+
+import os
+from dataclasses import dataclass
+
+from scaleprof._activity import LineKey
+from scaleprof._record.border import Border, absolute_file, is_pseudo_file
+from scaleprof._record.sources import Sources
+from scaleprof._record.spool import NO_STACK, TRUNCATED_STACK
+
+# A thread that waits in one of these waits for another thread or process.
+_COORDINATION_FILES = frozenset(
+    {"threading.py", "queue.py", "selectors.py"}
+    | {f"concurrent/futures/{name}.py" for name in ("_base", "process", "thread")}
+    | {
+        f"multiprocessing/{name}.py"
+        for name in ("connection", "forkserver", "pool", "popen_fork", "queues", "synchronize")
+    }
+)
+
+# Loops in which a worker process waits to be given work.
+_WORKER_LOOPS = frozenset(
+    {
+        ("concurrent/futures/process.py", "_process_worker"),
+        ("multiprocessing/forkserver.py", "main"),
+        ("multiprocessing/managers.py", "serve_forever"),
+        ("multiprocessing/pool.py", "worker"),
+        ("multiprocessing/resource_tracker.py", "main"),
+        ("torch/utils/data/_utils/worker.py", "_worker_loop"),
+    }
+)
+
+_COMPREHENSIONS = ("<genexpr>", "<listcomp>", "<setcomp>", "<dictcomp>")
+
+
+@dataclass(frozen=True, slots=True)
+class Function:
+    name: str
+    file: str
+    in_user_file: bool
+    library_path: str | None = None
+
+    @property
+    def short_name(self) -> str:
+        return self.name.rpartition(".")[2]
+
+
+class StackNode:
+    """One frame on top of its caller's stack."""
+
+    __slots__ = (
+        "caller",
+        "function",
+        "in_worker_loop",
+        "is_user_code",
+        "line",
+        "user_frame",
+        "waits_for_others",
+    )
+
+    def __init__(self, caller: "StackNode | None", function: Function, line: int) -> None:
+        self.caller = caller
+        self.function = function
+        self.line = line
+        self.is_user_code = _is_user_code(function, caller)
+        self.user_frame: StackNode | None = None
+        if self.is_user_code:
+            self.user_frame = self
+        elif caller and not _is_started_by_multiprocessing(function, caller):
+            self.user_frame = caller.user_frame
+        self.waits_for_others = function.library_path in _COORDINATION_FILES
+        self.in_worker_loop: bool = (function.library_path, function.short_name) in _WORKER_LOOPS
+        if caller and caller.in_worker_loop and self.waits_for_others:
+            self.in_worker_loop = True
+
+    @property
+    def charged_frame(self) -> "StackNode":
+        return self.user_frame or self
+
+    @property
+    def charged_line(self) -> LineKey:
+        frame = self.charged_frame
+        return frame.function.file, frame.line
+
+    @property
+    def enclosing_function(self) -> str:
+        """A comprehension counts as part of the function that it is written in."""
+        node = self
+        while node.function.name.endswith(_COMPREHENSIONS):
+            outer, found, _ = node.function.name.rpartition(".<locals>.")
+            if found and not outer.endswith(_COMPREHENSIONS):
+                return outer
+            if not node.caller or node.caller.function.file != node.function.file:
+                break
+            node = node.caller
+        return node.function.name
+
+
+def _is_user_code(function: Function, caller: StackNode | None) -> bool:
+    if not function.in_user_file or not is_pseudo_file(function.file) or caller is None:
+        return function.in_user_file
+    # Code with no file is the user's if the user runs it, unless a library wrote it for them,
+    # as dataclasses and namedtuple do.
+    looks_generated = function.short_name.startswith(("__", "<lambda>"))
+    return caller.is_user_code and (caller.function.file == function.file or not looks_generated)
+
+
+def _is_started_by_multiprocessing(function: Function, caller: StackNode) -> bool:
+    """Whether the caller is the `python -c` line that multiprocessing starts a child with."""
+    return (
+        caller.caller is None
+        and caller.function.file == "<string>"
+        and (function.library_path or "").startswith("multiprocessing/")
+        and function.name in ("spawn_main", "main")
+    )
+
+
+class StackTable:
+    """Ids are hashes of content, so all processes share one table."""
+
+    def __init__(self, border: Border, sources: Sources) -> None:
+        self._border = border
+        self._sources = sources
+        self._functions: dict[int, Function] = {}
+        truncated = Function("<outer frames left out>", "<truncated>", in_user_file=False)
+        self.nodes: dict[int, StackNode] = {TRUNCATED_STACK: StackNode(None, truncated, 1)}
+
+    def define_function(self, function_id: int, name: str, file: str, folders: list[str]) -> None:
+        """A relative `file` is looked for in each of `folders`."""
+        if function_id in self._functions:
+            return
+        if not is_pseudo_file(file):
+            paths = (absolute_file(file, folder) for folder in folders)
+            file = next((path for path in paths if os.path.exists(path)), file)
+        is_user_file = self._border.is_user_file(file)
+        if is_user_file:
+            self._sources.lines(file)
+        library_path = self._border.library_path(file)
+        self._functions[function_id] = Function(name, file, is_user_file, library_path)
+
+    def define_stack(self, stack_id: int, caller_id: int, function_id: int, line: int) -> None:
+        if stack_id in self.nodes:
+            return
+        caller, function = self.nodes.get(caller_id), self._functions.get(function_id)
+        if function and (caller or caller_id == NO_STACK):
+            self.nodes[stack_id] = StackNode(caller, function, line)
