@@ -1,0 +1,118 @@
+"""Lays out a table of source lines for a terminal.
+
+A rich table cannot give a cell the whole width, which source text needs in a narrow terminal.
+"""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from rich.cells import cell_len
+from rich.text import Text
+
+_GAP = "  "
+_LEAST_PLACE_WIDTH = 22
+_LEAST_SOURCE_WIDTH = 10
+_ENOUGH_SOURCE_WIDTH = 60
+_SOURCE_ROWS = 2
+_SOURCE_INDENT = "  "
+
+
+class Column(NamedTuple):
+    heading: str
+    cells: list[str]
+    style: str = ""
+
+    @property
+    def width(self) -> int:
+        return max(map(cell_len, [self.heading, *self.cells]))
+
+
+class Place(NamedTuple):
+    """What a row says about its line, apart from the figures."""
+
+    location: str
+    function: str
+    source: str
+
+
+class Layout(NamedTuple):
+    """The measures that the tables of one report share, so that they line up."""
+
+    width: int
+    place_width: int
+    source_start: int | None  # None: the source goes under the figures
+
+
+def figures_fit(columns: Sequence[Column], width: int) -> bool:
+    return _LEAST_PLACE_WIDTH + _figures_width(columns) <= width
+
+
+def plan_layout(places: Sequence[Place], tables: Sequence[Sequence[Column]], width: int) -> Layout:
+    figures_width = max(map(_figures_width, tables))
+    wanted = max(cell_len(f"{place.location} {place.function}".rstrip()) for place in places)
+    place_width = max(len("line"), min(wanted, width - figures_width))
+    source_start = place_width + figures_width + len(_GAP)
+    longest_source = max(cell_len(place.source) for place in places)
+    is_wide = width - source_start >= min(longest_source, _ENOUGH_SOURCE_WIDTH)
+    return Layout(width, place_width, source_start if is_wide else None)
+
+
+def table_rows(
+    places: Sequence[Place], columns: Sequence[Column], layout: Layout
+) -> Iterator[Text]:
+    headings = "".join(_cell(column.heading, column) for column in columns)
+    yield Text("line".ljust(layout.place_width) + headings, "dim")
+    for index, place in enumerate(places):
+        row = Text.assemble((place.location, "cyan"))
+        if row.cell_len > layout.place_width:
+            # Cutting the name could make two files look alike.
+            yield row
+            row = Text()
+        elif row.cell_len + 1 + cell_len(place.function) <= layout.place_width:
+            row.append(f" {place.function}", "dim")
+        row.align("left", layout.place_width)
+        for column in columns:
+            row.append(_cell(column.cells[index], column), column.style)
+        yield from _with_source(row, place.source, layout)
+
+
+def _with_source(row: Text, source: str, layout: Layout) -> Iterator[Text]:
+    indent = len(_SOURCE_INDENT) if layout.source_start is None else layout.source_start
+    pieces = _folded(source, layout.width - indent)
+    if layout.source_start is not None and pieces:
+        row.align("left", indent)
+        row.append(pieces.pop(0))
+    yield row
+    for piece in pieces:
+        yield Text(" " * indent + piece)
+
+
+def _folded(source: str, width: int) -> list[str]:
+    """The source in a few rows, broken at spaces where that wastes little."""
+    width = max(width, _LEAST_SOURCE_WIDTH)
+    pieces: list[str] = []
+    while cell_len(source) > width:
+        if len(pieces) == _SOURCE_ROWS - 1:
+            return [*pieces, _head(source, width - 3) + "..."]
+        head = _head(source, width)
+        last_space = head.rfind(" ")
+        if last_space > len(head) * 2 // 3:
+            head = head[:last_space]
+        pieces.append(head)
+        source = source[len(head) :].lstrip()
+    return [*pieces, source] if source else pieces
+
+
+def _head(text: str, width: int) -> str:
+    head = text[:width]
+    while cell_len(head) > width:
+        head = head[:-1]
+    return head
+
+
+def _cell(text: str, column: Column) -> str:
+    return _GAP + " " * (column.width - cell_len(text)) + text
+
+
+def _figures_width(columns: Sequence[Column]) -> int:
+    return sum(len(_GAP) + column.width for column in columns)

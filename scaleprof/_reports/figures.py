@@ -1,0 +1,86 @@
+"""How every report writes a number. None is always written as unknown."""
+
+from scaleprof._model import Cost, Device, LineDevice
+
+UNKNOWN = "unknown"
+UNRESOLVED_MARK = "~"
+CPU_KINDS = ("Python", "native", "system")
+
+_BYTE_UNITS = ("B", "KiB", "MiB", "GiB", "TiB")
+_ENERGY_UNITS = ("J", "kJ", "MJ", "GJ")
+
+
+def seconds(value: float | None) -> str:
+    if value is None:
+        return UNKNOWN
+    if 0 < value < 0.0005:
+        return "<0.001 s"
+    return f"{value:.3f} s" if 0 < value < 0.9995 else f"{_three_digits(value)} s"
+
+
+def percent(pct: float | None, decimals: int = 0) -> str:
+    if pct is None:
+        return UNKNOWN
+    if pct > 0 and round(pct, decimals) == 0:
+        return f"<{10**-decimals}%"
+    return f"{pct:.{decimals}f}%"
+
+
+def share(part: float, whole: float | None) -> str:
+    return percent(100 * part / whole, decimals=1) if whole else UNKNOWN
+
+
+def cpu_split(cost: Cost) -> dict[str, str]:
+    """Each kind of CPU time as a percentage of the cost's own. Empty if it has none."""
+    if cost.cpu_s <= 0:
+        return {}
+    parts = zip(CPU_KINDS, (cost.python_s, cost.native_s, cost.system_s), strict=True)
+    return {kind: percent(100 * part_s / cost.cpu_s) for kind, part_s in parts}
+
+
+def line_utilization(figure: LineDevice | None) -> str:
+    if figure is None or figure.utilization_pct is None:
+        return UNKNOWN
+    return ("" if figure.resolved else UNRESOLVED_MARK) + percent(figure.utilization_pct)
+
+
+def size(byte_count: int | None) -> str:
+    return _with_unit(byte_count, 1024, _BYTE_UNITS)
+
+
+def device_memory(device: Device) -> str:
+    """Peak and total, with the unit once where they have the same."""
+    peak, total = size(device.peak_memory_bytes), size(device.total_memory_bytes)
+    if peak == total == UNKNOWN:
+        return UNKNOWN
+    unit = total.partition(" ")[2]
+    return f"{peak.removesuffix(' ' + unit)} / {total}"
+
+
+def power(watts: float | None) -> str:
+    return UNKNOWN if watts is None else f"{_three_digits(watts)} W"
+
+
+def energy(joules: float | None) -> str:
+    return _with_unit(joules, 1000, _ENERGY_UNITS)
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def _with_unit(value: float | None, step: int, units: tuple[str, ...]) -> str:
+    if value is None:
+        return UNKNOWN
+    exponent = 0
+    while round(value) >= step and exponent < len(units) - 1:
+        value /= step
+        exponent += 1
+    return f"{_three_digits(value)} {units[exponent]}"
+
+
+def _three_digits(value: float) -> str:
+    if value == 0:
+        return "0"
+    decimals = 2 if value < 9.995 else 1 if value < 99.95 else 0
+    return f"{value:,.{decimals}f}"

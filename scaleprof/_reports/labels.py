@@ -1,0 +1,51 @@
+"""How every report names a command, a file and a line."""
+
+import shlex
+from collections import Counter
+from collections.abc import Iterable
+from pathlib import PurePosixPath
+
+from scaleprof._model import Line
+
+_LONGEST_COMMAND = 2000
+_LONGEST_SOURCE = 400  # generated code can hold megabytes on one line
+_NAMELESS_FILES = ("__init__.py", "__main__.py")
+
+
+def command_line(command: list[str]) -> str:
+    return shortened(shlex.join(command), _LONGEST_COMMAND) or "unknown command"
+
+
+def source_text(line: Line) -> str:
+    return shortened((line.source or "").strip().replace("\t", " "), _LONGEST_SOURCE)
+
+
+def function_name(line: Line) -> str:
+    """Empty at the top level of a module, where the file's name says it all."""
+    return "" if line.function in (None, "<module>") else str(line.function)
+
+
+def shortened(text: str, length: int) -> str:
+    return text if len(text) <= length else text[: length - 3] + "..."
+
+
+def short_file_names(lines: Iterable[Line]) -> dict[str, str]:
+    """For each file, the shortest end of its path that no other file's path ends with."""
+    is_user_file = {line.file: line.is_user_code for line in lines}
+    endings = {file: _endings(file) for file in is_user_file}
+    uses = Counter(ending for of_file in endings.values() for ending in of_file)
+    names = {}
+    for file, candidates in endings.items():
+        # A library's bare "utils.py" would pass for the user's own.
+        needs_folder = not is_user_file[file] or file.endswith(_NAMELESS_FILES)
+        unique = (ending for ending in candidates[int(needs_folder) :] if uses[ending] == 1)
+        names[file] = next(unique, file)
+    return names
+
+
+def _endings(file: str) -> list[str]:
+    """The ends of a path, shortest first. A name such as "<string>" has only itself."""
+    if file.startswith("<"):
+        return [file]
+    parts = PurePosixPath(file).parts
+    return [str(PurePosixPath(*parts[start:])) for start in reversed(range(len(parts)))]

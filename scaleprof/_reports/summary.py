@@ -1,0 +1,60 @@
+"""What every report says about the run as a whole."""
+
+import signal
+from typing import NamedTuple
+
+from scaleprof._model import Profile
+from scaleprof._reports import figures
+
+NO_ACCELERATOR = "No accelerator was found."
+NO_LINES = "No line was sampled: the run was too short, or ran no Python code."
+INCOMPLETE = "Incomplete: this profile was saved before the job ended."
+
+# Start-up alone leaves some CPU time on no line, which is not worth a mention.
+_MATERIAL_UNATTRIBUTED_SHARE = 0.05
+_MATERIAL_UNATTRIBUTED_S = 0.1
+
+
+class Fact(NamedTuple):
+    label: str
+    value: str
+    remark: str = ""
+    is_alarming: bool = False
+
+
+def run_facts(profile: Profile) -> list[Fact]:
+    facts = [Fact("elapsed", figures.seconds(profile.elapsed_s)), _cpu(profile)]
+    if len(profile.processes) > 1:
+        facts.append(_processes(profile))
+    facts.append(_ending(profile.exit_code))
+    unattributed_s = profile.unattributed_cpu_s or 0.0
+    least_s = max(_MATERIAL_UNATTRIBUTED_S, _MATERIAL_UNATTRIBUTED_SHARE * (profile.cpu_s or 0.0))
+    if unattributed_s >= least_s:
+        share = figures.share(unattributed_s, profile.cpu_s) if profile.cpu_s else ""
+        facts.append(Fact("CPU on no line", figures.seconds(unattributed_s), share))
+    return facts
+
+
+def _cpu(profile: Profile) -> Fact:
+    cores = ""
+    if profile.cpu_s and profile.elapsed_s:
+        cores = f"{profile.cpu_s / profile.elapsed_s:.2f} cores"
+    return Fact("CPU", figures.seconds(profile.cpu_s), cores)
+
+
+def _processes(profile: Profile) -> Fact:
+    unprofiled = sum(not process.profiled for process in profile.processes)
+    remark = f"{unprofiled:,} not profiled" if unprofiled else ""
+    return Fact("processes", f"{len(profile.processes):,}", remark)
+
+
+def _ending(exit_code: int | None) -> Fact:
+    if exit_code is None:
+        return Fact("exit status", figures.UNKNOWN)
+    if exit_code >= 0:
+        return Fact("exit status", str(exit_code), is_alarming=exit_code != 0)
+    try:
+        name = signal.Signals(-exit_code).name
+    except ValueError:
+        name = f"signal {-exit_code}"
+    return Fact("ended by", name, is_alarming=True)
