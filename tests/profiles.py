@@ -5,6 +5,8 @@ from scaleprof._model import Device, Line, LineDevice, Process, Profile
 GIB = 1024**3
 TRAIN = "/home/ada/project/train.py"
 LONG_SOURCE = "loss = criterion(model(batch.to(device, non_blocking=True)), labels).mean()"
+# What profile_with_text puts before the text, in the fields that both reports show.
+TEXT_FIELDS = ("command", "warning", "id", "name", "file", "function", "source")
 
 
 def make_line(number, source=None, *, file=TRAIN, **fields):

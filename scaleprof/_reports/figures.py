@@ -45,6 +45,8 @@ def line_utilization(figure: LineDevice | None) -> str:
 
 
 def size(byte_count: int | None) -> str:
+    if byte_count is not None and byte_count < 1024:
+        return f"{byte_count} B"
     return _with_unit(byte_count, 1024, _BYTE_UNITS)
 
 

@@ -1,0 +1,274 @@
+import math
+import os
+import re
+import shutil
+import subprocess
+import sys
+from html.parser import HTMLParser
+from pathlib import Path
+from xml.etree.ElementTree import TreeBuilder
+
+import pytest
+from profiles import (
+    LONG_SOURCE,
+    TEXT_FIELDS,
+    busy,
+    make_device,
+    make_line,
+    make_profile,
+    profile_with_text,
+    training_profile,
+    unknown_profile,
+)
+
+from scaleprof._model import Process
+from scaleprof._reports.html import render_html
+
+ROOT = Path(__file__).parent.parent
+VOID_TAGS = {"meta", "wbr"}
+
+
+class PageParser(HTMLParser):
+    """Builds an element tree, and fails on a tag that closes the wrong element."""
+
+    def __init__(self):
+        super().__init__()
+        self.builder = TreeBuilder()
+
+    def handle_starttag(self, tag, attrs):
+        self.builder.start(tag, dict(attrs))
+        if tag in VOID_TAGS:
+            self.builder.end(tag)
+
+    def handle_endtag(self, tag):
+        assert self.builder.end(tag).tag == tag
+
+    def handle_data(self, data):
+        self.builder.data(data)
+
+
+def page_of(profile):
+    parser = PageParser()
+    parser.feed(render_html(profile).encode("utf-8").decode("utf-8"))
+    return parser.builder.close()
+
+
+def text_of(element):
+    return " ".join(" ".join(element.itertext()).split())
+
+
+def line_rows(page):
+    rows = page.findall(".//section[@id='lines']//tbody/tr")
+    return {text_of(row.find(".//span[@class='location']")): row for row in rows}
+
+
+def pies(element):
+    return element.findall(".//svg")
+
+
+def percents(element):
+    return [float(pie.get("data-pct")) for pie in pies(element)]
+
+
+def drawn_pct(pie):
+    """The share of the circle that the path's clockwise arcs sweep, from twelve o'clock."""
+    swept, angle = 0.0, 0.0
+    for x, y in re.findall(r"A1 1 0 0 1 ([-\d.]+) ([-\d.]+)", pie.find("path").get("d")):
+        end = math.atan2(float(x), -float(y))
+        step = (end - angle) % math.tau
+        assert step <= math.pi + 1e-3, "these flags draw the shorter way round"
+        swept, angle = swept + step, end
+    return 100 * swept / math.tau
+
+
+def test_page_needs_no_script_and_no_network():
+    page = page_of(training_profile(8))
+    policy = page.find(".//meta[@http-equiv='Content-Security-Policy']").get("content")
+    assert policy.startswith("default-src 'none'; style-src 'unsafe-inline';")
+    assert not {"script", "link", "img", "iframe"} & {element.tag for element in page.iter()}
+    assert not {"src", "href"} & {name for element in page.iter() for name in element.attrib}
+    style = page.find(".//style").text
+    assert "prefers-color-scheme: dark" in style
+    assert not re.search(r"url\(|@import", style)
+
+
+def test_summary_and_warnings():
+    profile = training_profile()
+    profile.exit_code, profile.complete, profile.warnings = -15, False, ["Samples were lost."]
+    assert text_of(page_of(profile).find(".//header")) == (
+        "scaleprof python train.py --epochs 3 elapsed 10.0 s CPU 8.00 s (0.80 cores) "
+        "processes 3 (1 not profiled) ended by SIGTERM CPU on no line 0.800 s (10.0%) "
+        "Incomplete: this profile was saved before the job ended. Warning: Samples were lost."
+    )
+
+
+def test_no_accelerator_means_one_line_and_no_pie():
+    page = page_of(training_profile())
+    assert text_of(page.find("body")).count("No accelerator was found.") == 1
+    assert page.find(".//section[@id='devices']") is None
+    assert pies(page) == []
+
+
+def test_each_device_has_a_card():
+    devices = [
+        make_device(0, job_utilization_pct=55.0),
+        make_device(1, used_by_job=False, utilization_pct=0.0),
+    ]
+    used, unused = page_of(make_profile(devices=devices)).findall(".//article")
+    assert (percents(used), percents(unused)) == ([62], [0])
+    assert text_of(used.find("h3")) == "nvidia:0 NVIDIA H100 80GB HBM3"
+    assert text_of(used.find("dl")) == (
+        "peak memory 61.0 GiB total memory 80.0 GiB mean power 412 W energy 4.12 kJ "
+        "idle 3.80 s busy for job 55%"
+    )
+    assert "Not used by the job" in text_of(unused)
+    assert "Not used by the job" not in text_of(used)
+
+
+def test_lines_come_hottest_first_without_parked_threads():
+    page = page_of(training_profile())
+    assert list(line_rows(page)) == [
+        "data.py:31",
+        "train.py:55",
+        "train.py:52",
+        "train.py:70",
+        "utils/pin_memory.py:88",
+        "train.py:61",
+    ]
+    assert "1 more line left out." in text_of(page)
+
+
+def test_a_row_holds_source_seconds_and_shares():
+    row = line_rows(page_of(training_profile()))["train.py:52"]
+    assert [text_of(cell) for cell in row] == [
+        f"train.py:52 step {LONG_SOURCE}",
+        "2.00 s 25.0%",
+        "0.050 s 0.5%",
+        "Python 10% native 85% system 5%",
+    ]
+
+
+def test_bars_are_stacked_on_the_scale_of_the_hottest_line():
+    lines = [
+        make_line(1, python_s=4.0),
+        make_line(2, python_s=0.2, native_s=0.4, system_s=0.6, wait_s=5.8, parked_s=5.0),
+    ]
+    bar = line_rows(page_of(make_profile(lines)))["train.py:2"].find(".//div[@class='bar']")
+    assert [(part.get("class"), part.get("style")) for part in bar] == [
+        ("python", "width:5.00%"),
+        ("native", "width:10.00%"),
+        ("system", "width:15.00%"),
+        ("wait", "width:20.00%"),
+    ]
+
+
+@pytest.mark.parametrize("pct", [0, 0.4, 25, 50, 50.1, 90, 99.9, 100])
+def test_a_pie_shows_the_utilization_whatever_the_share_of_time(pct):
+    lines = [
+        make_line(1, python_s=8.0, devices=busy(pct)),
+        make_line(2, wait_s=0.001, devices=busy(pct)),
+    ]
+    page = page_of(make_profile(lines, devices=[make_device(utilization_pct=pct)]))
+    assert percents(page) == [pct] * 3
+    assert [drawn_pct(pie) for pie in pies(page)] == pytest.approx([pct] * 3, abs=0.01)
+
+
+def test_each_line_has_a_pie_per_device_in_the_order_of_the_headings():
+    page = page_of(training_profile(8))
+    headings = ["".join(cell.itertext()) for cell in page.findall(".//th[@class='device']")]
+    assert headings == [f"nvidia:{index}" for index in range(8)]
+    assert percents(line_rows(page)["train.py:61"]) == [90, 88, 86, 84, 82, 80, 78, 76]
+
+
+def test_unresolved_pies_differ_and_are_explained():
+    page = page_of(training_profile(1))
+    rows = line_rows(page)
+    assert pies(rows["train.py:52"])[0].get("class") == "pie unresolved"
+    assert text_of(rows["train.py:52"][-1].find("span")) == "~43%"
+    assert pies(rows["train.py:61"])[0].get("class") == "pie"
+    assert "the average around a line" in text_of(page.find(".//ul"))
+    all_resolved = page_of(make_profile([make_line(1, python_s=1.0, devices=busy(5.0))]))
+    assert "average" not in text_of(all_resolved.find(".//ul"))
+
+
+def test_unknown_gets_no_pie_and_is_never_zero():
+    page = page_of(unknown_profile())
+    assert pies(page) == []
+    assert [cell.text for cell in page.findall(".//article//dd")] == ["unknown"] * 5
+    assert "None" not in text_of(page.find("body"))
+    half_known = make_line(1, python_s=1.0, devices=busy(None, 30.0))
+    known = make_line(2, python_s=1.0, devices=busy(10.0, 20.0))
+    row = line_rows(page_of(make_profile([half_known, known])))["train.py:1"]
+    assert (text_of(row[-2]), percents(row)) == ("unknown", [30])
+
+
+def test_the_cap_spares_lines_that_tell_about_a_device():
+    hot = [make_line(number, python_s=1.0) for number in range(1, 401)]
+    cheap = [
+        make_line(501, file="<library>", devices=busy(90.0), is_user_code=False),
+        make_line(502, devices=busy(40.0, resolved=False)),
+        make_line(503, file="<library>", devices=busy(40.0, resolved=False), is_user_code=False),
+        make_line(504, devices=busy(None)),
+    ]
+    page = page_of(make_profile(hot + cheap))
+    top = [f"train.py:{number}" for number in range(1, 301)]
+    assert list(line_rows(page)) == [*top, "<library>:501", "train.py:502"]
+    assert "102 more lines left out." in text_of(page)
+
+
+def test_only_library_lines_go_for_being_cheap():
+    lines = [
+        make_line(1, python_s=8.0),
+        make_line(2, python_s=0.004),
+        make_line(3, file="<library>", python_s=0.004, is_user_code=False),
+    ]
+    assert list(line_rows(page_of(make_profile(lines)))) == ["train.py:1", "train.py:2"]
+
+
+def test_a_run_of_no_length():
+    assert "No line was sampled" in text_of(page_of(make_profile(elapsed_s=0.0, cpu_s=0.0)))
+    timeless = make_profile([make_line(1, devices=busy(90.0))], elapsed_s=0.0, cpu_s=0.0)
+    assert percents(page_of(timeless)) == [90]
+
+
+def test_processes_include_those_not_profiled():
+    rows = page_of(training_profile()).findall(".//section[@id='processes']//tbody/tr")
+    assert [text_of(row) for row in rows] == [
+        "4100 unknown 3.90 s 3.00 GiB python train.py --epochs 3",
+        "4107 4100 4.10 s 512 MiB python train.py --epochs 3",
+        "4111 4100 unknown unknown python -I upload.py not profiled",
+    ]
+
+
+def test_hosts_and_ranks_get_columns_where_there_are_any():
+    processes = [Process(pid=5, host="a", rank=0), Process(pid=6, host="b")]
+    table = page_of(make_profile(processes=processes)).find(".//section[@id='processes']//table")
+    assert text_of(table.find("thead")) == "Host PID Parent Rank CPU Peak memory Command"
+    assert [text_of(cell) for cell in table.find("tbody/tr")[:4]] == ["a", "5", "unknown", "0"]
+
+
+def test_markup_and_surrogates_stay_text():
+    markup = '"></title><script>{{7*7}}&amp;'
+    page = page_of(profile_with_text(markup + "\u202e\udcff"))
+    assert page.find(".//script") is None
+    shown = markup + r"\u202e\udcff"
+    for field in (*TEXT_FIELDS, "host", "child"):
+        assert field + shown in text_of(page.find("body"))
+    assert page.find(".//span[@class='location']").get("title") == f"<file{shown}>"
+
+
+def test_templates_inside_the_package_come_before_those_beside_it(tmp_path):
+    shutil.copytree(ROOT / "scaleprof", tmp_path / "scaleprof")
+    shutil.copytree(ROOT / "templates", tmp_path / "scaleprof" / "templates")
+    (tmp_path / "templates").mkdir()
+    (tmp_path / "templates" / "report.html").write_text("another package's page")
+    code = (
+        "from scaleprof._model import Profile\n"
+        "from scaleprof._reports import html\n"
+        "print(html.__file__, html.render_html(Profile(command=['x'], elapsed_s=1.0, lines=[])))"
+    )
+    environment = os.environ | {"PYTHONPATH": str(tmp_path)}
+    output = subprocess.check_output(
+        [sys.executable, "-c", code], cwd=tmp_path, env=environment, encoding="utf-8"
+    )
+    assert output.startswith(f"{tmp_path}/scaleprof/_reports/html.py <!DOCTYPE html>")

@@ -1,0 +1,291 @@
+import io
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from profiles import (
+    LONG_SOURCE,
+    TEXT_FIELDS,
+    busy,
+    make_device,
+    make_line,
+    make_profile,
+    profile_with_text,
+    training_profile,
+    unknown_profile,
+)
+from rich.cells import cell_len
+
+from scaleprof._model import Process
+from scaleprof._reports import figures
+from scaleprof._reports.terminal import print_report
+from scaleprof._reports.text import printable
+
+
+class Terminal(io.StringIO):
+    def isatty(self):
+        return True
+
+
+@pytest.fixture
+def report(monkeypatch):
+    for name in ("NO_COLOR", "FORCE_COLOR", "TTY_COMPATIBLE"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setenv("TERM", "xterm-256color")
+
+    def printed(profile, width=80, stream=None):
+        monkeypatch.setenv("COLUMNS", str(width))
+        stream = stream or io.StringIO()
+        print_report(profile, stream)
+        stream.seek(0)
+        return stream.read()
+
+    return printed
+
+
+def section(text, title):
+    return next(block for block in text.split("\n\n") if block.startswith(title))
+
+
+def locations(text):
+    return re.findall(r"^(\S+\.py:\d+)", text, re.MULTILINE)
+
+
+def words(text, start):
+    return next(row for row in text.splitlines() if row.startswith(start)).split()
+
+
+def test_header_sums_up_the_run(report):
+    assert report(training_profile()).splitlines()[:3] == [
+        "scaleprof: python train.py --epochs 3",
+        "elapsed 10.0 s   CPU 8.00 s (0.80 cores)   processes 3 (1 not profiled)",
+        "exit status 0   CPU on no line 0.800 s (10.0%)",
+    ]
+
+
+def test_header_omits_a_single_process_and_slight_unattributed_time(report):
+    profile = make_profile(processes=[Process(pid=1)], unattributed_cpu_s=0.2)
+    assert report(profile).splitlines()[1:3] == [
+        "elapsed 10.0 s   CPU 8.00 s (0.80 cores)   exit status 0",
+        "No accelerator was found.",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("exit_code", "ending"),
+    [(3, "exit status 3"), (-9, "ended by SIGKILL"), (-200, "ended by signal 200")],
+)
+def test_ending_is_named(report, exit_code, ending):
+    assert report(make_profile(exit_code=exit_code)).splitlines()[1].endswith(ending)
+
+
+def test_checkpoint_and_warnings_are_shown(report):
+    rows = report(make_profile(complete=False, warnings=["Samples were lost."])).splitlines()
+    assert rows[2].startswith("Incomplete")
+    assert rows[3] == "warning: Samples were lost."
+
+
+def test_no_accelerator_takes_exactly_one_line(report):
+    rows = report(training_profile()).splitlines()
+    about_devices = [row for row in rows if re.search("accelerator|^device|busy|~", row)]
+    assert about_devices == ["No accelerator was found."]
+
+
+def test_device_table(report):
+    text = report(make_profile(devices=[make_device(0), make_device(1, used_by_job=False)]))
+    assert " ".join(words(text, "nvidia:0")) == (
+        "nvidia:0 NVIDIA H100 80GB HBM3 62% 61.0 / 80.0 GiB 412 W 4.12 kJ"
+    )
+    assert "Not used by the job: nvidia:1\n" in text
+    assert "accelerator" not in text
+
+
+def test_hottest_lines_are_ranked_by_cpu_alone(report):
+    hottest = section(report(training_profile()), "Hottest")
+    assert locations(hottest) == [
+        "data.py:31",
+        "train.py:52",
+        "train.py:70",
+        "utils/pin_memory.py:88",
+    ]
+    assert " ".join(words(hottest, "train.py:52")) == "train.py:52 step 2.00 s 25.0% 10% 85% 5%"
+
+
+def test_waits_leave_out_parked_time_and_anything_under_one_percent(report):
+    lines = [
+        make_line(1, wait_s=9.0, parked_s=9.0),
+        make_line(2, wait_s=9.0, parked_s=7.0),
+        make_line(3, wait_s=3.0),
+        make_line(4, wait_s=0.1),
+        make_line(5, wait_s=0.09),
+    ]
+    waits = section(report(make_profile(lines)), "Longest waits")
+    assert locations(waits) == ["train.py:3", "train.py:2", "train.py:4"]
+    assert words(waits, "train.py:2")[1:] == ["2.00", "s", "20.0%"]
+
+
+def test_a_flat_profile_shows_its_top_and_counts_the_rest(report):
+    text = report(make_profile(make_line(n, "x += 1", python_s=n / 1e5) for n in range(1, 1201)))
+    assert locations(text) == [f"train.py:{n}" for n in range(1200, 1192, -1)]
+    assert text.endswith("1,192 more lines left out.\n")
+
+
+def test_resolved_lines_are_shown_however_little_cpu_they_use(report):
+    hot = [make_line(n, python_s=1.0, devices=busy(100.0)) for n in range(1, 9)]
+    brief = [make_line(n, wait_s=0.001, devices=busy(n)) for n in (60, 70, 80, 90)]
+    blurred = make_line(99, wait_s=0.001, devices=busy(99.0, resolved=False))
+    text = report(make_profile([*hot, *brief, blurred], devices=[make_device()]))
+    others = section(text, "Other lines")
+    assert locations(others) == ["train.py:90", "train.py:80", "train.py:70"]
+    assert words(others, "train.py:90")[-1] == "90%"
+    assert "~" not in text
+    assert "2 more lines left out." in text
+
+
+def test_unresolved_figures_are_marked_and_explained(report):
+    text = report(training_profile(1))
+    assert words(text, "train.py:52")[-1] == "~43%"
+    assert words(text, "train.py:55")[-1] == "100%"
+    assert words(text, "utils/pin_memory.py:88")[-1] == "unknown"
+    assert text.count("\n~ marks the average around a line") == 1
+
+
+def test_eight_devices_become_a_range_until_there_is_room(report):
+    narrow, wide = report(training_profile(8)), report(training_profile(8), width=200)
+    assert words(narrow, "train.py:55")[-1] == "86-100%"
+    assert words(narrow, "train.py:52")[-1] == "~29-43%"
+    assert "least and most busy of 8" in narrow
+    assert words(wide, "train.py:55")[-8:] == [f"{pct}%" for pct in range(100, 84, -2)]
+
+
+@pytest.mark.parametrize("device_count", [0, 1, 2, 8])
+def test_source_gets_a_row_of_its_own_at_80_columns(report, device_count):
+    rows = report(training_profile(device_count)).splitlines()
+    figures_row = rows[rows.index(f"  {LONG_SOURCE}") - 1]
+    assert re.match(r"train\.py:52 step +2\.00 s +25\.0%", figures_row)
+
+
+def test_source_shares_the_row_in_a_wide_terminal(report):
+    text = report(training_profile(1), width=200)
+    assert re.search(rf"^train\.py:52 .* ~43%  {re.escape(LONG_SOURCE)}$", text, re.MULTILINE)
+
+
+@pytest.mark.parametrize("char", ["x", "語"])
+def test_huge_source_is_cut_after_two_rows(report, char):
+    text = report(make_profile([make_line(1, char * 100_000, python_s=1.0)]))
+    first, second = (row for row in text.splitlines() if char * 3 in row)
+    assert cell_len(first) == 80
+    assert second.endswith(f"{char}...")
+
+
+def test_file_names_are_as_short_as_stays_unambiguous(report):
+    long_name = "a_very_long_name_" * 3 + ".py"
+    files = ["/p/a/util.py", "/p/b/util.py", "/p/main.py", "/p/pkg/__init__.py", f"/p/{long_name}"]
+    text = report(make_profile(make_line(1, file=file, python_s=1.0) for file in files))
+    short = ["a/util.py", "b/util.py", "main.py", "pkg/__init__.py", long_name]
+    assert locations(text) == [f"{name}:1" for name in short]
+
+
+def test_a_path_that_ends_another_is_shown_whole(report):
+    lines = [make_line(1, file=file, python_s=1.0) for file in ("/a/x.py", "/b/a/x.py")]
+    assert locations(report(make_profile(lines))) == ["/a/x.py:1", "b/a/x.py:1"]
+
+
+def test_unknown_is_never_zero(report):
+    text = report(unknown_profile())
+    assert "elapsed unknown   CPU unknown   exit status unknown" in text
+    assert words(text, "nvidia:0")[1:] == ["unknown"] * 5
+    assert words(section(text, "Hottest"), "train.py:1")[1:4] == ["1.00", "s", "unknown"]
+
+
+def test_a_run_of_no_length(report):
+    text = report(make_profile(elapsed_s=0.0, cpu_s=0.0))
+    assert "elapsed 0 s   CPU 0 s   exit status 0" in text
+    assert "No line was sampled" in text
+    text = report(make_profile([make_line(1, wait_s=0.001)], elapsed_s=0.0))
+    assert words(text, "train.py:1")[1:] == ["0.001", "s", "unknown"]
+
+
+def test_a_run_in_which_every_thread_was_parked(report):
+    text = report(make_profile([make_line(1, wait_s=5.0, parked_s=5.0)]))
+    assert text.endswith("No accelerator was found.\n\n1 more line left out.\n")
+
+
+def test_markup_and_escapes_stay_text(report):
+    text = report(profile_with_text("[/red]:smile:\x1b[2J\u202e\udcff\n"), width=300)
+    for field in TEXT_FIELDS:
+        assert field + r"[/red]:smile:\x1b[2J\u202e\udcff" in text
+    assert "\x1b" not in text
+
+
+def test_ascii_stream_gets_escapes(report):
+    stream = io.TextIOWrapper(io.BytesIO(), encoding="ascii")
+    text = report(profile_with_text("é語"), stream=stream)
+    assert r"source\xe9\u8a9e" in text
+    assert r"name\xe9\u8a9e" in text
+
+
+def test_colour_only_on_a_terminal_that_wants_it(report, monkeypatch):
+    plain = report(training_profile(1))
+    coloured = report(training_profile(1), stream=Terminal())
+    assert "\x1b[36mdata.py:31" in coloured
+    assert re.sub(r"\x1b\[[\d;]*m", "", coloured) == plain
+    monkeypatch.setenv("NO_COLOR", "1")
+    assert report(training_profile(1), stream=Terminal()) == plain
+
+
+def test_a_tiny_terminal_keeps_the_figures(report):
+    text = report(training_profile(8), width=30)
+    assert max(map(len, text.splitlines())) <= 30
+    assert "86-100%" in text
+
+
+def test_broken_pipe_is_left_to_the_caller():
+    read_end, write_end = os.pipe()
+    os.close(read_end)
+    stdout_before = os.fstat(1)
+    with open(write_end, "wb", buffering=0) as pipe, pytest.raises(BrokenPipeError):
+        print_report(training_profile(), io.TextIOWrapper(pipe, encoding="utf-8"))
+    assert os.path.samestat(os.fstat(1), stdout_before)
+
+
+@pytest.mark.parametrize(
+    ("text", "shown"),
+    [
+        ("naïve 語 \\n\u00a0", "naïve 語 \\n\u00a0"),
+        ("a\tb\r\n\0", r"a\tb\r\n\x00"),
+        ("\x1b]0;title\x07\x9b\x7f", r"\x1b]0;title\x07\x9b\x7f"),
+        ("\u202egnp.exe\u2066\u2028", r"\u202egnp.exe\u2066\u2028"),
+        ("caf\udce9", r"caf\udce9"),
+        ("\u0645\u06cc\u200c\u0631\u0648\u0645", "\u0645\u06cc\u200c\u0631\u0648\u0645"),
+    ],
+)
+def test_printable(text, shown):
+    assert printable(text) == shown
+
+
+def test_printable_loads_no_report_library():
+    code = "import sys, scaleprof._reports.text; print({'rich', 'jinja2'} & set(sys.modules))"
+    root = Path(__file__).parent.parent
+    assert subprocess.check_output([sys.executable, "-c", code], cwd=root, text=True) == "set()\n"
+
+
+@pytest.mark.parametrize(
+    ("write", "value", "written"),
+    [
+        (figures.seconds, 0.0001, "<0.001 s"),
+        (figures.seconds, 0.9999, "1.00 s"),
+        (figures.seconds, 86400.0, "86,400 s"),
+        (figures.percent, 0.0, "0%"),
+        (figures.percent, 0.3, "<1%"),
+        (figures.size, 1024**2 - 1, "1.00 MiB"),
+        (figures.size, 512, "512 B"),
+        (figures.size, 8, "8 B"),
+        (figures.energy, 3.6e6, "3.60 MJ"),
+    ],
+)
+def test_figures_at_their_edges(write, value, written):
+    assert write(value) == written
