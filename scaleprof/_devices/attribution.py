@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from dataclasses import dataclass, field
+from functools import cache, partial
 
 from scaleprof._activity import LineKey
 from scaleprof._devices.batches import Batch, Stretch
@@ -20,7 +21,7 @@ class _LineSums:
     def add_stay(self, stretch: Stretch, threads: float, intervals: list[Interval]) -> None:
         assert stretch.age_s is not None
         end_age_s = stretch.age_s + stretch.end_s - stretch.start_s
-        if end_age_s > AGES_S[0]:
+        if end_age_s >= AGES_S[0]:
             self.stays = self.stays or StaySums()
             self.stays.add_time(stretch.age_s, end_age_s, threads)
         for _, taken_s, reading in intervals:
@@ -38,14 +39,13 @@ class LineAttribution:
         self._lines: defaultdict[LineKey, _LineSums] = defaultdict(_LineSums)
 
     def add(self, batch: Batch, intervals: list[Interval], holder_pids: list[int]) -> None:
-        whole_batch = _sums_between(intervals, batch.start_s, batch.end_s)
+        sums_between = cache(partial(_sums_between, intervals))
         for stretch, presence in batch.stretches.items():
             line = self._lines[stretch.line]
+            sums = sums_between(stretch.start_s, stretch.end_s)
             if stretch.age_s is None:
-                sums = whole_batch
                 line.peak_memory_bytes = larger(line.peak_memory_bytes, sums.peak_memory_bytes)
             else:
-                sums = _sums_between(intervals, stretch.start_s, stretch.end_s)
                 line.add_stay(stretch, presence.threads, intervals)
             line.around.merge(sums, presence.threads)
             if drivers := sum(presence.drivers_by_pid.get(pid, 0.0) for pid in holder_pids):

@@ -7,6 +7,7 @@ import math
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from itertools import groupby
 from typing import NamedTuple
 
 from scaleprof._activity import LineKey, Span, ThreadKey
@@ -16,13 +17,13 @@ BATCH_S = 0.2
 # No driver's reading reaches back further, so older stays need not be told apart.
 OLDEST_AGE_S = 2.05
 _LONGEST_BRIDGED_GAP_S = 0.1
-_SHORTEST_PLACED_S = 0.05
+_LONGEST_POOLED_S = 0.05
 
 
 class Stretch(NamedTuple):
     """The part of a stay (one thread's unbroken time on one line) that falls in a batch.
 
-    A line's brief stays are pooled in one stretch as long as the batch, which has no age.
+    Brief stays in a row are pooled: their lines share one stretch of time, with no age.
     """
 
     line: LineKey
@@ -70,7 +71,8 @@ class Batcher:
         """Files a span under each batch that it touches and that is still open."""
         first = max(self._next_index, self._index_of(span.start_s))
         for index in range(first, self._index_of(span.end_s) + 1):
-            self._pending.setdefault(index, {}).setdefault(span.thread, []).append(span)
+            if span.start_s < self._start_of(index + 1) and span.end_s > self._start_of(index):
+                self._pending.setdefault(index, {}).setdefault(span.thread, []).append(span)
 
     def end_at(self, ended_s: float) -> None:
         self._ended_s = ended_s
@@ -94,8 +96,8 @@ class Batcher:
         drivers = self._driving.choose(start_s, end_s, spans_by_thread, self._pending.values())
         stretches: defaultdict[Stretch, Presence] = defaultdict(Presence)
         for thread, spans in spans_by_thread.items():
-            for stay in self._follow_stays(thread, spans, start_s, end_s):
-                stretch, share = _stretch_of(stay, start_s, end_s)
+            stays = self._follow_stays(thread, spans, start_s, end_s)
+            for stretch, share in _stretches_of(stays, start_s, end_s):
                 presence = stretches[stretch]
                 presence.threads += share
                 if drivers[thread.pid] == thread:
@@ -129,11 +131,24 @@ class Batcher:
         return [stay for stay in stays if stay.end_s > start_s]
 
 
-def _stretch_of(stay: _Stay, start_s: float, end_s: float) -> tuple[Stretch, float]:
-    """The stretch to which a stay belongs in a batch, and the share of it that the stay fills."""
-    seconds = stay.end_s - stay.start_s
-    may_be_longer = stay.start_s <= start_s or stay.end_s >= end_s
-    if seconds < _SHORTEST_PLACED_S and not may_be_longer:
-        return Stretch(stay.line, start_s, end_s, None), seconds / (end_s - start_s)
-    from_s = max(stay.start_s, start_s)
-    return Stretch(stay.line, from_s, stay.end_s, min(from_s - stay.start_s, OLDEST_AGE_S)), 1.0
+def _stretches_of(
+    stays: list[_Stay], start_s: float, end_s: float
+) -> Iterator[tuple[Stretch, float]]:
+    """The stretch of each of a thread's stays in a batch, and the share of it that it fills."""
+
+    def is_brief(stay: _Stay) -> bool:
+        # One that touches an edge of the batch may be part of a long one.
+        inside = start_s < stay.start_s and stay.end_s < end_s
+        return inside and stay.end_s - stay.start_s < _LONGEST_POOLED_S
+
+    for brief, group in groupby(stays, is_brief):
+        run = list(group)
+        for stay in run:
+            if brief:
+                from_s, until_s = run[0].start_s, run[-1].end_s
+                share = (stay.end_s - stay.start_s) / (until_s - from_s)
+                yield Stretch(stay.line, from_s, until_s, None), share
+            else:
+                from_s = max(stay.start_s, start_s)
+                age_s = min(from_s - stay.start_s, OLDEST_AGE_S)
+                yield Stretch(stay.line, from_s, stay.end_s, age_s), 1.0

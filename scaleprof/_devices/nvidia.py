@@ -82,10 +82,11 @@ def _memory_info(handle: Any) -> Any:
 
 
 def _holder_pids(handle: Any) -> frozenset[int] | None:
-    processes = _ask(pynvml.nvmlDeviceGetComputeRunningProcesses, handle)
+    # The names without a version turn a missing symbol into an error that is no NVMLError.
+    processes = _ask(pynvml.nvmlDeviceGetComputeRunningProcesses_v3, handle)
     if processes is None:
         return None
     # Renderers and clients of the MPS server hold the GPU too, but are listed apart.
-    processes += _ask(pynvml.nvmlDeviceGetGraphicsRunningProcesses, handle) or []
-    processes += _ask(pynvml.nvmlDeviceGetMPSComputeRunningProcesses, handle) or []
+    processes += _ask(pynvml.nvmlDeviceGetGraphicsRunningProcesses_v3, handle) or []
+    processes += _ask(pynvml.nvmlDeviceGetMPSComputeRunningProcesses_v3, handle) or []
     return frozenset(process.pid for process in processes)

@@ -26,10 +26,9 @@ class StaySums:
     def add_time(self, from_age_s: float, to_age_s: float, threads: float) -> None:
         for index, (youngest_s, oldest_s) in enumerate(_BUCKETS):
             seconds = min(to_age_s, oldest_s) - max(from_age_s, youngest_s)
-            if seconds > 0:
-                self._seconds[index] += seconds * threads
-                if from_age_s < youngest_s:
-                    self._stays_reaching[index] += threads
+            self._seconds[index] += max(0.0, seconds) * threads
+            if from_age_s < youngest_s <= to_age_s:
+                self._stays_reaching[index] += threads
 
     def add_reading(self, age_s: float, utilization_pct: float | None, threads: float) -> None:
         if age_s >= AGES_S[0]:

@@ -1,0 +1,147 @@
+"""Device figures through the whole product, against the stand-in driver."""
+
+import re
+import time
+
+import pytest
+import standin_nvml
+from standin_nvml.fixtures import gpus_fixture  # noqa: F401
+
+from scaleprof._devices.holders import in_initial_pid_namespace
+
+GIB = 1 << 30
+PRELUDE = "import os, time\nfrom standin_nvml import set_gpu\nset_gpu(held_by=os.getpid())\n"
+
+
+@pytest.fixture
+def profile_on(profile_source, gpus):
+    """Profiles the lines as a script that holds the first of the given GPUs."""
+
+    def profile(settings, *lines):
+        run = profile_source(PRELUDE + "\n".join(lines), env=gpus(*settings))
+        assert run.returncode == 0, run.stderr
+        return run
+
+    return profile
+
+
+def on_gpu(run, marker):
+    return run.line(marker)["devices"]["nvidia:0"]
+
+
+def over_lines(run, key):
+    figures = (row["devices"].get("nvidia:0", {}) for row in run.profile["lines"])
+    return sum(figure.get(key) or 0 for figure in figures)
+
+
+@pytest.mark.parametrize(
+    ("driver", "busy_s", "idle_s"),
+    [({}, 0.6, 1.5), ({"sliding": True}, 0.6, 1.5), ({"window_s": 1}, 3, 2.6)],
+    ids=["held", "sliding", "held for 1 s"],
+)
+def test_a_sleeping_line_gets_the_load_of_its_own_time(profile_on, driver, busy_s, idle_s):
+    run = profile_on(
+        [driver],
+        f"time.sleep({idle_s})  # before",
+        f"set_gpu(utilization=90, memory_bytes={3 * GIB})",
+        f"time.sleep({busy_s})  # busy",
+        "set_gpu(utilization=0, memory_bytes=0)",
+        f"time.sleep({idle_s})  # after",
+    )
+    before, busy, after = (on_gpu(run, f"# {name}") for name in ("before", "busy", "after"))
+    assert [line["resolved"] for line in (before, busy, after)] == [True] * 3
+    percents = [line["utilization_pct"] for line in (before, busy, after)]
+    assert percents == pytest.approx([0, 90, 0], abs=4)
+    assert busy["busy_s"] == pytest.approx(0.9 * busy_s, abs=0.2)
+    assert busy["energy_j"] == pytest.approx(230 * busy_s, rel=0.25)
+    assert busy["peak_memory_bytes"] == 3 * GIB
+
+    [device] = run.profile["devices"]
+    assert (device["used_by_job"], run.profile["warnings"]) == (True, [])
+    assert over_lines(run, "busy_s") == pytest.approx(device["busy_s"], abs=0.05)
+    # Start-up and shutdown have no line, and the GPU idles through them at 50 W.
+    lineless_s = device["idle_s"] - over_lines(run, "idle_s")
+    assert -1e-3 < lineless_s < run.profile["elapsed_s"] - 2 * idle_s - busy_s + 0.2
+    unshared_j = device["energy_j"] - over_lines(run, "energy_j")
+    assert unshared_j == pytest.approx(50 * lineless_s, abs=10)
+
+    page = (run.folder / "scaleprof.html").read_text()
+    rows = [row for row in page.split("<tr") if "# busy" in row]
+    pies = [float(pct) for row in rows for pct in re.findall(r'data-pct="([\d.]+)"', row)]
+    assert pies
+    assert pies == pytest.approx([90] * len(pies), abs=4)
+
+
+def test_a_loop_faster_than_the_window_is_unresolved(profile_on):
+    run = profile_on(
+        [{}],
+        "for _ in range(25):",
+        "    set_gpu(utilization=0)",
+        "    time.sleep(0.04)  # load",
+        "    set_gpu(utilization=90)",
+        "    time.sleep(0.04)  # train",
+    )
+    for line in (on_gpu(run, "# load"), on_gpu(run, "# train")):
+        assert not line["resolved"]
+        assert line["utilization_pct"] == pytest.approx(42, abs=12)
+
+
+def test_the_child_that_holds_the_gpu_gets_its_time(profile_source, gpus):
+    source = """
+        import os, time
+        from standin_nvml import set_gpu
+        if os.fork() == 0:
+            set_gpu(held_by=os.getpid(), utilization=80)
+            time.sleep(1.5)  # child
+            os._exit(0)
+        os.wait()  # parent
+    """
+    run = profile_source(source, env=gpus({}))
+    assert on_gpu(run, "# child")["busy_s"] == pytest.approx(1.1, abs=0.25)
+    assert on_gpu(run, "# parent")["busy_s"] < 0.2
+
+
+def test_another_tenants_gpu_is_listed_but_blames_no_line(profile_on):
+    run = profile_on([{}, {"held_by": 1, "utilization": 70, "window_s": 0.01}], "time.sleep(0.8)")
+    ours, theirs = run.profile["devices"]
+    assert ours["used_by_job"] is True
+    assert theirs["utilization_pct"] == pytest.approx(70)
+    # In a container, a pid that is not the job's may be the job's pid on the host.
+    expected = (
+        (False, ["nvidia:0"]) if in_initial_pid_namespace() else (None, ["nvidia:0", "nvidia:1"])
+    )
+    assert (theirs["used_by_job"], list(run.line("sleep")["devices"])) == expected
+
+
+def test_unsupported_readings_are_null(profile_on):
+    settings = {"no_utilization": 1, "no_power": 1, "no_energy": 1, "memory_bytes": GIB}
+    run = profile_on([settings], "time.sleep(0.8)")
+    [device] = run.profile["devices"]
+    for figures in (device, on_gpu(run, "sleep")):
+        assert [figures[key] for key in ("utilization_pct", "busy_s", "idle_s")] == [None] * 3
+        assert (figures["energy_j"], figures["peak_memory_bytes"]) == (None, GIB)
+    assert set(device["timeline"]["power_w"]) == {None}
+
+
+@pytest.mark.parametrize("fault", [f"error={standin_nvml.GPU_IS_LOST}", "hung=True"])
+def test_a_lost_or_hung_gpu_gives_one_warning_and_a_gap(profile_on, fault):
+    started_s = time.monotonic()
+    run = profile_on(
+        [{"utilization": 60, "window_s": 0.01}],
+        "time.sleep(1)  # healthy",
+        f"set_gpu({fault})",
+        "time.sleep(0.6)",
+    )
+    assert time.monotonic() - started_s < 15
+    [warning] = run.profile["warnings"]
+    assert warning.startswith("nvidia:0 ")
+    [device] = run.profile["devices"]
+    assert device["utilization_pct"] == pytest.approx(60)
+    assert device["timeline"]["utilization_pct"][-4:] == [None] * 4
+    assert on_gpu(run, "# healthy")["utilization_pct"] == pytest.approx(60)
+
+
+def test_a_program_that_ends_at_once_still_lists_the_gpus(profile_source, gpus):
+    run = profile_source("pass", env=gpus({}, {}))
+    names = [(device["id"], device["name"]) for device in run.profile["devices"]]
+    assert names == [("nvidia:0", "Stand-in GPU"), ("nvidia:1", "Stand-in GPU")]

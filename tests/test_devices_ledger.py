@@ -1,0 +1,305 @@
+"""Device totals and line figures from made-up readings and spans, with no real clock."""
+
+import math
+import pickle
+import random
+
+import pytest
+
+from scaleprof._activity import SPAN_DELAY_S, Span, ThreadKey
+from scaleprof._devices.backend import DeviceIdentity, Reading
+from scaleprof._devices.ledger import Ledger
+from scaleprof._devices.timeline import MAX_POINTS
+
+GPU = "nvidia:0"
+MAIN = ThreadKey(pid=10, number=0, is_main=True)
+WORKER = ThreadKey(pid=10, number=1, is_main=False)
+WINDOWS = [(1 / 6, False), (1 / 6, True), (0.5, False), (1.0, False), (1.0, True)]
+
+
+def new_ledger(pids_are_comparable=True):
+    ledger = Ledger(0.0, pids_are_comparable=pids_are_comparable)
+    ledger.add_device(DeviceIdentity(id=GPU, total_memory_bytes=1000))
+    return ledger
+
+
+def polls(until_s, from_s=0.0):
+    return [tick / 20 for tick in range(round(from_s * 20) + 1, round(until_s * 20) + 1)]
+
+
+def span(start_s, end_s, name, thread=MAIN, waits_for_others=False):
+    return Span(start_s, end_s, thread, (name, 1), waits_for_others)
+
+
+def finish(ledger, ended_s):
+    ledger.finish(ended_s)
+    report = ledger.report()
+    return report.devices[0], {name: on[GPU] for (name, _), on in report.lines.items()}
+
+
+def run_steps(steps, window_s=1 / 6, sliding=False, phase=0.0, seed=0):
+    """Runs (line, seconds, true utilization) steps under an averaging driver and uneven polls."""
+    rng = random.Random(seed)
+    loads, spans, ended_s = [], [], 0.0
+    for name, seconds, pct in steps:
+        loads.append((ended_s, ended_s + seconds, pct))
+        pieces = math.ceil(seconds / 0.3)
+        edges = [ended_s + seconds * piece / pieces for piece in range(pieces + 1)]
+        spans += [span(edges[piece], edges[piece + 1], name) for piece in range(pieces)]
+        ended_s += seconds
+    ledger, time_s = new_ledger(), 0.0
+    while time_s < ended_s:
+        time_s += 0.05 + rng.expovariate(1 / 0.002)
+        until_s = time_s if sliding else (math.floor(time_s / window_s - phase) + phase) * window_s
+        total = sum(
+            pct * max(0, min(end_s, until_s) - max(start_s, until_s - window_s))
+            for start_s, end_s, pct in loads
+        )
+        ledger.add_reading(GPU, time_s, Reading(utilization_pct=round(total / window_s)))
+    rng.shuffle(spans)
+    ledger.add_spans(spans)
+    return finish(ledger, ended_s)
+
+
+def run_spans(spans, holders=(), ended_s=4.0):
+    """Runs spans on a device that is always 50% busy and draws 100 W."""
+    ledger = new_ledger()
+    for time_s in polls(ended_s):
+        ledger.add_reading(GPU, time_s, Reading(utilization_pct=50, power_w=100))
+        ledger.add_listing(GPU, time_s, holders)
+    ledger.add_spans(spans)
+    return finish(ledger, ended_s)[1]
+
+
+def busy_s_of(lines):
+    return {name: round(line.busy_s, 6) for name, line in lines.items()}
+
+
+@pytest.mark.parametrize(("window_s", "sliding"), WINDOWS)
+@pytest.mark.parametrize("seed", range(8))
+def test_busy_sliver_and_idle_neighbours_get_their_own_figures(window_s, sliding, seed):
+    busy_s = 0.6 if window_s < 0.5 else 3.0
+    steps = [("before", 7.03, 0), ("sliver", busy_s, 90), ("after", 7.4, 0)]
+    device, lines = run_steps(steps, window_s, sliding, phase=seed / 8, seed=seed)
+    assert [lines[name].resolved for name, _, _ in steps] == [True] * 3
+    assert [lines[name].utilization_pct for name, _, _ in steps] == pytest.approx([0, 90, 0])
+    assert lines["sliver"].busy_s == pytest.approx(0.9 * busy_s, abs=0.06)
+    assert lines["after"].busy_s < 0.06
+    assert sum(line.busy_s for line in lines.values()) == pytest.approx(device.busy_s)
+    assert sum(line.idle_s for line in lines.values()) == pytest.approx(device.idle_s)
+
+
+@pytest.mark.parametrize(("window_s", "sliding"), WINDOWS)
+@pytest.mark.parametrize("step_in_windows", [0.1, 0.5, 0.9])
+def test_steps_shorter_than_the_window_are_unresolved(window_s, sliding, step_in_windows):
+    step_s = window_s * step_in_windows
+    steps = [("load", step_s, 0), ("train", step_s, 90)] * 30
+    _, lines = run_steps(steps, window_s, sliding, phase=0.3)
+    assert [line.resolved for line in lines.values()] == [False, False]
+    mean_pct = (lines["load"].utilization_pct + lines["train"].utilization_pct) / 2
+    assert mean_pct == pytest.approx(45, abs=8)
+
+
+@pytest.mark.parametrize(("window_s", "sliding"), WINDOWS)
+def test_a_resolved_figure_is_never_far_from_the_truth(window_s, sliding):
+    rng, resolved = random.Random(1), 0
+    for seed in range(25):
+        loop = [(name, 3 * 0.03 ** rng.random(), rng.randrange(101)) for name in "abcd"]
+        _, lines = run_steps(loop * 4, window_s, sliding, rng.random(), seed)
+        for name, _, pct in loop:
+            if lines[name].resolved:
+                resolved += 1
+                assert lines[name].utilization_pct == pytest.approx(pct, abs=3)
+    assert resolved >= 5
+
+
+def test_one_long_stay_does_not_outweigh_many_shorter_ones():
+    steps = [("call", 0.5, 0), ("other", 0.5, 40)] * 10 + [("call", 5, 90)]
+    _, lines = run_steps(steps, phase=0.4)
+    assert lines["call"].resolved
+    assert lines["call"].utilization_pct == pytest.approx(45, abs=8)
+
+
+def test_a_line_that_is_mostly_brief_is_unresolved_despite_one_long_stay():
+    _, lines = run_steps([("step", 1, 0)] + [("step", 0.1, 90), ("other", 0.1, 0)] * 30)
+    assert not lines["step"].resolved
+
+
+def test_busy_time_that_lags_out_of_a_fast_loop_goes_back_to_it():
+    loop = [("a", 0.05, 80), ("b", 0.05, 80)] * 10
+    device, lines = run_steps([("setup", 0.2, 0), *loop, ("rest", 2, 0)], phase=0.5)
+    assert lines["rest"].busy_s == pytest.approx(0, abs=1e-9)
+    assert lines["setup"].busy_s == 0
+    assert lines["a"].busy_s + lines["b"].busy_s == pytest.approx(device.busy_s)
+
+
+def test_peak_memory_is_that_of_the_lines_own_time():
+    ledger = new_ledger()
+    for time_s in polls(3):
+        ledger.add_reading(GPU, time_s, Reading(memory_bytes=900 if 1.11 < time_s < 2.11 else 100))
+    ledger.add_spans([span(0, 1.11, "before"), span(1.11, 2.11, "big"), span(2.11, 3, "after")])
+    _, lines = finish(ledger, 3)
+    peaks = {name: line.peak_memory_bytes for name, line in lines.items()}
+    assert peaks == {"before": 100, "big": 900, "after": 100}
+    assert (lines["big"].utilization_pct, lines["big"].busy_s, lines["big"].energy_j) == (None,) * 3
+
+
+def test_overlaps_and_small_gaps_between_spans_change_no_sum():
+    lines = run_spans([span(0, 1.12, "a"), span(1.1, 2.1, "b"), span(2.13, 5, "c")])
+    assert busy_s_of(lines) == {"a": 0.56, "b": 0.49, "c": 0.95}
+
+
+def test_time_with_no_line_goes_to_no_line():
+    assert busy_s_of(run_spans([span(1, 2, "a"), span(3, 4, "a")])) == {"a": 1.0}
+
+
+def test_other_threads_get_utilization_but_no_share():
+    lines = run_spans([span(0, 4, "main"), span(0, 4, "helper", WORKER)])
+    main, helper = lines["main"], lines["helper"]
+    assert (main.busy_s, main.idle_s, main.energy_j) == pytest.approx((2, 2, 400))
+    assert (helper.busy_s, helper.idle_s, helper.energy_j) == (0, 0, 0)
+    assert helper.utilization_pct == pytest.approx(50)
+
+
+def test_a_worker_drives_while_the_main_thread_only_joins_it():
+    spans = [span(0, 1, "start"), span(1, 4, "join", MAIN, True), span(1, 4, "train", WORKER)]
+    assert busy_s_of(run_spans(spans)) == {"start": 0.5, "join": 0, "train": 1.5}
+
+
+def test_a_main_thread_that_waits_briefly_for_a_loader_still_drives():
+    spans = [span(0, 4, "loader", WORKER), span(0, 1, "step"), span(1.6, 4, "step")]
+    lines = run_spans([*spans, span(1, 1.6, "next_batch", MAIN, True)])
+    assert busy_s_of(lines) == {"loader": 0, "step": 1.7, "next_batch": 0.3}
+
+
+@pytest.mark.parametrize(
+    ("holders", "expected"),
+    [
+        ([], {"parent": 2, "rank0": 0, "rank1": 0}),
+        ([21], {"parent": 0.5, "rank0": 0, "rank1": 1.5}),
+        ([20, 21], {"parent": 0.5, "rank0": 0.75, "rank1": 0.75}),
+    ],
+)
+def test_the_processes_that_hold_the_device_share_it(holders, expected):
+    ranks = [span(1, 4, f"rank{rank}", ThreadKey(20 + rank, 0, True)) for rank in (0, 1)]
+    assert busy_s_of(run_spans([*ranks, span(0, 4, "parent")], holders)) == expected
+
+
+@pytest.mark.parametrize(
+    ("listing", "pct", "pids_are_comparable", "used"),
+    [
+        ([10, None], 0, False, True),
+        ([None], 50, True, False),
+        ([None], 50, False, None),
+        ([], 0, False, False),
+        ([], 50, True, None),
+        ([], None, True, None),
+        (None, 0, True, None),
+    ],
+)
+def test_used_by_job_is_false_only_when_known(listing, pct, pids_are_comparable, used):
+    ledger = new_ledger(pids_are_comparable)
+    ledger.add_reading(GPU, 1, Reading(utilization_pct=pct, memory_bytes=5))
+    if listing is not None:
+        ledger.add_listing(GPU, 1, listing)
+    ledger.add_spans([span(0, 1, "a")])
+    device, lines = finish(ledger, 1)
+    assert device.used_by_job is used
+    assert list(lines) == ([] if used is False else ["a"])
+
+
+def test_totals_are_weighted_by_time_and_end_with_the_run():
+    ledger = new_ledger()
+    ledger.add_reading(GPU, 0.1, Reading(utilization_pct=100, power_w=300, memory_bytes=7))
+    ledger.add_reading(GPU, 1.05, Reading(utilization_pct=0, power_w=100, memory_bytes=3))
+    ledger.add_reading(GPU, 1.5, Reading(utilization_pct=100, power_w=900, memory_bytes=999))
+    device, _ = finish(ledger, 1.0)
+    assert (device.utilization_pct, device.busy_s, device.idle_s) == pytest.approx((10, 0.1, 0.9))
+    assert (device.mean_power_w, device.energy_j) == pytest.approx((120, 120))
+    assert device.peak_memory_bytes == 7
+
+
+@pytest.mark.parametrize(
+    ("counters_j", "power_w", "energy_j"),
+    [
+        ([500, 700, 900, 1100], 100, 100 + 600),  # power stands in until the first count
+        ([500, 700, 900, 1100], None, 600),
+        ([500, 500, 500, 500], 100, 400),  # stuck
+        ([500, 700, 0, 200], 100, 100 + 200 + 100 + 200),  # reset
+        ([None] * 4, None, None),
+    ],
+)
+def test_energy_comes_from_the_counter_and_else_from_power(counters_j, power_w, energy_j):
+    ledger = new_ledger()
+    for time_s, counter_j in enumerate(counters_j, start=1):
+        reading = Reading(utilization_pct=1, power_w=power_w, energy_counter_j=counter_j)
+        ledger.add_reading(GPU, time_s, reading)
+    ledger.add_spans([span(0, 1, "a"), span(1, 4, "b")])
+    device, lines = finish(ledger, 4)
+    assert device.energy_j == pytest.approx(energy_j)
+    assert lines["b"].energy_j == pytest.approx(energy_j and energy_j * 0.75)
+
+
+@pytest.mark.parametrize(
+    "impossible",
+    [
+        {"utilization_pct": 101},
+        {"utilization_pct": math.nan},
+        {"power_w": -1},
+        {"memory_bytes": 1001},
+    ],
+)
+def test_impossible_readings_are_left_out_with_one_warning(impossible):
+    ledger = new_ledger()
+    ledger.add_reading(GPU, 1, Reading(utilization_pct=40, power_w=60, memory_bytes=80))
+    ledger.add_reading(GPU, 2, Reading(**impossible))
+    ledger.add_reading(GPU, 3, Reading(**impossible))
+    device, _ = finish(ledger, 3)
+    assert (device.utilization_pct, device.mean_power_w, device.peak_memory_bytes) == (40, 60, 80)
+    [warning] = ledger.report().warnings
+    assert f"{GPU} gave an impossible" in warning
+    assert "at 2.0 s" in warning
+
+
+def test_time_without_readings_is_a_gap_and_not_idle():
+    ledger = new_ledger()
+    for time_s in polls(1) + polls(6, from_s=4.95):
+        ledger.add_reading(GPU, time_s, Reading(utilization_pct=100))
+    ledger.add_spans([span(0, 2, "seen"), span(2, 3, "unseen")])
+    device, lines = finish(ledger, 7)
+    assert (device.busy_s, device.idle_s) == pytest.approx((3, 0))
+    by_time = dict(zip(device.timeline["time_s"], device.timeline["utilization_pct"], strict=True))
+    assert [by_time[time_s] for time_s in (0.5, 2.5, 5.5, 7)] == [100, None, 100, None]
+    assert list(lines) == ["seen"]
+
+
+def test_a_long_run_keeps_its_size_and_its_exact_figures():
+    ledger, sizes = new_ledger(), {}
+    for second in range(1920):
+        for time_s in (second + 0.5, second + 1):
+            memory_bytes = 999 if time_s == 79 else 1
+            reading = Reading(utilization_pct=second % 2 * 100, memory_bytes=memory_bytes)
+            ledger.add_reading(GPU, time_s, reading)
+        ledger.add_listing(GPU, second, [second])
+        ledger.add_spans([span(second, second + 1, "a", ThreadKey(second, 0, True))])
+        ledger.advance(second - SPAN_DELAY_S)
+        if second in (239, 1919):
+            sizes[second] = len(pickle.dumps(ledger))
+    device, _ = finish(ledger, 1920)
+    assert sizes[1919] < 1.1 * sizes[239]
+    assert device.utilization_pct == pytest.approx(50)
+    assert {len(column) for column in device.timeline.values()} == {MAX_POINTS}
+    assert sum(device.timeline["utilization_pct"]) / MAX_POINTS == pytest.approx(50, abs=0.01)
+    assert device.timeline["memory_bytes"].count(999) == 1
+    assert device.peak_memory_bytes == 999
+
+
+def test_checkpoints_change_nothing():
+    ledger = new_ledger()
+    for time_s in polls(4):
+        ledger.add_reading(GPU, time_s, Reading(utilization_pct=50, power_w=100))
+        ledger.add_spans([span(time_s - 0.05, time_s, "a")])
+        ledger.advance(time_s - SPAN_DELAY_S)
+        assert ledger.report().devices[0].energy_j == pytest.approx(100 * time_s)
+    device, lines = finish(ledger, 4)
+    assert (device.busy_s, lines["a"].busy_s, lines["a"].energy_j) == pytest.approx((2, 2, 400))
