@@ -40,6 +40,21 @@ def test_a_run_that_ends_at_once_still_gets_a_reading():
     assert companion.wants_spans
 
 
+def test_a_pid_seen_only_after_the_end_is_not_taken_for_another_tenant():
+    ended = threading.Event()
+
+    class Lingering(SteadyBackend):
+        def open(self):
+            ended.wait(30)
+            return super().open()
+
+    companion = Companion(time.monotonic(), lambda pid: None, lambda: [Lingering()])
+    companion.start()
+    threading.Timer(0.2, ended.set).start()
+    companion.stop(time.monotonic())
+    assert [device.used_by_job for device in companion.report().devices] == [None, None]
+
+
 def test_no_spans_are_wanted_without_devices():
     class Empty(SteadyBackend):
         def open(self):

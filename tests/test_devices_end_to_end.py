@@ -141,6 +141,11 @@ def test_a_lost_or_hung_gpu_gives_one_warning_and_a_gap(profile_on, fault):
     assert on_gpu(run, "# healthy")["utilization_pct"] == pytest.approx(60)
 
 
+def test_a_short_job_is_seen_to_hold_its_gpu(profile_on):
+    run = profile_on([{"held_by": 1}], "time.sleep(0.35)")
+    assert run.profile["devices"][0]["used_by_job"] is True
+
+
 def test_a_program_that_ends_at_once_still_lists_the_gpus(profile_source, gpus):
     run = profile_source("pass", env=gpus({}, {}))
     names = [(device["id"], device["name"]) for device in run.profile["devices"]]

@@ -66,7 +66,7 @@ def run_spans(spans, holders=(), ended_s=4.0):
     ledger = new_ledger()
     for time_s in polls(ended_s):
         ledger.add_reading(GPU, time_s, Reading(utilization_pct=50, power_w=100))
-        ledger.add_listing(GPU, time_s, holders)
+        ledger.add_listing(GPU, time_s, {pid: pid for pid in holders})
     ledger.add_spans(spans)
     return finish(ledger, ended_s)[1]
 
@@ -201,11 +201,20 @@ def test_used_by_job_is_false_only_when_known(listing, pct, pids_are_comparable,
     ledger = new_ledger(pids_are_comparable)
     ledger.add_reading(GPU, 1, Reading(utilization_pct=pct, memory_bytes=5))
     if listing is not None:
-        ledger.add_listing(GPU, 1, listing)
+        ledger.add_listing(GPU, 1, dict(enumerate(listing)))
     ledger.add_spans([span(0, 1, "a")])
     device, lines = finish(ledger, 1)
     assert device.used_by_job is used
     assert list(lines) == ([] if used is False else ["a"])
+
+
+def test_a_child_that_first_passed_for_its_parent_gets_the_whole_share():
+    ledger = new_ledger()
+    ledger.add_reading(GPU, 1, Reading(utilization_pct=50))
+    ledger.add_listing(GPU, 0.1, {20: MAIN.pid})
+    ledger.add_listing(GPU, 0.2, {20: 20})
+    ledger.add_spans([span(0, 1, "parent"), span(0, 1, "child", ThreadKey(20, 0, True))])
+    assert busy_s_of(finish(ledger, 1)[1]) == {"parent": 0, "child": 0.5}
 
 
 def test_totals_are_weighted_by_time_and_end_with_the_run():
@@ -280,7 +289,7 @@ def test_a_long_run_keeps_its_size_and_its_exact_figures():
             memory_bytes = 999 if time_s == 79 else 1
             reading = Reading(utilization_pct=second % 2 * 100, memory_bytes=memory_bytes)
             ledger.add_reading(GPU, time_s, reading)
-        ledger.add_listing(GPU, second, [second])
+        ledger.add_listing(GPU, second, {second: second})
         ledger.add_spans([span(second, second + 1, "a", ThreadKey(second, 0, True))])
         ledger.advance(second - SPAN_DELAY_S)
         if second in (239, 1919):

@@ -23,6 +23,8 @@ __all__ = ["Companion", "DeviceReport"]
 # A driver that is not kept loaded takes seconds to start.
 DISCOVERY_WAIT_S = 5.0
 LAST_READING_WAIT_S = 1.5
+# At first every poll is full, or a short job could come and go between two process lists.
+_CLOSELY_WATCHED_S = 1.0
 # Readings wait for their spans, but not for ever.
 _LONGEST_SPAN_SILENCE_S = 30.0
 
@@ -130,7 +132,8 @@ class Companion:
         last_full_s = -math.inf
         while not self._stopping.is_set():
             now_s = time.monotonic()
-            full = now_s - last_full_s >= FULL_POLL_PERIOD_S
+            is_young = now_s - self._started_s < _CLOSELY_WATCHED_S
+            full = is_young or now_s - last_full_s >= FULL_POLL_PERIOD_S
             self._poll(full=full)
             if full:
                 last_full_s = now_s
@@ -148,9 +151,15 @@ class Companion:
                 with self._lock:
                     self._ledger.add_reading(device_id, time_s, reading)
                 if reading.pids is not None:
-                    job_pids = [self._job_process_of(pid) for pid in reading.pids]
-                    with self._lock:
-                        self._ledger.add_listing(device_id, time_s, job_pids)
+                    self._add_listing(device_id, time_s, reading.pids)
+
+    def _add_listing(self, device_id: str, time_s: float, pids: frozenset[int]) -> None:
+        job_pids = {pid: self._job_process_of(pid) for pid in pids}
+        # A process of the job that has just ended can no longer be told from another tenant.
+        if self._stopping.is_set() and set(job_pids.values()) == {None}:
+            return
+        with self._lock:
+            self._ledger.add_listing(device_id, time_s, job_pids)
 
     def _read(self, device_id: str, *, full: bool) -> Reading:
         self._device_being_read = device_id

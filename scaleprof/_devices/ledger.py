@@ -4,7 +4,7 @@ import copy
 import dataclasses
 import math
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from itertools import takewhile
 from typing import Any
@@ -116,7 +116,9 @@ class Ledger:
                 )
         account.add_reading(time_s, reading)
 
-    def add_listing(self, device_id: str, time_s: float, job_pids: Iterable[int | None]) -> None:
+    def add_listing(
+        self, device_id: str, time_s: float, job_pids: Mapping[int, int | None]
+    ) -> None:
         """Takes the job's process for each pid on the device: None where it is not the job's."""
         self._accounts[device_id].holders.add_listing(time_s, job_pids)
 
