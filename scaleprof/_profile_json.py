@@ -128,7 +128,7 @@ def _reader(expected: Any) -> _Reader:
 
 
 def _object_reader(model: Any) -> _Reader:
-    readers = {field.name: _reader(field.type) for field in dataclasses.fields(model)}
+    readers = {name: _reader(hint) for name, hint in typing.get_type_hints(model).items()}
     required = [
         field.name
         for field in dataclasses.fields(model)

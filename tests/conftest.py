@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+import sysconfig
 import textwrap
 from dataclasses import dataclass
 from functools import cached_property
@@ -77,3 +78,13 @@ def profile_source(scaleprof, write_script):
         return scaleprof(*options, "script.py", env=env)
 
     return profile
+
+
+@pytest.fixture(scope="session")
+def native_library(tmp_path_factory):
+    """The environment in which a script finds native_code.c, compiled."""
+    library = tmp_path_factory.mktemp("native") / "native_code.so"
+    source = Path(__file__).with_name("native_code.c")
+    options = ["-shared", "-fPIC", "-pthread", "-Wl,-z,now", "-I", sysconfig.get_path("include")]
+    subprocess.run(["cc", *options, "-o", library, source], check=True)
+    return {"LIBRARY": str(library)}

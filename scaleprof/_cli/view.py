@@ -21,7 +21,9 @@ def view(arguments: list[str]) -> int:
 
     outputs = [Output(name) for name in options.output]
     if any(output.path == os.path.realpath(options.profile) for output in outputs):
-        raise UsageError(f"-o would replace {options.profile}, which is being read; pick a new name")
+        raise UsageError(
+            f"-o would replace {options.profile}, which is being read; pick a new name"
+        )
     profile = load_profile(options.profile)
     tables_to = None if options.quiet or options.json else sys.stdout
     if failures := deliver(profile, outputs, options.json, tables_to):

@@ -3,6 +3,7 @@
 import copy
 import dataclasses
 import math
+import os
 from collections import deque
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
@@ -70,6 +71,7 @@ class _Account:
         utilization_pct = sums.utilization_pct.value
         device = Device(
             **dataclasses.asdict(self.identity),
+            host=os.uname().nodename,
             used_by_job=self.holders.used_by_job(utilization_pct),
             peak_memory_bytes=sums.peak_memory_bytes,
             mean_power_w=sums.power_w.value,

@@ -1,5 +1,6 @@
 """Folds one process's records into costs by thread and stack."""
 
+import contextlib
 import os
 import re
 from collections import defaultdict, deque
@@ -93,10 +94,8 @@ class Fold:
     def _function(self, function_id: int, name: str, file: str) -> None:
         folders = [self._folder]
         if not file.startswith(("/", "<")):
-            try:
+            with contextlib.suppress(OSError):  # it may have ended
                 folders.insert(0, os.readlink(f"/proc/{self._pid}/cwd"))
-            except OSError:
-                pass  # it has ended
         self._table.define_function(function_id, name, file, folders)
 
     def _thread_start(self, number: int, is_main: int, raw_name: bytes) -> _Thread:

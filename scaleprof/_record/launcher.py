@@ -126,7 +126,7 @@ class Launcher:
 
 
 def _undo_locale_coercion(environment: dict[str, str]) -> None:
-    """In the C locale Python sets LC_CTYPE for itself, which would turn off a child's UTF-8 mode."""
+    """In the C locale Python sets LC_CTYPE, which would turn off a child's UTF-8 mode."""
     if environment.get("LC_CTYPE") != "C.UTF-8":
         return
     try:

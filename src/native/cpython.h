@@ -197,7 +197,7 @@ typedef struct {
     int64_t line;  /* of the last of them; an instruction with no line keeps the one before */
     unsigned pending_units, shift;
     uint64_t varint;
-    bool awaits_delta;
+    bool awaits_delta, has_no_line;
 } LineDecoder;
 
 static inline void line_decoder_feed(LineDecoder *decoder, uint8_t byte)
@@ -206,6 +206,7 @@ static inline void line_decoder_feed(LineDecoder *decoder, uint8_t byte)
     if (byte & 0x80) {
         unsigned kind = (byte >> 3) & 15;
         decoder->pending_units = (byte & 7u) + 1;
+        decoder->has_no_line = kind == 15;
         decoder->awaits_delta = kind == 13 || kind == 14;
         decoder->varint = decoder->shift = 0;
         if (decoder->awaits_delta)
@@ -229,7 +230,8 @@ static inline void line_decoder_feed(LineDecoder *decoder, uint8_t byte)
         decoder->awaits_delta = true;
         return;
     }
-    if ((int8_t)byte != -128)
+    decoder->has_no_line = (int8_t)byte == -128;
+    if (!decoder->has_no_line)
         decoder->line += (int8_t)byte;
 #endif
     decoder->awaits_delta = false;
@@ -248,12 +250,40 @@ static inline void line_decoder_feed(LineDecoder *decoder, uint8_t byte)
 #include <internal/pycore_opcode.h>
 #endif
 
-static inline bool opcode_is_call(uint8_t opcode)
+static inline uint8_t unspecialized(uint8_t opcode)
 {
 #if AT_LEAST_3(11)
-    opcode = _PyOpcode_Deopt[opcode];
+    return _PyOpcode_Deopt[opcode];
+#else
+    return opcode;
 #endif
-    switch (opcode) {
+}
+
+/* Bookkeeping with no line of its own that can come before the jump that ends a loop. */
+static inline bool opcode_leads_to_jump(uint8_t opcode)
+{
+#if AT_LEAST_3(11)
+    return opcode == NOP;
+#else
+    return opcode == NOP || opcode == POP_BLOCK;
+#endif
+}
+
+/* Where a jump back to the top of a loop goes, or -1 for any other instruction. */
+static inline ptrdiff_t loop_jump_target(uint8_t opcode, ptrdiff_t position, ptrdiff_t argument)
+{
+#if AT_LEAST_3(11)
+    ptrdiff_t next = position + 1 + _PyOpcode_Caches[JUMP_BACKWARD];
+    return unspecialized(opcode) == JUMP_BACKWARD ? next - argument : -1;
+#else
+    (void)position;
+    return opcode == JUMP_ABSOLUTE ? argument : -1;
+#endif
+}
+
+static inline bool opcode_is_call(uint8_t opcode)
+{
+    switch (unspecialized(opcode)) {
     case CALL_FUNCTION_EX:
 #if AT_LEAST_3(11)
     case CALL:

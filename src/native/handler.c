@@ -21,6 +21,9 @@
 /* More user time than this between two samples means that native code had the signal blocked. */
 #define LONGEST_CREDIBLE_GAP (250 * MILLISECOND)
 
+#define SLOW_SAMPLE (200 * MICROSECOND)
+enum { REST_PER_WORK = 20 };
+
 /* One for each handler that is running now. A thread's stack may be as small as 32 KiB. */
 static Walk walks[64];
 static _Atomic uint64_t walks_in_use;
@@ -45,22 +48,10 @@ static void return_walk(Walk *walk)
     atomic_fetch_and(&walks_in_use, ~(UINT64_C(1) << (walk - walks)));
 }
 
-static Mark read_mark(const Thread *thread)
-{
-    struct rusage usage;
-    return (Mark){
-        .wall_ns = now_ns(),
-        .cpu_ns = read_clock(thread_clock(thread->tid, CPU_EXACT)),
-        .all_ticks_ns = read_clock(thread_clock(thread->tid, CPU_ALL_TICKS)),
-        .user_ticks_ns = read_clock(thread_clock(thread->tid, CPU_USER_TICKS)),
-        .voluntary_switches = getrusage(RUSAGE_THREAD, &usage) == 0 ? usage.ru_nvcsw : -2,
-    };
-}
-
 static Lookup find_stack(Walk *walk, Thread *thread, const ucontext_t *context)
 {
-    /* Only pthread_getspecific, which takes no lock. The slot is cleared before a state is
-     * freed, whereas a pointer that we kept could dangle. */
+    /* Only pthread_getspecific, which takes no lock. A thread clears it before it frees its own
+     * state, but native code may free the states of its threads from outside. */
     const PyThreadState *state = PyGILState_GetThisThreadState();
     STORE(thread->state, state);
     if (!state) {
@@ -68,7 +59,7 @@ static Lookup find_stack(Walk *walk, Thread *thread, const ucontext_t *context)
         return LOOKUP_OK;
     }
     Lookup result;
-    if (atomic_load(&states_may_be_freed) || interpreter_is_finalizing()) {
+    if (thread->is_foreign || atomic_load(&states_may_be_freed) || interpreter_is_finalizing()) {
         result = walk_any_thread(walk, state, thread->pthread);
     } else {
         uintptr_t sp = INTERRUPTED_SP(context);
@@ -79,13 +70,13 @@ static Lookup find_stack(Walk *walk, Thread *thread, const ucontext_t *context)
     return result == LOOKUP_OK ? walk_name_stack(walk) : result;
 }
 
-static void take_sample(Walk *walk, Thread *thread, const ucontext_t *context)
+static void take_sample(Walk *walk, Thread *thread, Mark now, const ucontext_t *context)
 {
     Lookup result = find_stack(walk, thread, context);
     if (result == LOOKUP_UNREADABLE)
         return; /* caught while relinking frames: the next sample carries this time */
 
-    Mark before = thread->sampled, now = read_mark(thread);
+    Mark before = thread->sampled;
     thread->sampled = now;
     int64_t cpu_ns = now.cpu_ns - before.cpu_ns;
     int64_t all_ticks = now.all_ticks_ns - before.all_ticks_ns;
@@ -122,16 +113,44 @@ static void take_sample(Walk *walk, Thread *thread, const ucontext_t *context)
         ADD(spool->lost_cpu_ns[LOSS_RING_FULL], cpu_ns);
 }
 
-static void on_signal(int Py_UNUSED(number), siginfo_t *signal, void *context)
+static void sample_unless_resting(Thread *thread, const ucontext_t *context)
 {
-    Thread *thread = thread_of_signal(signal);
-    Walk *walk = thread ? borrow_walk() : NULL;
+    Mark now = thread_read_clocks(thread);
+    Walk *walk = now.cpu_ns >= thread->rests_until_cpu_ns ? borrow_walk() : NULL;
     if (!walk)
         return;
-    int saved_errno = errno;
-    take_sample(walk, thread, context);
-    errno = saved_errno;
+    struct rusage usage;
+    now.voluntary_switches = getrusage(RUSAGE_THREAD, &usage) == 0 ? usage.ru_nvcsw : -2;
+    take_sample(walk, thread, now, context);
     return_walk(walk);
+
+    /* The timer counts our time too, so slow samples could leave the program none. */
+    if (now_ns() - now.wall_ns > SLOW_SAMPLE) {
+        int64_t cpu_ns = read_clock(thread_clock(thread->tid, CPU_EXACT));
+        int64_t rest = smaller((cpu_ns - now.cpu_ns) * REST_PER_WORK, LONGEST_CREDIBLE_GAP / 2);
+        thread->rests_until_cpu_ns = cpu_ns + rest;
+    }
+}
+
+/* Code that restores our handler with signal() drops SA_SIGINFO. x86-64 passes the pointers even
+ * then; elsewhere they are garbage until the observer has mended the flags. */
+static bool has_valid_arguments(void)
+{
+#ifdef __x86_64__
+    return true;
+#else
+    struct sigaction current;
+    return sigaction(SAMPLE_SIGNAL, NULL, &current) == 0 && current.sa_flags & SA_SIGINFO;
+#endif
+}
+
+static void on_signal(int Py_UNUSED(number), siginfo_t *signal, void *context)
+{
+    int saved_errno = errno;
+    Thread *thread = has_valid_arguments() ? thread_of_signal(signal) : NULL;
+    if (thread)
+        sample_unless_resting(thread, context);
+    errno = saved_errno;
 }
 
 static bool is_installed(const struct sigaction *action)
@@ -145,7 +164,6 @@ void handler_claim_signal(void)
     if (signal_is_lent || sigaction(SAMPLE_SIGNAL, NULL, &current) != 0)
         return;
     bool is_free = current.sa_handler == SIG_DFL || current.sa_handler == SIG_IGN;
-    /* Code that saves and restores a handler with signal() drops our flags. */
     if (is_free || (is_installed(&current) && !(current.sa_flags & SA_SIGINFO))) {
         struct sigaction ours = {.sa_flags = SA_SIGINFO | SA_RESTART | SA_ONSTACK};
         ours.sa_sigaction = on_signal;

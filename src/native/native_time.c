@@ -5,7 +5,7 @@
 
 #include "basics.h"
 
-enum { MAX_RANGES = 16, CALL_SITES = 1 << 14, CREDIT_PER_SAMPLE = 4, MAX_CREDIT = 48 };
+enum { MAX_RANGES = 16, CALL_SITES = 1 << 14, CREDIT_PER_SAMPLE = 10, MAX_CREDIT = 100 };
 
 static Range eval_loop;
 

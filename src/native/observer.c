@@ -104,11 +104,20 @@ static bool sleep_until(int64_t deadline_ns)
     return !atomic_load(&should_stop);
 }
 
+/* A child that a thread forked ends when its last thread does, with no call of exit. */
+static bool is_left_alone(void)
+{
+    return !interpreter_is_finalizing() &&
+           !PyInterpreterState_ThreadHead(PyInterpreterState_Main());
+}
+
 static void *observe(void *Py_UNUSED(argument))
 {
     atomic_store(&observer_tid, own_tid());
     int64_t own_cpu_ns = 0;
     while (sleep_until(next_round_ns)) {
+        if (is_left_alone())
+            break;
         if (LOAD(spool->reader_has_left)) { /* this process has outlived the launcher */
             threads_lock();
             handler_lend_signal(true);
@@ -127,7 +136,8 @@ static void *observe(void *Py_UNUSED(argument))
             next_memory_ns = last_round_ns + MEMORY_PERIOD;
         }
         /* Jitter, so that rounds cannot fall in step with the program. */
-        int64_t period = smaller(larger(work_ns * REST_PER_WORK, ROUND_PERIOD), LONGEST_ROUND_PERIOD);
+        int64_t period = larger(work_ns * REST_PER_WORK, ROUND_PERIOD);
+        period = smaller(period, LONGEST_ROUND_PERIOD);
         uint64_t jitter = hash_with(0, (uint64_t)last_round_ns) % (uint64_t)period;
         next_round_ns = last_round_ns + period / 2 + (int64_t)jitter;
     }

@@ -20,6 +20,7 @@ static struct {
 } message;
 static size_t message_size;
 static bool is_running;
+static pid_t sampled_pid;
 
 bool sampler_is_running(void) { return is_running; }
 
@@ -44,7 +45,7 @@ static void begin(void)
     thread_add_self("MainThread", true);
     handler_claim_signal();
     threads_unlock();
-    observer_start();
+    sampled_pid = getpid();
     is_running = true;
 }
 
@@ -57,8 +58,16 @@ static void forget_parent(void)
     handler_reset();
 }
 
+/* A raw clone runs no fork handlers. */
+static void notice_fork(void)
+{
+    if (is_running && getpid() != sampled_pid)
+        forget_parent();
+}
+
 static void finish(void)
 {
+    notice_fork();
     if (!is_running)
         return;
     is_running = false;
@@ -82,10 +91,13 @@ void sampler_start(const char *address, const char *greeting, size_t greeting_si
     native_time_init();
     if (pthread_atfork(NULL, NULL, forget_parent) == 0 && Py_AtExit(finish) == 0)
         begin();
+    if (is_running)
+        observer_start();
 }
 
 void sampler_restart(void)
 {
+    notice_fork();
     if (message_size > 0 && !is_running)
         begin();
 }

@@ -9,7 +9,8 @@
  * Where it cannot, the launcher is told why and the program runs as it would have. */
 void sampler_start(const char *address, const char *greeting, size_t greeting_size);
 
-/* Starts again in a forked child. */
+/* Starts again in a forked child. The wrapper on os.fork starts its observer, so that a child of
+ * subprocess stays single-threaded while it runs `preexec_fn`. */
 void sampler_restart(void);
 
 bool sampler_is_running(void);

@@ -91,7 +91,7 @@ static Lookup define_function(const PyCodeObject *copy, FunctionRecord *record)
 }
 
 /* A position past the table's end keeps the last line: tools that rewrite code drop tables. */
-static bool find_line(SiteScratch *scratch, ptrdiff_t position, int32_t *line)
+static bool decode_lines(SiteScratch *scratch, ptrdiff_t position, LineDecoder *result)
 {
     const char *table = (const char *)scratch->code.co_linetable;
     PyVarObject header;
@@ -107,6 +107,42 @@ static bool find_line(SiteScratch *scratch, ptrdiff_t position, int32_t *line)
             line_decoder_feed(&decoder, scratch->line_table[i]);
         done += (Py_ssize_t)size;
     }
+    *result = decoder;
+    return true;
+}
+
+/* `position` may be at the jump, at a prefix that widens its argument, or just before those. */
+static ptrdiff_t find_loop_top(const char *instructions, ptrdiff_t position)
+{
+    enum { MOST_PREFIXES = 2, FURTHEST_JUMP = 6 };
+    struct {
+        uint8_t opcode, argument;
+    } unit;
+    ptrdiff_t argument = 0;
+    for (ptrdiff_t at = larger(position - MOST_PREFIXES, 0); at <= position + FURTHEST_JUMP; at++) {
+        if (!safe_read(&unit, instructions + 2 * at, sizeof unit))
+            break;
+        argument = argument << 8 | unit.argument;
+        if (unspecialized(unit.opcode) == EXTENDED_ARG)
+            continue;
+        if (at >= position && !opcode_leads_to_jump(unit.opcode))
+            return loop_jump_target(unit.opcode, at, argument);
+        argument = 0;
+    }
+    return -1;
+}
+
+static bool find_line(SiteScratch *scratch, const char *instructions, ptrdiff_t position,
+                      int32_t *line)
+{
+    LineDecoder decoder;
+    if (!decode_lines(scratch, position, &decoder))
+        return false;
+    /* The jump that ends a loop often has no line, and the one before it may never run. Threads
+     * hand over the GIL right there. */
+    ptrdiff_t loop_top = decoder.has_no_line ? find_loop_top(instructions, position) : -1;
+    if (loop_top >= 0 && !decode_lines(scratch, loop_top, &decoder))
+        return false;
     *line = (int32_t)larger(1, smaller(decoder.line, INT32_MAX)); /* a module starts on line 0 */
     return true;
 }
@@ -123,8 +159,9 @@ static Lookup read_site(const PyCodeObject *code, ptrdiff_t position, SiteScratc
         return LOOKUP_OK;
 
     uint8_t opcode;
-    if (!safe_read(&opcode, (const char *)code_instructions(code, copy) + 2 * position, 1) ||
-        !find_line(scratch, position, &site->line))
+    const char *instructions = code_instructions(code, copy);
+    if (!safe_read(&opcode, instructions + 2 * position, 1) ||
+        !find_line(scratch, instructions, position, &site->line))
         return LOOKUP_UNREADABLE;
     site->is_call = opcode_is_call(opcode);
     Lookup result = define_function(copy, &scratch->function);

@@ -4,18 +4,42 @@
 #include "sampler.h"
 #include "threads.h"
 
+enum { SMALL_STACK = 256 << 10, SIGNAL_STACK = 64 << 10 };
+
 typedef struct {
     PyObject_HEAD
     vectorcallfunc vectorcall; /* unlike tp_call, it uses up no level of the recursion limit */
     PyObject *function;
+    bool has_small_stack;
     char name[sizeof((ThreadStartRecord *)NULL)->name];
 } ThreadEntry;
+
+/* The kernel puts up to 11 KB on the stack for a signal, which a small stack may not have left. */
+static void *add_signal_stack(void)
+{
+    stack_t stack = {.ss_sp = malloc(SIGNAL_STACK), .ss_size = SIGNAL_STACK};
+    if (stack.ss_sp)
+        sigaltstack(&stack, NULL);
+    return stack.ss_sp;
+}
+
+/* If the program has put in its own, it may yet restore ours, which must then still exist. */
+static void remove_signal_stack(void *memory)
+{
+    stack_t current, none = {.ss_flags = SS_DISABLE};
+    bool is_ours = sigaltstack(NULL, &current) == 0 && current.ss_sp == memory;
+    if (is_ours && sigaltstack(&none, NULL) == 0)
+        free(memory);
+}
 
 static PyObject *entry_call(PyObject *object, PyObject *const *args, size_t count,
                             PyObject *keywords)
 {
     ThreadEntry *self = (ThreadEntry *)object;
+    void *signal_stack = NULL;
     if (sampler_is_running()) {
+        if (self->has_small_stack)
+            signal_stack = add_signal_stack();
         threads_lock();
         thread_add_self(self->name, false);
         threads_unlock();
@@ -26,6 +50,8 @@ static PyObject *entry_call(PyObject *object, PyObject *const *args, size_t coun
     if (own)
         thread_remove(own);
     threads_unlock();
+    if (signal_stack)
+        remove_signal_stack(signal_stack);
     return result;
 }
 
@@ -52,25 +78,29 @@ static PyTypeObject entry_type = {
     .tp_dealloc = entry_dealloc,
 };
 
-/* threading starts a thread on a bound method of its Thread object. */
+/* threading starts a thread on a bound method of its Thread object. No property is run. */
 static void copy_thread_name(PyObject *function, char *into, size_t size)
 {
-    PyObject *key = PyMethod_Check(function) ? PyUnicode_FromString("_name") : NULL;
-    PyObject *name = key ? PyObject_GenericGetAttr(PyMethod_GET_SELF(function), key) : NULL;
+    PyObject *owner = PyMethod_Check(function) ? PyMethod_GET_SELF(function) : NULL;
+    PyObject *fields = owner && !PyType_Check(owner) ? PyObject_GenericGetDict(owner, NULL) : NULL;
+    PyObject *name = fields ? PyDict_GetItemString(fields, "_name") : NULL;
     const char *text = name && PyUnicode_Check(name) ? PyUnicode_AsUTF8(name) : NULL;
     snprintf(into, size, "%s", text ? text : "unnamed thread");
-    Py_XDECREF(name);
-    Py_XDECREF(key);
+    Py_XDECREF(fields);
     PyErr_Clear();
 }
 
 PyObject *thread_entry_new(PyObject *function)
 {
-    ThreadEntry *self = PyType_Ready(&entry_type) == 0 ? PyObject_New(ThreadEntry, &entry_type) : NULL;
+    if (PyType_Ready(&entry_type) != 0)
+        return NULL;
+    ThreadEntry *self = PyObject_New(ThreadEntry, &entry_type);
     if (!self)
         return NULL;
     self->vectorcall = entry_call;
     self->function = Py_NewRef(function);
+    size_t stack_size = PyThread_get_stacksize(); /* 0 for the system's default */
+    self->has_small_stack = stack_size > 0 && stack_size <= SMALL_STACK;
     copy_thread_name(function, self->name, sizeof self->name);
     return (PyObject *)self;
 }

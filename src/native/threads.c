@@ -9,7 +9,7 @@
 #define sigev_notify_thread_id _sigev_un._tid
 #endif
 
-enum { MAX_THREADS = 16384 };
+enum { MAX_THREADS = 16384, LARGEST_TRUSTED_STACK = 8 << 20 };
 
 #define SAMPLE_PERIOD (4 * MILLISECOND)
 
@@ -58,6 +58,17 @@ Thread *thread_with_tid(pid_t tid)
 }
 
 /* ---- Time ---- */
+
+Mark thread_read_clocks(const Thread *thread)
+{
+    return (Mark){
+        .wall_ns = now_ns(),
+        .cpu_ns = read_clock(thread_clock(thread->tid, CPU_EXACT)),
+        .all_ticks_ns = read_clock(thread_clock(thread->tid, CPU_ALL_TICKS)),
+        .user_ticks_ns = read_clock(thread_clock(thread->tid, CPU_USER_TICKS)),
+        .voluntary_switches = -1,
+    };
+}
 
 int64_t thread_owed_wait(Thread *thread, int64_t wall_ns, int64_t cpu_ns)
 {
@@ -120,14 +131,16 @@ static void update_timer(Thread *thread)
     bool wanted = thread->has_timer && signal_is_ours && !thread->blocks_signal;
     if (wanted == thread->is_armed)
         return;
-    if (wanted) /* what ran unsampled must not land on the next line that is sampled */
-        thread->sampled = (Mark){
-            .wall_ns = now_ns(),
-            .cpu_ns = read_clock(thread_clock(thread->tid, CPU_EXACT)),
-            .all_ticks_ns = read_clock(thread_clock(thread->tid, CPU_ALL_TICKS)),
-            .user_ticks_ns = read_clock(thread_clock(thread->tid, CPU_USER_TICKS)),
-            .voluntary_switches = -1,
-        };
+    Mark now = thread_read_clocks(thread), *sampled = &thread->sampled;
+    if (wanted) { /* what ran unsampled must not land on the next line that is sampled */
+        sampled->wall_ns += now.wall_ns - thread->disarmed.wall_ns;
+        sampled->cpu_ns += now.cpu_ns - thread->disarmed.cpu_ns;
+        sampled->all_ticks_ns += now.all_ticks_ns - thread->disarmed.all_ticks_ns;
+        sampled->user_ticks_ns += now.user_ticks_ns - thread->disarmed.user_ticks_ns;
+        sampled->voluntary_switches = -1;
+    } else {
+        thread->disarmed = now;
+    }
     thread->is_armed = wanted;
     set_timer(thread, wanted);
 }
@@ -161,7 +174,8 @@ void thread_follow_mask(Thread *own)
 
 /* ---- Coming and going ---- */
 
-static Thread *add_thread(pid_t tid, unsigned long pthread, const char *name, bool is_main)
+static Thread *add_thread(pid_t tid, unsigned long pthread, const PyThreadState *state,
+                          const char *name, bool is_main)
 {
     clockid_t clock = thread_clock(tid, CPU_EXACT);
     int64_t cpu_ns = read_clock(clock), wall_ns = now_ns();
@@ -174,6 +188,8 @@ static Thread *add_thread(pid_t tid, unsigned long pthread, const char *name, bo
         .tid = tid,
         .number = ++threads_ever,
         .pthread = pthread,
+        .first_state = state,
+        .state = state,
         .observed_wall_ns = wall_ns,
         .observed_cpu_ns = cpu_ns,
         .charged_off_cpu_ns = wall_ns - cpu_ns,
@@ -199,7 +215,9 @@ static Range own_machine_stack(void)
         pthread_attr_getstack(&attributes, &start, &size);
         pthread_attr_destroy(&attributes);
     }
-    return (Range){(uintptr_t)start, (uintptr_t)start + size};
+    /* With no stack limit, the main thread's range reaches down to where the heap will grow. */
+    uintptr_t end = (uintptr_t)start + size;
+    return (Range){size > LARGEST_TRUSTED_STACK ? end - LARGEST_TRUSTED_STACK : end - size, end};
 }
 
 void thread_add_self(const char *name, bool is_main)
@@ -208,23 +226,21 @@ void thread_add_self(const char *name, bool is_main)
     Thread *thread = thread_with_tid(tid);
     if (thread) /* the observer got here first, or a thread that has gone had this id */
         thread_remove(thread);
-    thread = add_thread(tid, (unsigned long)pthread_self(), name, is_main);
+    thread = add_thread(tid, (unsigned long)pthread_self(), PyThreadState_Get(), name, is_main);
     if (!thread)
         return;
     if (!is_main)
         observed_cpu_ns += thread->observed_cpu_ns; /* its start-up was no helper's work */
     thread->machine_stack = own_machine_stack();
-    STORE(thread->state, PyThreadState_Get());
     thread_follow_mask(thread);
 }
 
 void thread_add_foreign(pid_t tid, unsigned long pthread, const PyThreadState *state)
 {
-    Thread *thread = add_thread(tid, pthread, "native thread", false);
+    Thread *thread = add_thread(tid, pthread, state, "native thread", false);
     if (!thread)
         return;
     thread->is_foreign = true;
-    STORE(thread->state, state);
     update_timer(thread);
 }
 

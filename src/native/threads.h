@@ -9,10 +9,10 @@
 /* Ignored by default, so a program that resets it is not killed by a late timer. */
 #define SAMPLE_SIGNAL SIGURG
 
-/* A thread's clocks at its last sample. */
+/* A thread's clocks at one moment. */
 typedef struct {
     int64_t wall_ns, cpu_ns, all_ticks_ns, user_ticks_ns;
-    long voluntary_switches;
+    long voluntary_switches; /* negative if not known */
 } Mark;
 
 typedef struct {
@@ -22,15 +22,18 @@ typedef struct {
     _Atomic unsigned long pthread;
     bool is_foreign;     /* started by native code, and found by the observer */
     Range machine_stack; /* empty if unknown */
+    const PyThreadState *first_state;
     /* Under the lock */
     bool has_timer, is_armed, blocks_signal;
     timer_t timer;
+    Mark disarmed;
     int64_t observed_wall_ns, observed_cpu_ns, reported_wall_ns;
     uint64_t standing_at; /* the stack on which the observer last saw it wait, or NO_STACK */
     /* The thread's own handler's, while its timer is armed */
     Mark sampled;
+    int64_t rests_until_cpu_ns;
     /* Shared */
-    _Atomic(const PyThreadState *) state;
+    _Atomic(const PyThreadState *) state; /* the last seen; it may have been freed since */
     _Atomic int64_t charged_off_cpu_ns; /* wall clock less CPU clock, as far as it is charged */
 } Thread;
 
@@ -43,6 +46,9 @@ void threads_forget_all(void);
 
 /* Handler. The calling thread, if `signal` came from its timer. */
 Thread *thread_of_signal(const siginfo_t *signal);
+
+/* Handler or lock holder. */
+Mark thread_read_clocks(const Thread *thread);
 
 /* Handler or lock holder. Off-CPU time that no line has been charged with yet. */
 int64_t thread_owed_wait(Thread *thread, int64_t wall_ns, int64_t cpu_ns);

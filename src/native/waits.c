@@ -16,14 +16,19 @@ static bool has_not_run_since(const Thread *thread, int64_t cpu_ns)
     return read_clock(thread_clock(thread->tid, CPU_EXACT)) == cpu_ns;
 }
 
+static bool finds_frames(const Thread *thread, const PyThreadState *state)
+{
+    return state && walk_any_thread(&walk, state, thread->pthread) == LOOKUP_OK && walk.depth > 0;
+}
+
 /* The stack on which the thread waits, or NO_STACK. */
 static uint64_t find_wait(Thread *thread, int64_t wall_ns, int64_t cpu_ns, bool has_run)
 {
     if (has_run && !has_not_run_since(thread, cpu_ns))
         return NO_STACK;
-    const PyThreadState *state = LOAD(thread->state);
-    bool has_frames =
-        state && walk_any_thread(&walk, state, thread->pthread) == LOOKUP_OK && walk.depth > 0;
+    const PyThreadState *state = LOAD(thread->state); /* may be a subinterpreter's, left since */
+    bool has_frames = finds_frames(thread, state) ||
+                      (state != thread->first_state && finds_frames(thread, thread->first_state));
     if (!has_not_run_since(thread, cpu_ns))
         return NO_STACK; /* the walk may be torn */
     if (!has_frames) {

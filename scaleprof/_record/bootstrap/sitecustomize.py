@@ -14,8 +14,8 @@ sys.path_importer_cache.pop(here, None)
 
 try:
     address, secret, extension = os.environ["SCALEPROF_LAUNCHER"].split(":", 2)
-    from _frozen_importlib_external import ExtensionFileLoader, spec_from_file_location
     import _imp
+    from _frozen_importlib_external import ExtensionFileLoader, spec_from_file_location
 
     # The first suffix names this interpreter's version and build.
     if extension.endswith(_imp.extension_suffixes()[0]):
@@ -27,7 +27,7 @@ try:
         except OSError:
             folder = "/"
         scripts = os.path.join(sys.prefix, "bin")
-        fields = [secret, folder, os.path.dirname(os.__file__), scripts] + sys.orig_argv  # noqa: RUF005
+        fields = [secret, folder, os.path.dirname(os.__file__), scripts] + sys.orig_argv
         if native.start(address, b"\0".join(map(os.fsencode, fields))):
             had_atexit = "atexit" in sys.modules
             import atexit

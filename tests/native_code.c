@@ -1,0 +1,99 @@
+/* What native libraries do behind the interpreter's back. */
+#include <Python.h>
+
+#include <alloca.h>
+#include <pthread.h>
+#include <signal.h>
+#include <sys/syscall.h>
+#include <time.h>
+
+static void *burn(void *milliseconds)
+{
+    struct timespec start, now;
+    clock_gettime(CLOCK_THREAD_CPUTIME_ID, &start);
+    do {
+        for (volatile int i = 0; i < 100000; i++) {
+        }
+        clock_gettime(CLOCK_THREAD_CPUTIME_ID, &now);
+    } while ((now.tv_sec - start.tv_sec) * 1e3 + (now.tv_nsec - start.tv_nsec) / 1e6 <
+             *(int *)milliseconds);
+    return NULL;
+}
+
+void work_on_helper(int helper_ms, int own_ms)
+{
+    pthread_t helper;
+    pthread_create(&helper, NULL, burn, &helper_ms);
+    burn(&own_ms);
+    pthread_join(helper, NULL);
+}
+
+typedef struct {
+    void (*function)(void);
+    int times;
+} Calls;
+
+static void *call(void *argument)
+{
+    for (Calls *calls = argument; calls->times > 0; calls->times--)
+        calls->function();
+    return NULL;
+}
+
+void call_on_helper(void (*function)(void), int times)
+{
+    Calls calls = {function, times};
+    pthread_t helper;
+    pthread_create(&helper, NULL, call, &calls);
+    pthread_join(helper, NULL);
+}
+
+static PyThreadState *volatile workers_state;
+
+static void *run_python_then_spin(void *unused)
+{
+    PyThreadState *state = PyThreadState_New(PyInterpreterState_Main());
+    PyEval_RestoreThread(state);
+    PyRun_SimpleString("time.sleep(0.1)");
+    workers_state = PyEval_SaveThread();
+    for (;;) {
+    }
+    return unused;
+}
+
+void start_worker(void)
+{
+    pthread_t worker;
+    pthread_create(&worker, NULL, run_python_then_spin, NULL);
+    while (!workers_state)
+        usleep(1000);
+}
+
+void free_workers_state(void)
+{
+    PyThreadState_Clear(workers_state);
+    PyThreadState_Delete(workers_state);
+}
+
+int fork_without_handlers(void)
+{
+    PyOS_BeforeFork();
+    int pid = (int)syscall(SYS_clone, SIGCHLD, 0, 0, 0, 0);
+    if (pid)
+        PyOS_AfterFork_Parent();
+    else
+        PyOS_AfterFork_Child();
+    return pid;
+}
+
+void burn_with_stack_left(int bytes, int milliseconds)
+{
+    pthread_attr_t attributes;
+    void *bottom;
+    size_t size;
+    pthread_getattr_np(pthread_self(), &attributes);
+    pthread_attr_getstack(&attributes, &bottom, &size);
+    volatile char *filler = alloca((char *)&size - (char *)bottom - bytes);
+    filler[0] = 0;
+    burn(&milliseconds);
+}

@@ -1,0 +1,146 @@
+"""The run command: its forms, its outputs, and what it refuses."""
+
+import json
+import os
+import subprocess
+import sys
+
+import pytest
+from conftest import SCALEPROF
+from helpers import SPIN, assert_refused
+
+from scaleprof import __version__
+
+
+def files_in(folder):
+    return sorted(path.name for path in folder.iterdir() if path.name != "__pycache__")
+
+
+def test_the_default_run_prints_tables_and_writes_both_files(profile_source):
+    run = profile_source(SPIN + "spin(0.1); print('mine'); import os; os.chdir('/')")
+    assert (run.returncode, run.stdout) == (0, "mine\n")
+    assert "script.py:6" in run.stderr
+    assert files_in(run.folder) == ["scaleprof.html", "scaleprof.json", "script.py"]
+    assert run.profile["command"] == [sys.executable, "script.py"]
+    if not run.profile["devices"]:
+        assert run.stderr.count("No accelerator") == 1
+
+
+def test_the_profile_has_every_key_of_the_contract(profile_source):
+    profile = profile_source(SPIN + "spin(0.1)").profile
+    assert (profile["format"], profile["version"], profile["findings"]) == ("scaleprof", 1, [])
+    top = "command exit_code complete elapsed_s cpu_s unattributed_cpu_s devices warnings"
+    line = "file line function python_s native_s system_s wait_s samples devices"
+    process = "pid parent_pid host rank command cpu_s peak_rss_bytes profiled"
+    assert set(top.split()) <= set(profile)
+    assert set(line.split()) <= set(profile["lines"][0])
+    assert set(process.split()) <= set(profile["processes"][0])
+    for unmeasured in ("await_s", "memory_growth_bytes", "memory_at_peak_bytes"):
+        assert profile["lines"][0][unmeasured] is None
+
+
+def test_json_has_stdout_to_itself(profile_source):
+    run = profile_source("print('mine')", "--json", "--quiet")
+    assert (json.loads(run.stdout)["exit_code"], run.stderr) == (0, "mine\n")
+    assert files_in(run.folder) == ["script.py"]
+
+
+def test_outputs_replace_the_defaults_and_keep_links_and_modes(profile_source, tmp_path):
+    (tmp_path / "real.json").write_text("old")
+    (tmp_path / "real.json").chmod(0o600)
+    (tmp_path / "link.json").symlink_to("real.json")
+    run = profile_source("", "run", "-o", "link.json", "--output=page.HTML", "-q")
+    assert (run.returncode, run.stderr) == (0, "")
+    assert files_in(tmp_path) == ["link.json", "page.HTML", "real.json", "script.py"]
+    assert json.loads((tmp_path / "real.json").read_text())["format"] == "scaleprof"
+    assert (tmp_path / "real.json").stat().st_mode & 0o777 == 0o600
+
+
+@pytest.mark.parametrize("form", [["-m", "jobs.train"], ["-mjobs.train"]])
+def test_a_module_runs_as_under_python(scaleprof, write_script, form):
+    write_script(SPIN + "import sys; spin(0.1); print(__name__, sys.argv[1:])", "jobs/train.py")
+    run = scaleprof(*form, "--json", "-o", "x")
+    assert run.stdout == "__main__ ['--json', '-o', 'x']\n"
+    assert run.line("# spinning", "jobs/train.py") == run.profile["lines"][0]
+
+
+@pytest.mark.parametrize(
+    "form", [["-O", "-m", "scaleprof"], ["-Om", "scaleprof"], ["-Omscaleprof"]]
+)
+def test_interpreter_options_reach_the_program(run_in_folder, write_script, form):
+    write_script("import sys; print(__debug__, sys._xoptions)")
+    run = run_in_folder(sys.executable, "-X", "mine", *form, "script.py")
+    assert run.stdout == "False {'mine': True}\n"
+
+
+def test_help_and_version(scaleprof):
+    assert scaleprof("--version").stdout == f"scaleprof {__version__}\n"
+    assert "-- COMMAND" in scaleprof("--help").stdout
+    assert "PROFILE" in scaleprof("view", "--help").stdout
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        ([], "give a script"),
+        (["missing.py"], "no script 'missing.py'"),
+        (["\x1b[2J.py"], "\\x1b[2J.py"),
+        (["folder.json"], "no __main__.py"),
+        (["-m"], "needs a module"),
+        (["-m", "missing"], "no module 'missing'"),
+        (["-m", "json.missing"], "no module 'json.missing'"),
+        (["--"], "nothing follows"),
+        (["--", "no-such-program"], "cannot start 'no-such-program'"),
+        (["--frobnicate", "script.py"], "--frobnicate"),
+        (["--js", "script.py"], "--js"),
+        (["-o"], "expected one argument"),
+        (["-o", "script.py"], "give a script"),
+        (["-o", "script.py", "script.py"], "names no format"),
+        (["-o", "out.trace.json", "script.py"], "names no format"),
+        (["-o", "scaleprof.json", "-o", "out.xyz", "script.py"], "'out.xyz' names no format"),
+        (["-o", "nowhere/out.json", "script.py"], "cannot write nowhere/out.json"),
+        (["-o", "script.py/out.json", "script.py"], "Not a directory"),
+        (["-o", "folder.json", "script.py"], "not an ordinary file"),
+        (["-o", "/proc/out.json", "script.py"], "cannot write /proc/out.json"),
+    ],
+)
+def test_bad_input_is_refused_before_anything_runs(scaleprof, tmp_path, arguments, cause):
+    (tmp_path / "script.py").write_text("print('ran')")
+    (tmp_path / "scaleprof.json").write_text("precious")
+    (tmp_path / "folder.json").mkdir()
+    assert_refused(scaleprof(*arguments), cause)
+    assert files_in(tmp_path) == ["folder.json", "scaleprof.json", "script.py"]
+    assert (tmp_path / "scaleprof.json").read_text() == "precious"
+    assert (tmp_path / "script.py").read_text() == "print('ran')"
+
+
+def test_a_profile_whose_folder_has_gone_is_saved_elsewhere(profile_source, tmp_path):
+    (tmp_path / "out").mkdir()
+    source = "import os; os.rmdir('out'); raise SystemExit(5)"
+    run = profile_source(source, "-q", "-o", "out/a.json", env={"TMPDIR": str(tmp_path)})
+    (saved,) = tmp_path.glob("scaleprof-*/scaleprof.json")
+    assert (run.returncode, json.loads(saved.read_text())["exit_code"]) == (5, 5)
+    assert "could not write out/a.json" in run.stderr
+    assert str(saved) in run.stderr
+
+
+def test_a_closed_pipe_costs_neither_the_files_nor_the_status(write_script, tmp_path):
+    write_script("raise SystemExit(7)")
+    reader, writer = os.pipe()
+    os.close(reader)
+    command = [*SCALEPROF, "--json", "-o", "out.json", "script.py"]
+    status = subprocess.call(command, cwd=tmp_path, stdout=writer, stderr=writer)
+    os.close(writer)
+    assert (status, json.loads((tmp_path / "out.json").read_text())["exit_code"]) == (7, 7)
+
+
+def test_closed_standard_streams_stay_closed_for_the_program(run_in_folder, write_script):
+    write_script("import sys; sys.exit(7 if sys.stdin is sys.stdout is sys.stderr is None else 1)")
+    run = run_in_folder("sh", "-c", '"$@" <&- >&- 2>&-', "sh", *SCALEPROF, "script.py")
+    assert (run.returncode, run.profile["exit_code"]) == (7, 7)
+
+
+def test_importing_prints_nothing_and_loads_nothing(run_in_folder):
+    code = "import sys, scaleprof; print([name for name in sys.modules if 'scaleprof.' in name])"
+    run = run_in_folder(sys.executable, "-c", code)
+    assert (run.stdout, run.stderr) == ("[]\n", "")

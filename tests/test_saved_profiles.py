@@ -1,0 +1,88 @@
+"""Saved profiles open whole, and files that are not whole profiles are refused."""
+
+import json
+from pathlib import Path
+
+import pytest
+from helpers import SPIN, assert_refused
+
+from scaleprof._errors import UsageError
+from scaleprof._profile_json import load_profile
+
+VERSION_1 = Path(__file__).parent / "saved_profiles" / "version_1.json"
+
+
+def changed(path, value):
+    """The saved profile with one value replaced."""
+    document = place = json.loads(VERSION_1.read_text())
+    for key in path[:-1]:
+        place = place[key]
+    place[path[-1]] = value
+    return json.dumps(document).encode()
+
+
+def test_a_version_1_profile_opens_whole(scaleprof):
+    run = scaleprof("view", VERSION_1, "--json")
+    assert json.loads(run.stdout) == json.loads(VERSION_1.read_text())
+
+
+def test_view_repeats_the_run_without_its_sources(profile_source, scaleprof, tmp_path):
+    run = profile_source(SPIN + "spin(0.1)")
+    (tmp_path / "script.py").unlink()
+    view = scaleprof("view", "scaleprof.json", "-o", "again.html", "-o", "again.json")
+    assert view.returncode == 0
+    assert "# spinning" in view.stdout
+    assert "# spinning" in (tmp_path / "again.html").read_text()
+    assert json.loads((tmp_path / "again.json").read_text()) == run.profile
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-be"])
+def test_a_profile_that_an_editor_saved_again_is_the_same(tmp_path, encoding):
+    text = json.dumps(json.loads(VERSION_1.read_text()), indent=2).replace("\n", "\r\n")
+    (tmp_path / "copy.json").write_bytes(text.encode(encoding))
+    assert load_profile(str(tmp_path / "copy.json")) == load_profile(str(VERSION_1))
+
+
+def test_unknown_keys_are_ignored(tmp_path):
+    (tmp_path / "copy.json").write_bytes(changed(["lines", 0, "from_the_future"], [1]))
+    assert load_profile(str(tmp_path / "copy.json")) == load_profile(str(VERSION_1))
+
+
+BAD_FILES = {
+    "it is empty": lambda: b"",
+    "cut off": lambda: VERSION_1.read_bytes()[:-200],
+    "not a scaleprof profile": lambda: b'{"traceEvents": []}',
+    "is not a scaleprof": lambda: b"\x89PNG\r\n",
+    "not JSON text": lambda: b'{"a":' + b"[" * 1_000_000,
+    "version 2 profile": lambda: changed(["version"], 2),
+    "version is not a known": lambda: changed(["version"], "1"),
+    "lines should be a list": lambda: changed(["lines"], None),
+    "lines[0].file is missing": lambda: changed(["lines", 0], {"line": 1}),
+    "lines[1].python_s should be a number": lambda: changed(["lines", 1, "python_s"], "3"),
+    "cpu_s should be a number": lambda: changed(["cpu_s"], float("nan")),
+    "elapsed_s should be a number": lambda: changed(["elapsed_s"], -1),
+    "stacks[0].caller refers to nothing": lambda: changed(["stacks", 0, "caller"], 0),
+}
+
+
+@pytest.mark.parametrize("cause", BAD_FILES)
+def test_a_bad_profile_is_refused_and_no_file_is_touched(scaleprof, tmp_path, cause):
+    (tmp_path / "bad.json").write_bytes(BAD_FILES[cause]())
+    (tmp_path / "page.html").write_text("precious")
+    assert_refused(scaleprof("view", "bad.json", "-o", "page.html"), "bad.json", cause)
+    assert (tmp_path / "page.html").read_text() == "precious"
+
+
+def test_a_profile_cut_off_anywhere_is_refused(tmp_path):
+    data = VERSION_1.read_bytes().rstrip()
+    for length in range(0, len(data), 97):
+        (tmp_path / "cut.json").write_bytes(data[:length])
+        with pytest.raises(UsageError, match="cut off"):
+            load_profile(str(tmp_path / "cut.json"))
+
+
+def test_view_refuses_a_missing_file_and_to_replace_its_input(scaleprof, tmp_path):
+    assert_refused(scaleprof("view", "missing.json"), "cannot read missing.json")
+    assert_refused(scaleprof("view"), "PROFILE")
+    (tmp_path / "mine.json").write_bytes(VERSION_1.read_bytes())
+    assert_refused(scaleprof("view", "mine.json", "-o", "./mine.json"), "would replace")

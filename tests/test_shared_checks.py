@@ -1,0 +1,41 @@
+"""The checks kept beside the checkout, in ../shared. They skip where it is absent."""
+
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+SHARED = Path(__file__).resolve().parents[2] / "shared"
+MOST_MEAN_MISPLACED_PCT = 2.5
+
+pytestmark = pytest.mark.skipif(not SHARED.is_dir(), reason="../shared is absent")
+
+
+def check(script, *arguments):
+    command = [sys.executable, SHARED / script, *arguments]
+    done = subprocess.run(command, capture_output=True, text=True)
+    print(done.stdout, done.stderr)
+    return done
+
+
+def score(*workloads):
+    """Returns the misplaced percentage by workload, and the workloads that missed a limit."""
+    output = check("accuracy/score.py", *workloads).stdout
+    misplaced = re.findall(r"^(\w+) +misplaced +([\d.]+)%", output, re.MULTILINE)
+    short = re.search(r"short: (.*)", output)[1].split(", ")
+    return {name: float(pct) for name, pct in misplaced}, [n for n in short if n != "none"]
+
+
+def test_line_attribution_is_accurate():
+    misplaced, short = score()
+    if short:  # the scores are statistical, so a workload that misses gets one more run
+        again, short = score(*(SHARED / "accuracy" / "workloads" / f"{n}.py" for n in short))
+        misplaced.update(again)
+    assert short == []
+    assert sum(misplaced.values()) / len(misplaced) <= MOST_MEAN_MISPLACED_PCT
+
+
+def test_programs_are_unchanged():
+    assert check("transparency/check.py").returncode == 0

@@ -1,0 +1,116 @@
+"""The launcher's side of the spool, on records made by hand."""
+
+import os
+import socket
+import struct
+
+import pytest
+
+from scaleprof._record.border import Border
+from scaleprof._record.fold import Fold
+from scaleprof._record.greeting import Doorway
+from scaleprof._record.sources import Sources
+from scaleprof._record.spool import SAMPLE_NATIVE, SAMPLE_STANDING, Kind, parse_records
+from scaleprof._record.stacks import StackTable
+
+MS = 1_000_000
+
+
+def record(kind, layout, *fields):
+    body = struct.pack("<" + layout, *fields)
+    body += bytes(-len(body) % 8)
+    return struct.pack("<HH4x", kind, 1 + len(body) // 8) + body
+
+
+def start(thread, name, is_main=False):
+    return record(Kind.THREAD_START, "II120s", thread, is_main, name)
+
+
+def end(thread, cpu_ms):
+    return record(Kind.THREAD_END, "Qqq", thread, cpu_ms * MS, 0)
+
+
+def sample(at_ms, line, thread=1, flags=0, user_ms=0, wait_ms=0):
+    fields = at_ms * MS, 100 + line, thread, flags, user_ms * MS, 0, wait_ms * MS
+    return record(Kind.SAMPLE, "qQIIqqq", *fields)
+
+
+def helpers_ran(since_ms, cpu_ms):
+    return record(Kind.HELPER_CPU, "qq", since_ms * MS, cpu_ms * MS)
+
+
+def fold(*records, heartbeat_ms=0):
+    """Returns (python, native, wait) milliseconds by line."""
+    folded = Fold(os.getpid(), "/", True, StackTable(Border(), Sources()))
+    function = record(Kind.FUNCTION, "QHHHH8s", 7, 1, 7, 1, 1, b"f/job.py")
+    stacks = [record(Kind.STACK, "QQQq", 100 + line, 0, 7, line) for line in (1, 2, 3)]
+    folded.feed(b"".join([function, *stacks, start(1, b"MainThread", True), *records]))
+    folded.finish(heartbeat_ms * MS)
+    return {
+        node.line: pytest.approx((cost.python_s * 1e3, cost.native_s * 1e3, cost.wait_s * 1e3))
+        for group in folded.groups.values()
+        for node, cost in group.costs.items()
+    }
+
+
+def test_helper_cpu_is_shared_among_lines_in_native_calls():
+    costs = fold(
+        sample(4, 1, flags=SAMPLE_NATIVE, user_ms=1),
+        sample(8, 2, flags=SAMPLE_NATIVE, user_ms=3),
+        sample(12, 3, user_ms=4),
+        helpers_ran(0, 40),
+    )
+    assert costs == {1: (0, 11, 0), 2: (0, 33, 0), 3: (4, 0, 0)}
+
+
+def test_helper_cpu_is_not_blamed_on_interpreted_code_or_a_sleeping_thread():
+    costs = fold(
+        start(2, b"sleeper"),
+        sample(4, 1, flags=SAMPLE_NATIVE, user_ms=4),
+        sample(50, 2, thread=2, flags=SAMPLE_STANDING, wait_ms=50),
+        sample(104, 3, user_ms=4),
+        helpers_ran(100, 40),
+    )
+    assert costs == {1: (0, 4, 0), 2: (0, 0, 50), 3: (4, 0, 0)}
+
+
+def test_a_thread_that_ends_unsampled_passes_its_time_to_the_next_of_its_kind():
+    costs = fold(
+        *(start(2, b"job-1"), end(2, 3)),
+        *(start(3, b"other"), sample(9, 1, thread=3, user_ms=1), end(3, 0)),
+        *(start(4, b"job-2"), sample(12, 2, thread=4, user_ms=2), end(4, 1)),
+    )
+    assert costs == {1: (1, 0, 0), 2: (6, 0, 0)}
+
+
+def test_a_wait_that_never_ended_runs_to_the_last_heartbeat():
+    costs = fold(sample(10, 1, flags=SAMPLE_STANDING, wait_ms=10), heartbeat_ms=700)
+    assert costs == {1: (0, 0, 700)}
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        bytes(8),
+        record(99, "Q", 1),
+        record(Kind.SAMPLE, "Q", 1),
+        sample(1, 1)[:-8],
+        record(Kind.FUNCTION, "QHHHH8s", 7, 1, 7, 3, 1, b"f/job.py"),
+        record(Kind.FUNCTION, "QHHHH8s", 7, 4, 0, 4, 1, b"\xff" * 8),
+    ],
+)
+def test_a_damaged_record_is_an_error_that_the_collector_expects(data):
+    with pytest.raises(ValueError, match=r"record|decode"):
+        list(parse_records(data))
+
+
+def test_only_a_greeting_with_the_secret_is_let_in():
+    doorway = Doorway()
+    for secret, folder in (("guess", "/stranger"), (doorway.secret, "/job")):
+        with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as link:
+            link.connect("\0" + doorway.address)
+            link.send(struct.pack("<ii", ord("R"), 1) + f"{secret}\0{folder}\0/lib\0/bin".encode())
+    (greeting,) = doorway.receive()
+    doorway.close()
+    assert (greeting.folder, greeting.pid) == ("/job", os.getpid())
+    assert "process_vm_readv" in greeting.refusal
