@@ -1,5 +1,9 @@
-"""The benchmark's workload: small Python calls, 40 frames deep. Prints the seconds they took."""
+"""The benchmark's workload: small Python calls, 40 frames deep.
 
+Each line of input is a number of calls to make. The answer is the seconds that they took.
+"""
+
+import os
 import sys
 import time
 
@@ -20,6 +24,10 @@ def descend(depth, calls):
 
 
 if __name__ == "__main__":
-    start = time.perf_counter()
-    descend(37, int(sys.argv[1]))
-    print(time.perf_counter() - start)
+    for request in sys.stdin:
+        # How full the allocator's current pool is changes the speed by a few percent. Left alone,
+        # that follows from what was imported at start-up, and would pass for the profiler's cost.
+        ballast = [number + 1000 for number in range(int.from_bytes(os.urandom(2), "big") % 4096)]
+        start = time.perf_counter()
+        descend(37, int(request))
+        print(time.perf_counter() - start, flush=True)
