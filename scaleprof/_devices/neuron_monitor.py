@@ -1,0 +1,169 @@
+"""Keeps neuron-monitor running, and hands on its lines."""
+
+import json
+import os
+import select
+import signal
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+
+from scaleprof._devices.neuron_report import as_clause
+
+LONGEST_SILENCE_S = 4.0
+RESTART_DELAYS_S = (0.1, 0.5, 1.0)
+# A monitor that has run for this long earns the restarts back, so that rare faults never add up.
+SOUND_RUN_S = 600.0
+# Each process takes about 130 bytes a core and 700 a loaded model.
+LONGEST_LINE_BYTES = 16 << 20
+
+_CONFIG = {
+    "period": "1s",  # the shortest; any spelling but whole seconds silently becomes five
+    "neuron_runtimes": [
+        {"tag_filter": ".*", "metrics": [{"type": "neuroncore_counters"}, {"type": "memory_used"}]}
+    ],
+    "system_metrics": [{"type": "memory_info"}],  # unused, but an empty list is not known to work
+}
+_EXEC_SCRIPT = os.path.join(os.path.dirname(os.path.abspath(__file__)), "neuron_exec.py")
+_CHUNK_BYTES = 1 << 16
+_KEPT_STDERR_BYTES = 1024
+_EXIT_WAIT_S = 1.0
+
+
+class LineSplitter:
+    """Cuts a stream into lines, and drops those that are too long to keep."""
+
+    def __init__(self) -> None:
+        self._unfinished: bytearray | None = bytearray()  # None within a line that is dropped
+
+    def feed(self, chunk: bytes) -> list[bytes]:
+        lines = []
+        *line_ends, rest = chunk.split(b"\n")
+        for line_end in line_ends:
+            if self._unfinished is not None:
+                lines.append(b"".join((self._unfinished, line_end)))
+            self._unfinished = bytearray()
+        if self._unfinished is not None:
+            self._unfinished += rest
+            if len(self._unfinished) > LONGEST_LINE_BYTES:
+                self._unfinished = None
+        return lines
+
+
+class Monitor:
+    """Runs the tool from a thread of its own, since the kernel ends it with that thread.
+
+    That thread calls on_line(line), which says whether the line was a report, and
+    on_failure(cause, is_final) whenever the tool hangs or ends.
+    """
+
+    def __init__(
+        self, tool: str, on_line: Callable[[bytes], bool], on_failure: Callable[[str, bool], None]
+    ) -> None:
+        self._tool = tool
+        self._on_line = on_line
+        self._on_failure = on_failure
+        self._stopping = threading.Event()
+        self._lock = threading.Lock()  # keeps stop() from signalling a pid that has been reaped
+        self._process: subprocess.Popen[bytes] | None = None
+        self._thread = threading.Thread(target=self._run, name="scaleprof-neuron", daemon=True)
+
+    def start(self) -> None:
+        self._thread.start()
+
+    def stop(self) -> None:
+        self._stopping.set()
+        self._kill()
+        if self._thread.is_alive():
+            self._thread.join(_EXIT_WAIT_S)
+
+    def _run(self) -> None:
+        restarts = 0
+        while True:
+            started_s = time.monotonic()
+            try:
+                cause = self._run_once()
+            except Exception as error:  # a traceback would land in the program's output
+                cause = f"could not be run ({error})"
+            if self._stopping.is_set():
+                return
+            if time.monotonic() - started_s >= SOUND_RUN_S:
+                restarts = 0
+            if restarts == len(RESTART_DELAYS_S):
+                self._on_failure(f"neuron-monitor {cause}, after {restarts} restarts", True)
+                return
+            self._on_failure(f"neuron-monitor {cause}", False)
+            if self._stopping.wait(RESTART_DELAYS_S[restarts]):
+                return
+            restarts += 1
+
+    def _run_once(self) -> str:
+        """Gives what became of the tool, as the rest of a clause."""
+        arguments = [str(os.getpid()), self._tool, json.dumps(_CONFIG)]
+        process = subprocess.Popen(
+            [sys.executable, "-I", "-S", _EXEC_SCRIPT, *arguments],
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            start_new_session=True,  # out of reach of the terminal's signals
+        )
+        self._process = process
+        assert process.stdout
+        assert process.stderr
+        stderr_tail = bytearray()
+        try:
+            has_ended = self._follow(process.stdout.fileno(), process.stderr.fileno(), stderr_tail)
+        finally:
+            self._kill()
+            process.stdout.close()
+            process.stderr.close()
+            with suppress(subprocess.TimeoutExpired):  # it may be stuck in the driver
+                process.wait(_EXIT_WAIT_S)
+        if not has_ended or process.returncode is None:
+            return f"gave no report for {LONGEST_SILENCE_S:g} s"
+        return _describe_end(process.returncode, stderr_tail)
+
+    def _follow(self, stdout: int, stderr: int, stderr_tail: bytearray) -> bool:
+        """Reads until the output ends, which gives True, or until no report has come for long."""
+        poller = select.poll()
+        poller.register(stdout, select.POLLIN)
+        poller.register(stderr, select.POLLIN)
+        splitter = LineSplitter()
+        step_s = LONGEST_SILENCE_S / 4
+        silence_s, checked_s = 0.0, time.monotonic()
+        while silence_s < LONGEST_SILENCE_S and not self._stopping.is_set():
+            ready = dict(poller.poll(step_s * 1000))
+            now_s = time.monotonic()
+            # A longer step means that we were suspended, which is no fault of the tool's.
+            silence_s += min(now_s - checked_s, step_s)
+            checked_s = now_s
+            if stderr in ready:
+                chunk = os.read(stderr, _CHUNK_BYTES)
+                stderr_tail[:] = (stderr_tail + chunk)[-_KEPT_STDERR_BYTES:]
+                if not chunk:
+                    poller.unregister(stderr)
+            if stdout in ready:
+                chunk = os.read(stdout, _CHUNK_BYTES)
+                if not chunk:
+                    return True
+                for line in splitter.feed(chunk):
+                    if self._on_line(line):
+                        silence_s = 0.0
+        return False
+
+    def _kill(self) -> None:
+        with self._lock:
+            process, self._process = self._process, None
+            if process:
+                with suppress(OSError):
+                    os.killpg(process.pid, signal.SIGKILL)
+
+
+def _describe_end(returncode: int, stderr_tail: bytearray) -> str:
+    if returncode < 0:
+        return f"was ended by signal {-returncode}"
+    last_words = as_clause(stderr_tail.decode(errors="replace").strip().rpartition("\n")[2])
+    return f"exited with status {returncode}" + (f" ({last_words})" if last_words else "")
