@@ -1,0 +1,71 @@
+"""Parses what a DRM driver tells of one client in /proc/PID/fdinfo/FD."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from scaleprof._devices.drm_cards import PciAddress, parse_pci_address
+
+_LINE = re.compile(r"^drm-([^:\s]+):[ \t]*(\S+)[ \t]*(\S*)", re.MULTILINE)
+_BYTES_PER_UNIT = {"": 1, "KiB": 2**10, "MiB": 2**20, "GiB": 2**30}
+_DEVICE_REGIONS = ("local", "vram")
+_HOST_REGIONS = ("system", "gtt")
+
+
+class EngineCounter(NamedTuple):
+    """The work of one client on one class of engines."""
+
+    busy: int  # in cycles where there is a clock, else in nanoseconds
+    clock: int | None
+    capacity: int
+
+
+@dataclass(frozen=True, slots=True)
+class Client:
+    driver: str
+    address: PciAddress | None
+    id: str | None
+    engines: dict[str, EngineCounter]
+    memory_bytes: int | None
+
+
+def parse_client(fdinfo: str) -> Client | None:
+    """None if the text is not that of a DRM descriptor."""
+    words: dict[str, str] = {}
+    counts: dict[str, int] = {}
+    for key, value, unit in _LINE.findall(fdinfo):
+        words[key] = value
+        scale = 1 if unit == "ns" else _BYTES_PER_UNIT.get(unit)
+        if scale and value.isdecimal() and len(value) <= 20:
+            counts[key] = int(value) * scale
+    if "driver" not in words:
+        return None
+    address = parse_pci_address(words.get("pdev"))
+    return Client(
+        words["driver"], address, words.get("client-id"), _engines(counts), _memory_bytes(counts)
+    )
+
+
+def _engines(counts: Mapping[str, int]) -> dict[str, EngineCounter]:
+    engines = {}
+    for key, busy in counts.items():
+        kind, _, name = key.partition("-")
+        if kind == "engine" and not name.startswith("capacity-"):
+            clock = None
+        elif kind == "cycles" and f"total-cycles-{name}" in counts:
+            clock = counts[f"total-cycles-{name}"]
+        else:
+            continue
+        engines[name] = EngineCounter(busy, clock, counts.get(f"engine-capacity-{name}") or 1)
+    return engines
+
+
+def _memory_bytes(counts: Mapping[str, int]) -> int | None:
+    """The card's own memory, or the host's on an integrated GPU, which has no other."""
+    for regions in (_DEVICE_REGIONS, _HOST_REGIONS):
+        for figure in ("resident", "memory", "total"):
+            prefixes = tuple(f"{figure}-{region}" for region in regions)
+            if sizes := [size for key, size in counts.items() if key.startswith(prefixes)]:
+                return sum(sizes)
+    return None

@@ -1,0 +1,75 @@
+"""Intel GPUs under the i915 and xe drivers: from DRM fdinfo and hwmon."""
+
+import os
+from collections.abc import Mapping, Sequence
+
+from scaleprof._devices import intel_visibility
+from scaleprof._devices.backend import DeviceIdentity, Reading
+from scaleprof._devices.drm_cards import find_cards, why_no_cards
+from scaleprof._devices.drm_descriptors import Descriptor, DescriptorIndex
+from scaleprof._devices.intel_card import IntelCard
+from scaleprof._devices.intel_visibility import Layout
+
+_PCI_VENDOR = "8086"
+_DRIVERS = ("i915", "xe")
+# Utilization is a difference of counters that move in steps: shorter periods are mostly noise.
+_POLL_PERIOD_S = 0.2
+
+
+class IntelBackend:
+    vendor = "Intel"
+
+    def __init__(self, proc_root: str | os.PathLike[str] | None = None) -> None:
+        self.poll_period_s = _POLL_PERIOD_S
+        proc_root = proc_root or os.environ.get("SCALEPROF_PROCFS") or "/proc"
+        self._index = DescriptorIndex(os.path.abspath(proc_root), _DRIVERS)
+        self._cards: dict[str, IntelCard] = {}
+        self._layouts: list[Layout] = []
+
+    def open(self) -> list[DeviceIdentity]:
+        cards = find_cards(_PCI_VENDOR, _DRIVERS)
+        if not cards and (error := why_no_cards(_PCI_VENDOR, _DRIVERS)):
+            raise error
+        self._cards = {f"intel:{index}": IntelCard(card) for index, card in enumerate(cards)}
+        self._layouts = [
+            Layout(device_id, card.tile_count(), card.is_integrated)
+            for device_id, card in self._cards.items()
+        ]
+        return [
+            DeviceIdentity(
+                id=device_id, name=card.name, total_memory_bytes=card.total_memory_bytes()
+            )
+            for device_id, card in self._cards.items()
+        ]
+
+    def read(self, device_id: str, *, full: bool) -> Reading:
+        card = self._cards[device_id]
+        own_descriptors = []
+        descriptors = self._index.descriptors()
+        is_complete = self._index.is_complete
+        for descriptor in descriptors:
+            owners = self._possible_owners(descriptor)
+            if owners == [card]:
+                own_descriptors.append(descriptor)
+            elif card in owners:
+                is_complete = False
+        return card.read(own_descriptors, is_complete=is_complete, full=full)
+
+    def visible_ids(self, environment: Mapping[str, str]) -> set[str]:
+        return intel_visibility.visible_ids(self._layouts, environment)
+
+    def confinement(self, device_ids: Sequence[str]) -> dict[str, str | None]:
+        return intel_visibility.confinement(self._layouts, device_ids)
+
+    def close(self) -> None:
+        """Nothing is held open between reads."""
+
+    def _possible_owners(self, descriptor: Descriptor) -> list[IntelCard]:
+        """The card at its address. Where either address is unknown, the cards of its driver."""
+        cards = self._cards.values()
+        return [card for card in cards if card.address and card.address == descriptor.address] or [
+            card
+            for card in cards
+            if not (card.address and descriptor.address)
+            and card.driver in (None, descriptor.driver)
+        ]
