@@ -8,13 +8,13 @@ import time
 from pathlib import Path
 
 import pytest
-
 import standin_neuron
+from standin_neuron import set_core, set_fault
+
 from scaleprof._devices import neuron, neuron_monitor
 from scaleprof._devices.backend import BackendError, DeviceLostError, ProcessUse, Reading
 from scaleprof._devices.neuron import NeuronBackend
 from scaleprof._errors import UsageError
-from standin_neuron import set_core, set_fault
 
 SAMPLES = Path(__file__).resolve().parents[2] / "shared" / "devices" / "samples" / "neuron"
 IDLE = Reading(utilization_pct=0.0, memory_bytes=0, processes=())

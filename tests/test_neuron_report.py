@@ -96,6 +96,14 @@ def test_no_wrong_part_makes_up_a_figure(replacement):
             assert set(report.readings) <= {0}
 
 
+@pytest.mark.parametrize("name", ["model.neff", "/runs[3]/model.neff", '"}]}'])
+def test_any_model_name_leaves_the_figures_intact(name):
+    process = runtime()
+    process["report"]["memory_used"]["loaded_models"] = [{"name": name}]
+    line = json.dumps(whole([process]), separators=(",", ":")).encode()
+    assert parse(line).readings[0].memory_bytes == 1024
+
+
 def test_logical_cores_share_their_devices_memory():
     trn2 = {"neuroncore_per_device_count": 4, "logical_neuroncore_config": 2}
     hardware = parse(whole([], neuron_device_memory_size=96 << 30, **trn2)).hardware

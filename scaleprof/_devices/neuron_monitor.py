@@ -41,7 +41,8 @@ class LineSplitter:
 
     def feed(self, chunk: bytes) -> list[bytes]:
         lines = []
-        *line_ends, rest = chunk.split(b"\n")
+        # Most chunks hold no line end, and `in` finds that out far faster than split().
+        *line_ends, rest = chunk.split(b"\n") if b"\n" in chunk else [chunk]
         for line_end in line_ends:
             if self._unfinished is not None:
                 lines.append(b"".join((self._unfinished, line_end)))

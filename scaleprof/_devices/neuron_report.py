@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, TypeVar
@@ -12,12 +13,18 @@ from scaleprof._devices.backend import ProcessUse, Reading
 _SHORTEST_PERIOD_S = 0.1
 _MOST_CORES = 4096
 _LONGEST_MESSAGE = 200
-# Every process lists every core, so these can be most of a line. A bare 0 parses far faster.
+# Most of a line is loaded models, and the zeros that each process lists for every other core.
+# Cutting them out takes about a third of the time that parsing them would.
 _UNUSED_CORE_ENTRIES = (
     b'{"constants":0,"model_code":0,"model_shared_scratchpad":0,"runtime_memory":0,"tensors":0}',
     b'{"neuroncore_utilization":0,"flops":0,"effective_flops":0}',
     b'{"neuroncore_utilization":0}',
 )
+_RUNS_OF_UNUSED_CORES = [
+    re.compile(rb'%b(?:,"\d+":%b)*' % (re.escape(entry), re.escape(entry)))
+    for entry in _UNUSED_CORE_ENTRIES
+]
+_LOADED_MODELS = re.compile(rb'"loaded_models":\[[^]]*]')
 
 _Figure = TypeVar("_Figure", int, float)
 
@@ -42,12 +49,8 @@ def parse_report(line: bytes, *, our_tag: str | None, is_first: bool) -> Report 
 
     `our_tag` is the job's NEURON_PROCESS_TAG. `is_first` is true until a new monitor has reported.
     """
-    for entry in _UNUSED_CORE_ENTRIES:
-        line = line.replace(entry, b"0")
-    try:
-        whole = json.loads(line.decode("utf-8-sig", "replace"))
-    except (ValueError, RecursionError):
-        return None
+    # A bracket in a model's name spoils the shortened line.
+    whole = _decoded(_shortened(line)) or _decoded(line)
     if not isinstance(_at(whole, "neuron_hardware_info"), dict):
         return None
     hardware = _hardware(whole["neuron_hardware_info"])
@@ -61,6 +64,20 @@ def as_clause(message: str) -> str:
     """Makes the tool's own words fit to quote in a warning."""
     printable = "".join(character if character.isprintable() else " " for character in message)
     return " ".join(printable.split())[:_LONGEST_MESSAGE].rstrip(".")
+
+
+def _shortened(line: bytes) -> bytes:
+    line = _LOADED_MODELS.sub(b'"loaded_models":0', line)
+    for run in _RUNS_OF_UNUSED_CORES:
+        line = run.sub(b"0", line)
+    return line
+
+
+def _decoded(line: bytes) -> Any:
+    try:
+        return json.loads(line.decode("utf-8-sig", "replace"))
+    except (ValueError, RecursionError):
+        return None
 
 
 def _hardware(info: dict[str, Any]) -> Hardware:
