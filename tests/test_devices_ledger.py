@@ -7,7 +7,7 @@ import random
 import pytest
 
 from scaleprof._activity import SPAN_DELAY_S, Span, ThreadKey
-from scaleprof._devices.backend import DeviceIdentity, Reading
+from scaleprof._devices.backend import DeviceIdentity, ProcessUse, Reading
 from scaleprof._devices.ledger import Ledger
 from scaleprof._devices.timeline import MAX_POINTS
 
@@ -63,10 +63,9 @@ def run_steps(steps, window_s=1 / 6, sliding=False, phase=0.0, seed=0):
 
 def run_spans(spans, holders=(), ended_s=4.0):
     """Runs spans on a device that is always 50% busy and draws 100 W."""
-    ledger = new_ledger()
+    ledger, job_pids = new_ledger(), {pid: pid for pid in holders}
     for time_s in polls(ended_s):
-        ledger.add_reading(GPU, time_s, Reading(utilization_pct=50, power_w=100))
-        ledger.add_listing(GPU, time_s, {pid: pid for pid in holders})
+        ledger.add_reading(GPU, time_s, Reading(utilization_pct=50, power_w=100), job_pids)
     ledger.add_spans(spans)
     return finish(ledger, ended_s)[1]
 
@@ -199,9 +198,8 @@ def test_the_processes_that_hold_the_device_share_it(holders, expected):
 )
 def test_used_by_job_is_false_only_when_known(listing, pct, pids_are_comparable, used):
     ledger = new_ledger(pids_are_comparable)
-    ledger.add_reading(GPU, 1, Reading(utilization_pct=pct, memory_bytes=5))
-    if listing is not None:
-        ledger.add_listing(GPU, 1, dict(enumerate(listing)))
+    job_pids = None if listing is None else dict(enumerate(listing))
+    ledger.add_reading(GPU, 1, Reading(utilization_pct=pct, memory_bytes=5), job_pids)
     ledger.add_spans([span(0, 1, "a")])
     device, lines = finish(ledger, 1)
     assert device.used_by_job is used
@@ -210,9 +208,8 @@ def test_used_by_job_is_false_only_when_known(listing, pct, pids_are_comparable,
 
 def test_a_child_that_first_passed_for_its_parent_gets_the_whole_share():
     ledger = new_ledger()
-    ledger.add_reading(GPU, 1, Reading(utilization_pct=50))
-    ledger.add_listing(GPU, 0.1, {20: MAIN.pid})
-    ledger.add_listing(GPU, 0.2, {20: 20})
+    ledger.add_reading(GPU, 0.1, Reading(utilization_pct=50), {20: MAIN.pid})
+    ledger.add_reading(GPU, 1, Reading(utilization_pct=50), {20: 20})
     ledger.add_spans([span(0, 1, "parent"), span(0, 1, "child", ThreadKey(20, 0, True))])
     assert busy_s_of(finish(ledger, 1)[1]) == {"parent": 0, "child": 0.5}
 
@@ -255,6 +252,9 @@ def test_energy_comes_from_the_counter_and_else_from_power(counters_j, power_w, 
         {"utilization_pct": 101},
         {"utilization_pct": math.nan},
         {"power_w": -1},
+        {"voltage_v": math.inf},
+        {"temperature_c": 511},
+        {"processes": (ProcessUse(pid=1, utilization_pct=250),)},
         {"memory_bytes": 1001},
     ],
 )
@@ -265,6 +265,7 @@ def test_impossible_readings_are_left_out_with_one_warning(impossible):
     ledger.add_reading(GPU, 3, Reading(**impossible))
     device, _ = finish(ledger, 3)
     assert (device.utilization_pct, device.mean_power_w, device.peak_memory_bytes) == (40, 60, 80)
+    assert (device.mean_voltage_v, "temperature_c" in device.timeline) == (None, False)
     [warning] = ledger.report().warnings
     assert f"{GPU} gave an impossible" in warning
     assert "at 2.0 s" in warning
@@ -288,8 +289,7 @@ def test_a_long_run_keeps_its_size_and_its_exact_figures():
         for time_s in (second + 0.5, second + 1):
             memory_bytes = 999 if time_s == 79 else 1
             reading = Reading(utilization_pct=second % 2 * 100, memory_bytes=memory_bytes)
-            ledger.add_reading(GPU, time_s, reading)
-        ledger.add_listing(GPU, second, {second: second})
+            ledger.add_reading(GPU, time_s, reading, {second: second})
         ledger.add_spans([span(second, second + 1, "a", ThreadKey(second, 0, True))])
         ledger.advance(second - SPAN_DELAY_S)
         if second in (239, 1919):

@@ -13,13 +13,13 @@ from standin_nvml.fixtures import gpus_fixture  # noqa: F401
 
 # The loader reads LD_LIBRARY_PATH only when a process starts.
 WATCH = """
-import dataclasses, json, time
+import dataclasses, json, os, time
 from scaleprof._devices.companion import Companion
 import pynvml
 
-companion = Companion(time.monotonic(), {7: 7}.get)
+companion = Companion(time.monotonic(), {7: 7}.get, environment=os.environ)
 companion.start()
-time.sleep(0.15)
+time.sleep(0.3)
 companion.stop(time.monotonic())
 print(json.dumps(dataclasses.asdict(companion.report())))
 """
@@ -63,12 +63,12 @@ def test_each_reading_can_be_unsupported_on_its_own(gpus):
     unknown_by_setting = {
         "no_utilization": {"utilization_pct", "busy_s", "idle_s"},
         "no_memory": {"peak_memory_bytes", "total_memory_bytes"},
-        "no_power": {"mean_power_w"},
+        "no_power": set(),  # the counter stands in
         "no_energy": set(),
         "no_processes": {"used_by_job"},
     }
     devices, warnings = watch(gpus(*({name: 1, "held_by": 7} for name in unknown_by_setting)))
-    keys = {"energy_j"}.union(*unknown_by_setting.values())
+    keys = {"energy_j", "mean_power_w"}.union(*unknown_by_setting.values())
     unknown = [{key for key in keys if device[key] is None} for device in devices]
     assert unknown == list(unknown_by_setting.values())
     assert warnings == []
@@ -94,7 +94,7 @@ def test_a_machine_without_the_library_is_silent():
 def test_a_broken_driver_gives_one_warning(gpus):
     devices, [warning] = watch(gpus({"init_error": standin_nvml.VERSION_MISMATCH}))
     assert devices == []
-    assert "NVIDIA GPUs are not watched" in warning
+    assert "NVIDIA devices are not watched" in warning
     assert "mismatch" in warning
 
 

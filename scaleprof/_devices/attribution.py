@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from dataclasses import dataclass, field
-from functools import cache, partial
 
 from scaleprof._activity import LineKey
 from scaleprof._devices.batches import Batch, Stretch
@@ -39,17 +38,18 @@ class LineAttribution:
         self._lines: defaultdict[LineKey, _LineSums] = defaultdict(_LineSums)
 
     def add(self, batch: Batch, intervals: list[Interval], holder_pids: list[int]) -> None:
-        sums_between = cache(partial(_sums_between, intervals))
-        for stretch, presence in batch.stretches.items():
+        sums_by_time: dict[tuple[float, float], ReadingSums] = {}
+        for stretch, threads, driving in batch.driven_by(holder_pids):
             line = self._lines[stretch.line]
-            sums = sums_between(stretch.start_s, stretch.end_s)
+            if (sums := sums_by_time.get(stretch[1:3])) is None:
+                sums = sums_by_time[stretch[1:3]] = _sums_between(intervals, *stretch[1:3])
             if stretch.age_s is None:
                 line.peak_memory_bytes = larger(line.peak_memory_bytes, sums.peak_memory_bytes)
             else:
-                line.add_stay(stretch, presence.threads, intervals)
-            line.around.merge(sums, presence.threads)
-            if drivers := sum(presence.drivers_by_pid.get(pid, 0.0) for pid in holder_pids):
-                line.driven.merge(sums, drivers / len(holder_pids))
+                line.add_stay(stretch, threads, intervals)
+            line.around.merge(sums, threads)
+            if driving:
+                line.driven.merge(sums, driving)
 
     def figures(
         self, settling_s: float, device: ReadingSums, device_energy_j: float | None
@@ -67,7 +67,7 @@ class LineAttribution:
             figure = LineDevice(peak_memory_bytes=line.peak_memory_bytes)
             if figure.peak_memory_bytes is None:
                 figure.peak_memory_bytes = line.around.peak_memory_bytes
-            if (around_pct := line.around.utilization_pct.value) is not None:
+            if (around_pct := line.around.utilization_pct) is not None:
                 figure.resolved = key in settled_pct
                 figure.utilization_pct = min(100.0, settled_pct.get(key, around_pct))
                 figure.busy_s = max(0.0, line.driven.busy_s + shifts_s[key])
@@ -89,9 +89,9 @@ def _sums_between(intervals: list[Interval], start_s: float, end_s: float) -> Re
 
 def _energy_share(line: _LineSums, device: ReadingSums) -> float | None:
     """By power where it is known. A device that has only a counter is shared out by time."""
-    if device.power_w.total > 0:
-        known = line.around.power_w.weight > 0
-        return line.driven.power_w.total / device.power_w.total if known else None
+    if device.energy_j > 0:
+        known = line.around.power_s > 0
+        return line.driven.energy_j / device.energy_j if known else None
     return line.driven.seconds / device.seconds if line.around.seconds > 0 else None
 
 

@@ -1,5 +1,6 @@
 """What a vendor's backend gives the companion thread: devices and plain readings."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -8,11 +9,19 @@ FULL_POLL_PERIOD_S = 0.5
 
 
 class BackendError(Exception):
-    """A driver is present but cannot be used. The message is a whole warning."""
+    """Why a vendor has no devices, as a clause: "its driver is not loaded".
+
+    `devices` always shows it. A run warns of it too, unless `is_routine`: many machines have a
+    vendor's software and none of its hardware.
+    """
+
+    def __init__(self, reason: str, *, is_routine: bool = False) -> None:
+        super().__init__(reason)
+        self.is_routine = is_routine
 
 
 class DeviceLostError(Exception):
-    """The driver can no longer reach a device."""
+    """A device cannot be read, now or for good. The message, if any, is the cause as a clause."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -24,24 +33,59 @@ class DeviceIdentity:
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
+class ProcessUse:
+    """One process that holds a device, and its part where the driver tells."""
+
+    pid: int  # as the driver has it, which in a container may be the host's
+    own_pid: int | None = None  # as the process sees itself, where the driver tells that too
+    is_tagged_as_ours: bool = False  # it carries a tag that the job's environment sets
+    memory_bytes: int | None = None
+    utilization_pct: float | None = None
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
 class Reading:
-    """One look at one device. None is whatever the driver did not tell or was not asked."""
+    """One look at one device. None is whatever the driver did not tell or was not asked.
+
+    Values are passed on as the driver gave them. Impossible ones are weeded out later.
+    """
 
     utilization_pct: float | None = None  # averaged by the driver over a past window
     memory_bytes: int | None = None
     power_w: float | None = None
+    voltage_v: float | None = None
+    temperature_c: float | None = None
     energy_counter_j: float | None = None  # since an arbitrary moment
-    pids: frozenset[int] | None = None  # the processes that hold the device
+    processes: tuple[ProcessUse, ...] | None = None  # None if they cannot be listed
 
 
 class Backend(Protocol):
-    """One vendor's devices. All calls come from one thread, and any of them may hang."""
+    """One vendor's devices. Any call may hang.
+
+    Making one costs nothing. The calls come from threads that have all signals blocked, and the
+    thread that calls open() lives until close(). Each device is read by one thread at a time, but
+    different devices may be read at once, and close() may come while a read hangs.
+    """
+
+    vendor: str  # for people: "NVIDIA"
+    poll_period_s: float  # how often a read is worth it; may be set by open()
 
     def open(self) -> list[DeviceIdentity]:
-        """Finds the devices: none without a driver, BackendError with a broken one."""
+        """Finds the devices, in the order of their ids. Raises BackendError with a reason why
+        there are none, and gives an empty list where there is no trace of the vendor."""
 
-    def read(self, device_id: str, *, full: bool) -> Reading:
-        """Reads a device or raises DeviceLostError. Only a full read has energy and pids."""
+    def read(self, device_id: str, *, full: bool) -> Reading | None:
+        """Reads a device or raises DeviceLostError. None means nothing new since the last read,
+        from a driver that reports at its own pace. Costly figures are left to full reads."""
+
+    def visible_ids(self, environment: Mapping[str, str]) -> set[str]:
+        """After open(): the devices that a program with this environment can use."""
+
+    def confinement(self, device_ids: Sequence[str]) -> dict[str, str | None]:
+        """After open(): the variables that leave a program just these devices, perhaps none.
+
+        None removes a variable. Raises UsageError if the vendor cannot express the choice.
+        """
 
     def close(self) -> None:
-        """Lets go of the driver."""
+        """Lets go of the driver, and ends any process of its own."""

@@ -14,10 +14,11 @@ from scaleprof._activity import LineKey, Span, ThreadKey
 from scaleprof._devices.driving import DrivingThreads
 
 BATCH_S = 0.2
+LONG_BATCH_S = 1.0
 # No driver's reading reaches back further, so older stays need not be told apart.
 OLDEST_AGE_S = 2.05
 _LONGEST_BRIDGED_GAP_S = 0.1
-_LONGEST_POOLED_S = 0.05
+_LONGEST_POOLED_SHARE = 0.25  # of a batch
 
 
 class Stretch(NamedTuple):
@@ -39,12 +40,27 @@ class Presence:
     threads: float = 0.0
     drivers_by_pid: dict[int, float] = field(default_factory=dict)
 
+    def drivers_among(self, pids: list[int]) -> float:
+        return sum(share for pid, share in self.drivers_by_pid.items() if pid in pids)
 
-class Batch(NamedTuple):
+
+@dataclass(slots=True)
+class Batch:
     start_s: float
     end_s: float
     stretches: dict[Stretch, Presence]
     pids: list[int]  # the processes with a line, oldest first
+    _driven: dict[tuple[int, ...], list[tuple[Stretch, float, float]]] = field(default_factory=dict)
+
+    def driven_by(self, pids: list[int]) -> list[tuple[Stretch, float, float]]:
+        """Each stretch, its threads, and its share of a device that these processes hold."""
+        key = tuple(pids)
+        if key not in self._driven:
+            self._driven[key] = [
+                (stretch, presence.threads, presence.drivers_among(pids) / len(pids))
+                for stretch, presence in self.stretches.items()
+            ]
+        return self._driven[key]
 
 
 @dataclass(slots=True)
@@ -55,7 +71,8 @@ class _Stay:
 
 
 class Batcher:
-    def __init__(self, started_s: float) -> None:
+    def __init__(self, started_s: float, batch_s: float) -> None:
+        self._batch_s = batch_s
         self._started_s = started_s
         self._ended_s = math.inf
         self._next_index = 0
@@ -77,6 +94,9 @@ class Batcher:
     def end_at(self, ended_s: float) -> None:
         self._ended_s = ended_s
 
+    def can_close(self, watermark_s: float) -> bool:
+        return self._index_of(watermark_s) > self._next_index
+
     def close_until(self, watermark_s: float) -> Iterator[Batch]:
         """Yields the batches that end by the watermark, in order."""
         end_index = self._index_of(watermark_s)
@@ -85,19 +105,20 @@ class Batcher:
         self._next_index = max(self._next_index, end_index)
 
     def _index_of(self, time_s: float) -> int:
-        return int((time_s - self._started_s) // BATCH_S)
+        return int((time_s - self._started_s) // self._batch_s)
 
     def _start_of(self, index: int) -> float:
-        return self._started_s + index * BATCH_S
+        return self._started_s + index * self._batch_s
 
     def _close(self, index: int) -> Batch:
         start_s, end_s = self._start_of(index), min(self._start_of(index + 1), self._ended_s)
         spans_by_thread = self._pending.pop(index)
         drivers = self._driving.choose(start_s, end_s, spans_by_thread, self._pending.values())
         stretches: defaultdict[Stretch, Presence] = defaultdict(Presence)
+        longest_pooled_s = _LONGEST_POOLED_SHARE * self._batch_s
         for thread, spans in spans_by_thread.items():
             stays = self._follow_stays(thread, spans, start_s, end_s)
-            for stretch, share in _stretches_of(stays, start_s, end_s):
+            for stretch, share in _stretches_of(stays, start_s, end_s, longest_pooled_s):
                 presence = stretches[stretch]
                 presence.threads += share
                 if drivers[thread.pid] == thread:
@@ -132,14 +153,14 @@ class Batcher:
 
 
 def _stretches_of(
-    stays: list[_Stay], start_s: float, end_s: float
+    stays: list[_Stay], start_s: float, end_s: float, longest_pooled_s: float
 ) -> Iterator[tuple[Stretch, float]]:
     """The stretch of each of a thread's stays in a batch, and the share of it that it fills."""
 
     def is_brief(stay: _Stay) -> bool:
         # One that touches an edge of the batch may be part of a long one.
         inside = start_s < stay.start_s and stay.end_s < end_s
-        return inside and stay.end_s - stay.start_s < _LONGEST_POOLED_S
+        return inside and stay.end_s - stay.start_s < longest_pooled_s
 
     for brief, group in groupby(stays, is_brief):
         run = list(group)

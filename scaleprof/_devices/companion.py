@@ -1,73 +1,101 @@
-"""The thread that polls the devices while the program runs."""
+"""Watches the devices while the program runs."""
 
-import math
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from functools import partial
 
 from scaleprof._activity import SPAN_DELAY_S, Span
 from scaleprof._devices.backend import (
-    FULL_POLL_PERIOD_S,
-    POLL_PERIOD_S,
     Backend,
     BackendError,
+    DeviceIdentity,
     DeviceLostError,
     Reading,
 )
 from scaleprof._devices.holders import in_initial_pid_namespace
 from scaleprof._devices.ledger import DeviceReport, Ledger
+from scaleprof._devices.ownership import Ownership
+from scaleprof._devices.poller import LAST_READING_WAIT_S, Outcome, Poller
+from scaleprof._devices.threads import start_thread
+from scaleprof._devices.vendors import installed_backends
 
 __all__ = ["Companion", "DeviceReport"]
 
-# A driver that is not kept loaded takes seconds to start.
+# From the start of the run. A driver that is not kept loaded takes seconds to start.
 DISCOVERY_WAIT_S = 5.0
-LAST_READING_WAIT_S = 1.5
-# At first every poll is full, or a short job could come and go between two process lists.
-_CLOSELY_WATCHED_S = 1.0
+_CLOSE_WAIT_S = 0.5
 # Readings wait for their spans, but not for ever.
 _LONGEST_SPAN_SILENCE_S = 30.0
 
 
-def installed_backends() -> list[Backend]:
-    # Imported here, so that the program does not wait for the vendors' libraries to load.
-    from scaleprof._devices.nvidia import NvidiaBackend
-
-    return [NvidiaBackend()]
+@dataclass(slots=True)
+class _Vendor:
+    backend: Backend
+    rank: int
+    watched: list[DeviceIdentity] = field(default_factory=list)
+    why_unwatched: str | None = None
+    opened: threading.Event = field(default_factory=threading.Event)
+    closed: threading.Event = field(default_factory=threading.Event)
 
 
 class Companion:
     """Watches the devices for one run. Its faults become warnings, never exceptions.
 
     Times are time.monotonic() seconds. job_process_of(pid) gives the process of the job
-    whose lines answer for that pid, or None if the pid is not the job's.
+    whose lines answer for that pid, or None if the pid is not the job's; without it there is
+    no job. It watches device_ids, or else what a program with the environment can see.
     """
 
     def __init__(
         self,
         started_s: float,
-        job_process_of: Callable[[int], int | None],
+        job_process_of: Callable[[int], int | None] | None,
+        *,
+        environment: Mapping[str, str],
+        device_ids: Collection[str] | None = None,
         make_backends: Callable[[], list[Backend]] = installed_backends,
     ) -> None:
-        self._started_s = started_s
-        self._job_process_of = job_process_of
+        self._ownership = None if job_process_of is None else Ownership(job_process_of)
+        self._environment = dict(environment)
+        self._device_ids = None if device_ids is None else frozenset(device_ids)
         self._make_backends = make_backends
         self._ledger = Ledger(started_s, pids_are_comparable=in_initial_pid_namespace())
         self._lock = threading.RLock()  # guards the ledger; never held during a driver call
-        self._thread = threading.Thread(target=self._run, name="scaleprof-devices", daemon=True)
-        self._discovered = threading.Event()
+        self._vendors: list[_Vendor] = []
+        self._vendors_known = threading.Event()
         self._stopping = threading.Event()
-        self._backend_by_device: dict[str, Backend] = {}
-        self._device_being_read: str | None = None
+        self._is_finished = False
+        self._discovery_deadline_s = started_s
         self._last_delivery_s = started_s
 
     def start(self) -> None:
-        with self._faults_as_warnings():
-            self._thread.start()
+        self._discovery_deadline_s = time.monotonic() + DISCOVERY_WAIT_S
+        if self._device_ids is None or self._device_ids:
+            with self._faults_as_warnings():
+                start_thread(self._start_vendors, "scaleprof-devices")
+                return
+        self._vendors_known.set()
+
+    def wait_for_discovery(self) -> list[DeviceIdentity]:
+        """The watched devices, less those of a vendor that takes too long to open."""
+        self._vendors_known.wait(self._discovery_deadline_s - time.monotonic())
+        for vendor in self._vendors:
+            vendor.opened.wait(self._discovery_deadline_s - time.monotonic())
+        return [identity for vendor in self._vendors for identity in vendor.watched]
+
+    def latest(self) -> dict[str, tuple[float, Reading]]:
+        """Each device's newest reading and its time. That of a lost device is empty."""
+        with self._lock:
+            return self._ledger.latest()
 
     @property
     def wants_spans(self) -> bool:
-        return not self._discovered.is_set() or bool(self._backend_by_device)
+        return not self._vendors_known.is_set() or any(
+            not vendor.opened.is_set() or vendor.watched for vendor in self._vendors
+        )
 
     def add_spans(self, spans: list[Span]) -> None:
         with self._faults_as_warnings(), self._lock:
@@ -80,109 +108,111 @@ class Companion:
         """Takes a last reading and closes the books. All spans must have been added."""
         with self._faults_as_warnings():
             self._stopping.set()
-            if self._thread.is_alive():
-                self._wait_for_last_reading()
+            self.wait_for_discovery()
+            deadline_s = time.monotonic() + LAST_READING_WAIT_S + _CLOSE_WAIT_S
+            for vendor in self._vendors:
+                if vendor.opened.is_set():
+                    vendor.closed.wait(deadline_s - time.monotonic())
+                else:
+                    vendor.why_unwatched = "its driver did not answer"
             with self._lock:
+                self._is_finished = True
                 self._ledger.finish(ended_s)
 
     def report(self) -> DeviceReport:
         """The figures so far. Before stop(), those of the lines are a few seconds behind."""
         try:
             with self._lock:
-                return self._ledger.report()
+                report = self._ledger.report()
         except Exception as error:
             return DeviceReport(warnings=[_fault_warning(error)])
+        watched_ids = {device.id for device in report.devices}
+        # A vendor that nobody asked for is not missed.
+        if self._device_ids is None or self._device_ids - watched_ids:
+            report.warnings[:0] = [
+                f"{vendor.backend.vendor} devices are not watched: {vendor.why_unwatched}."
+                for vendor in self._vendors
+                if vendor.why_unwatched
+            ]
+        return report
 
-    def _wait_for_last_reading(self) -> None:
-        if not self._discovered.wait(DISCOVERY_WAIT_S):
-            self._warn("drivers", "hung", "A device driver did not answer; devices may be missing.")
-            return
-        self._thread.join(LAST_READING_WAIT_S)
-        if device_id := self._device_being_read:
-            warning = f"{device_id} stopped answering; device figures leave out the time after."
-            self._warn(device_id, "unreachable", warning)
-
-    def _run(self) -> None:
-        backends: list[Backend] = []
+    def _start_vendors(self) -> None:
         with self._faults_as_warnings():
             backends = self._make_backends()
-        for backend in backends:
-            with self._faults_as_warnings():
-                self._discover(backend)
-        self._discovered.set()
-        if self._backend_by_device:
-            with self._faults_as_warnings():
-                self._poll_until_stopped()
-        for backend in backends:
-            with suppress(Exception):
-                backend.close()
+            self._vendors = [_Vendor(backend, rank) for rank, backend in enumerate(backends)]
+            for vendor in self._vendors:
+                start_thread(partial(self._watch, vendor), "scaleprof-vendor")
+        self._vendors_known.set()
 
-    def _discover(self, backend: Backend) -> None:
+    def _watch(self, vendor: _Vendor) -> None:
+        with self._faults_as_warnings():
+            self._open(vendor)
+        vendor.opened.set()
+        if device_ids := [identity.id for identity in vendor.watched]:
+            with self._faults_as_warnings():
+                poller = Poller(vendor.backend, device_ids, self._take, self._stopping)
+                for device_id in poller.run(self._fold_readings_without_spans):
+                    with self._lock:
+                        self._ledger.add_silence(device_id)
+        with suppress(Exception):
+            vendor.backend.close()
+        vendor.closed.set()
+
+    def _open(self, vendor: _Vendor) -> None:
+        backend = vendor.backend
         try:
             identities = backend.open()
         except BackendError as error:
-            self._warn(type(backend).__name__, "unusable", str(error))
+            vendor.why_unwatched = None if error.is_routine else str(error)
             return
+        wanted: Collection[str] | None = self._device_ids
+        if wanted is None:
+            wanted = backend.visible_ids(self._environment) if identities else ()
         with self._lock:
-            for identity in identities:
-                self._ledger.add_device(identity)
-                self._backend_by_device[identity.id] = backend
+            if not self._is_finished:
+                vendor.watched = [identity for identity in identities if identity.id in wanted]
+                for identity in vendor.watched:
+                    self._ledger.add_device(identity, backend.poll_period_s, vendor.rank)
 
-    def _poll_until_stopped(self) -> None:
-        last_full_s = -math.inf
-        while not self._stopping.is_set():
-            now_s = time.monotonic()
-            is_young = now_s - self._started_s < _CLOSELY_WATCHED_S
-            full = is_young or now_s - last_full_s >= FULL_POLL_PERIOD_S
-            self._poll(full=full)
-            if full:
-                last_full_s = now_s
-                with self._lock:
-                    self._ledger.advance(now_s - _LONGEST_SPAN_SILENCE_S)
-            # However slow the driver is, it gets a rest between polls.
-            self._stopping.wait(max(now_s + POLL_PERIOD_S - time.monotonic(), POLL_PERIOD_S / 2))
-        self._poll(full=True)
+    def _take(self, device_id: str, time_s: float, outcome: Outcome) -> None:
+        try:  # not _faults_as_warnings(), which is too slow for every reading
+            job_pids = self._job_pids(outcome, time_s) if isinstance(outcome, Reading) else None
+            with self._lock:
+                if self._is_finished:
+                    return
+                if outcome is None:
+                    self._ledger.add_nothing_new(device_id)
+                elif isinstance(outcome, Reading):
+                    self._ledger.add_reading(device_id, time_s, outcome, job_pids)
+                else:
+                    cause = str(outcome) if isinstance(outcome, DeviceLostError) else repr(outcome)
+                    self._ledger.add_loss(device_id, time_s, cause)
+        except Exception as error:
+            self._warn_of_fault(error)
 
-    def _poll(self, *, full: bool) -> None:
-        for device_id in self._backend_by_device:
-            with self._faults_as_warnings():
-                reading = self._read(device_id, full=full)
-                time_s = time.monotonic()
-                with self._lock:
-                    self._ledger.add_reading(device_id, time_s, reading)
-                if reading.pids is not None:
-                    self._add_listing(device_id, time_s, reading.pids)
-
-    def _add_listing(self, device_id: str, time_s: float, pids: frozenset[int]) -> None:
-        job_pids = {pid: self._job_process_of(pid) for pid in pids}
+    def _job_pids(self, reading: Reading, time_s: float) -> dict[int, int | None] | None:
+        if reading.processes is None or self._ownership is None:
+            return None
+        job_pids = self._ownership.job_pids(reading.processes, time_s)
         # A process of the job that has just ended can no longer be told from another tenant.
         if self._stopping.is_set() and set(job_pids.values()) == {None}:
-            return
-        with self._lock:
-            self._ledger.add_listing(device_id, time_s, job_pids)
+            return None
+        return job_pids
 
-    def _read(self, device_id: str, *, full: bool) -> Reading:
-        self._device_being_read = device_id
-        try:
-            return self._backend_by_device[device_id].read(device_id, full=full)
-        except DeviceLostError:
-            at_s = time.monotonic() - self._started_s
-            warning = f"{device_id} was lost at {at_s:.1f} s; its figures leave out the gap."
-            self._warn(device_id, "unreachable", warning)
-            return Reading()
-        finally:
-            self._device_being_read = None
+    def _fold_readings_without_spans(self) -> None:
+        with self._faults_as_warnings(), self._lock:
+            self._ledger.advance(time.monotonic() - _LONGEST_SPAN_SILENCE_S)
 
-    def _warn(self, source: str, kind: str, warning: str) -> None:
+    def _warn_of_fault(self, error: Exception) -> None:
         with self._lock:
-            self._ledger.warn_once((source, kind), warning)
+            self._ledger.notices.add_general("fault", _fault_warning(error))
 
     @contextmanager
     def _faults_as_warnings(self) -> Iterator[None]:
         try:
             yield
         except Exception as error:
-            self._warn("companion", "fault", _fault_warning(error))
+            self._warn_of_fault(error)
 
 
 def _fault_warning(error: Exception) -> str:

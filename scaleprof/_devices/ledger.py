@@ -1,28 +1,21 @@
 """Joins readings and spans into a report. It has no clock, thread or driver of its own."""
 
-import copy
-import dataclasses
 import math
-import os
-from collections import deque
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-from itertools import takewhile
-from typing import Any
 
-from scaleprof._activity import LineKey, Span
-from scaleprof._devices.attribution import LineAttribution
-from scaleprof._devices.backend import DeviceIdentity, Reading
-from scaleprof._devices.batches import BATCH_S, Batch, Batcher
+from scaleprof._activity import SPAN_DELAY_S, LineKey, Span
+from scaleprof._devices.account import Account
+from scaleprof._devices.backend import POLL_PERIOD_S, DeviceIdentity, Reading
+from scaleprof._devices.batches import BATCH_S, LONG_BATCH_S, Batcher
 from scaleprof._devices.holders import Holders
-from scaleprof._devices.series import Interval
-from scaleprof._devices.settling import SettlingEstimator
-from scaleprof._devices.totals import DeviceTotals
+from scaleprof._devices.notices import Notices
 from scaleprof._model import Device, LineDevice
 
-# A reading says nothing about the time before the longest window. That time is a gap.
-_LONGEST_INTERVAL_S = 1.0
-_HIGHEST_POWER_W = 20_000
+# Spans from this early in the run are kept for the vendors that are slow to open.
+_DISCOVERY_S = 10.0
+_NO_READING = Reading()
+_GAP = "; device figures leave out the gap"
 
 
 @dataclass(slots=True)
@@ -32,123 +25,123 @@ class DeviceReport:
     warnings: list[str] = field(default_factory=list)
 
 
-class _Account:
-    """All that is known of one device."""
+@dataclass(slots=True)
+class _Group:
+    """The devices that share batches of one length."""
 
-    def __init__(self, identity: DeviceIdentity, started_s: float, holders: Holders) -> None:
-        self.identity = identity
-        self.holders = holders
-        self._last_reading_s = started_s
-        self._recent: deque[Interval] = deque()  # their spans may still come
-        self._totals = DeviceTotals(started_s)  # of the readings before those
-        self._settling = SettlingEstimator()
-        self._attribution = LineAttribution()
+    batcher: Batcher
+    accounts: list[Account] = field(default_factory=list)
 
-    def add_reading(self, time_s: float, reading: Reading) -> None:
-        start_s = max(self._last_reading_s, time_s - _LONGEST_INTERVAL_S)
-        self._recent.append(Interval(start_s, time_s, reading))
-        self._last_reading_s = time_s
-        if reading.utilization_pct is not None:
-            self._settling.add(time_s, reading.utilization_pct)
-
-    def add_batch(self, batch: Batch, ended_s: float) -> None:
-        self.retire(batch.start_s, ended_s)
-        intervals = list(takewhile(lambda recent: recent.start_s < batch.end_s, self._recent))
-        self._attribution.add(batch, intervals, self.holders.among(batch.pids))
-
-    def retire(self, until_s: float, ended_s: float) -> None:
-        while self._recent and self._recent[0].end_s <= until_s:
-            self._totals.add(self._recent.popleft(), ended_s)
-        self.holders.forget_before(until_s)
-
-    def figures(self, ended_s: float) -> tuple[Device, dict[LineKey, LineDevice]]:
-        totals = copy.deepcopy(self._totals)
-        for interval in self._recent:
-            totals.add(interval, ended_s)
-        if math.isfinite(ended_s):
-            totals.timeline.extend_to(ended_s)
-        sums = totals.sums
-        utilization_pct = sums.utilization_pct.value
-        device = Device(
-            **dataclasses.asdict(self.identity),
-            host=os.uname().nodename,
-            used_by_job=self.holders.used_by_job(utilization_pct),
-            peak_memory_bytes=sums.peak_memory_bytes,
-            mean_power_w=sums.power_w.value,
-            energy_j=totals.energy.energy_j,
-            timeline=totals.timeline.columns(),
-        )
-        if utilization_pct is not None:
-            device.utilization_pct = min(100.0, utilization_pct)
-            device.busy_s, device.idle_s = sums.busy_s, sums.idle_s
-        if device.used_by_job is False or not sums.seconds:
-            return device, {}
-        return device, self._attribution.figures(self._settling.settling_s, sums, device.energy_j)
+    def advance(self, watermark_s: float, ended_s: float) -> None:
+        for batch in self.batcher.close_until(watermark_s):
+            for account in self.accounts:
+                account.add_batch(batch, ended_s)
+        for account in self.accounts:
+            account.retire(self.batcher.closed_until_s, ended_s)
 
 
 class Ledger:
     def __init__(self, started_s: float, *, pids_are_comparable: bool) -> None:
+        self.notices = Notices(started_s)
         self._started_s = started_s
         self._ended_s = math.inf
         self._pids_are_comparable = pids_are_comparable
-        self._accounts: dict[str, _Account] = {}
-        self._batcher = Batcher(started_s)
-        self._warnings: dict[tuple[str, str], str] = {}
+        self._accounts: dict[str, Account] = {}
+        self._ranks: dict[str, int] = {}
+        self._groups: dict[float, _Group] = {}
+        self._early_spans: list[Span] | None = []
 
-    def add_device(self, identity: DeviceIdentity) -> None:
-        holders = Holders(self._pids_are_comparable)
-        self._accounts[identity.id] = _Account(identity, self._started_s, holders)
-
-    def add_reading(self, device_id: str, time_s: float, reading: Reading) -> None:
-        account = self._accounts[device_id]
-        for name, highest in (
-            ("utilization_pct", 100),
-            ("memory_bytes", account.identity.total_memory_bytes or math.inf),
-            ("power_w", _HIGHEST_POWER_W),
-            ("energy_counter_j", math.inf),
-        ):
-            value = getattr(reading, name)
-            if value is not None and not (0 <= value <= highest and math.isfinite(value)):
-                unknown: dict[str, Any] = {name: None}
-                reading = dataclasses.replace(reading, **unknown)
-                self.warn_once(
-                    (device_id, name),
-                    f"{device_id} gave an impossible {name} of {value:g} at"
-                    f" {time_s - self._started_s:.1f} s; such readings are left out.",
-                )
-        account.add_reading(time_s, reading)
-
-    def add_listing(
-        self, device_id: str, time_s: float, job_pids: Mapping[int, int | None]
+    def add_device(
+        self, identity: DeviceIdentity, poll_period_s: float = POLL_PERIOD_S, rank: int = 0
     ) -> None:
-        """Takes the job's process for each pid on the device: None where it is not the job's."""
-        self._accounts[device_id].holders.add_listing(time_s, job_pids)
+        """Devices are reported by rank, and then in the order added."""
+        holders = Holders(self._pids_are_comparable)
+        account = Account(identity, self._started_s, poll_period_s, holders)
+        self._accounts[identity.id], self._ranks[identity.id] = account, rank
+        # Short batches would tell nothing more about a device that is seldom read.
+        batch_s = BATCH_S if poll_period_s < BATCH_S else LONG_BATCH_S
+        if batch_s not in self._groups:
+            self._groups[batch_s] = _Group(Batcher(self._started_s, batch_s))
+            for span in self._early_spans or ():
+                self._groups[batch_s].batcher.add(span)
+        self._groups[batch_s].accounts.append(account)
 
-    def add_spans(self, spans: Iterable[Span]) -> None:
-        for span in spans:
-            self._batcher.add(span)
+    def add_reading(
+        self,
+        device_id: str,
+        time_s: float,
+        reading: Reading,
+        job_pids: Mapping[int, int | None] | None = None,
+    ) -> None:
+        """job_pids has the job's process for each pid on the device, or None for a tenant's."""
+        account = self._accounts[device_id]
+        reading, impossible = account.plausibility.weed(reading)
+        for name, value in impossible:
+            what = f"gave an impossible {name} of {value:g}"
+            self.notices.add(device_id, name, time_s, what, "; such readings are left out")
+        if account.is_overdue(time_s):
+            self.add_silence(device_id)
+        account.add_reading(time_s, reading)
+        if job_pids is not None:
+            account.add_listing(time_s, reading, job_pids)
 
-    def warn_once(self, subject: tuple[str, str], warning: str) -> None:
-        self._warnings.setdefault(subject, warning)
+    def add_nothing_new(self, device_id: str) -> None:
+        self._accounts[device_id].pace.note_nothing_new()
+
+    def add_loss(self, device_id: str, time_s: float, cause: str) -> None:
+        consequence = f" ({cause}){_GAP}" if cause else _GAP
+        self.notices.add(device_id, "unreachable", time_s, "was lost", consequence)
+        self._accounts[device_id].add_reading(time_s, _NO_READING)
+
+    def add_silence(self, device_id: str) -> None:
+        since_s = self._accounts[device_id].last_reading_s
+        self.notices.add(device_id, "unreachable", since_s, "stopped answering", _GAP)
+
+    def add_spans(self, spans: list[Span]) -> None:
+        if self._early_spans is not None:
+            self._early_spans += spans
+        for group in self._groups.values():
+            for span in spans:
+                group.batcher.add(span)
 
     def advance(self, watermark_s: float) -> None:
         """Folds what lies before the watermark into running sums. Later spans for it are lost."""
-        for batch in self._batcher.close_until(watermark_s):
-            for account in self._accounts.values():
-                account.add_batch(batch, self._ended_s)
-        for account in self._accounts.values():
-            account.retire(self._batcher.closed_until_s, self._ended_s)
+        if watermark_s > self._started_s + _DISCOVERY_S:
+            self._early_spans = None
+        for group in self._groups.values():
+            if group.batcher.can_close(watermark_s):
+                # The readings for that time must have come too.
+                reach_s = max(account.pace.reach_s for account in group.accounts)
+                until_s = watermark_s - max(0.0, reach_s - SPAN_DELAY_S)
+                if group.batcher.can_close(until_s):
+                    group.advance(until_s, self._ended_s)
 
     def finish(self, ended_s: float) -> None:
         self._ended_s = ended_s
-        self._batcher.end_at(ended_s)
-        self.advance(ended_s + BATCH_S)
+        for device_id, account in self._accounts.items():
+            if account.is_overdue(ended_s):
+                self.add_silence(device_id)
+            else:
+                account.hold_last_reading(ended_s)
+        for batch_s, group in self._groups.items():
+            group.batcher.end_at(ended_s)
+            group.advance(ended_s + batch_s, ended_s)
+
+    def latest(self) -> dict[str, tuple[float, Reading]]:
+        return {
+            account.identity.id: (account.latest.end_s, account.latest.reading)
+            for account in self._in_order()
+            if account.latest
+        }
 
     def report(self) -> DeviceReport:
-        report = DeviceReport(warnings=list(self._warnings.values()))
-        for account in self._accounts.values():
+        report = DeviceReport(warnings=self.notices.warnings())
+        for account in self._in_order():
             device, lines = account.figures(self._ended_s)
             report.devices.append(device)
             for line, figure in lines.items():
                 report.lines.setdefault(line, {})[device.id] = figure
         return report
+
+    def _in_order(self) -> Iterable[Account]:
+        return map(self._accounts.__getitem__, sorted(self._ranks, key=self._ranks.__getitem__))

@@ -14,7 +14,10 @@ class Interval(NamedTuple):
     reading: Reading
 
     def overlap_s(self, start_s: float, end_s: float) -> float:
-        return max(0.0, min(self.end_s, end_s) - max(self.start_s, start_s))
+        from_s, until_s, _ = self  # min() and max() are too slow for this hot spot
+        from_s = start_s if start_s > from_s else from_s
+        until_s = end_s if end_s < until_s else until_s
+        return until_s - from_s if until_s > from_s else 0.0
 
 
 @dataclass(slots=True)
@@ -35,33 +38,50 @@ class WeightedMean:
 class ReadingSums:
     """Means and the peak of any number of readings. Each leaves out the time it is unknown."""
 
-    __slots__ = ("peak_memory_bytes", "power_w", "seconds", "utilization_pct")
+    __slots__ = ("busy_s", "energy_j", "peak_memory_bytes", "power_s", "seconds", "utilization_s")
 
     def __init__(self) -> None:
         self.seconds = 0.0
-        self.utilization_pct = WeightedMean()
-        self.power_w = WeightedMean()
+        self.utilization_s = 0.0  # the time with a known utilization
+        self.busy_s = 0.0
+        self.power_s = 0.0  # the time with a known power
+        self.energy_j = 0.0
         self.peak_memory_bytes: int | None = None
 
     def add(self, reading: Reading, seconds: float) -> None:
         self.seconds += seconds
-        self.utilization_pct.add(reading.utilization_pct, seconds)
-        self.power_w.add(reading.power_w, seconds)
-        self.peak_memory_bytes = larger(self.peak_memory_bytes, reading.memory_bytes)
+        if reading.utilization_pct is not None:
+            self.utilization_s += seconds
+            self.busy_s += reading.utilization_pct * seconds / 100
+        if reading.power_w is not None:
+            self.power_s += seconds
+            self.energy_j += reading.power_w * seconds
+        peak = reading.memory_bytes
+        if peak is not None and peak >= (self.peak_memory_bytes or 0):
+            self.peak_memory_bytes = peak
 
-    def merge(self, other: "ReadingSums", share: float = 1.0) -> None:
+    def merge(self, other: "ReadingSums", share: float) -> None:
         self.seconds += other.seconds * share
-        self.utilization_pct.add(other.utilization_pct.value, other.utilization_pct.weight * share)
-        self.power_w.add(other.power_w.value, other.power_w.weight * share)
-        self.peak_memory_bytes = larger(self.peak_memory_bytes, other.peak_memory_bytes)
+        self.utilization_s += other.utilization_s * share
+        self.busy_s += other.busy_s * share
+        if other.power_s:
+            self.power_s += other.power_s * share
+            self.energy_j += other.energy_j * share
+        peak = other.peak_memory_bytes
+        if peak is not None and peak >= (self.peak_memory_bytes or 0):
+            self.peak_memory_bytes = peak
 
     @property
-    def busy_s(self) -> float:
-        return self.utilization_pct.total / 100
+    def utilization_pct(self) -> float | None:
+        return 100 * self.busy_s / self.utilization_s if self.utilization_s > 0 else None
+
+    @property
+    def power_w(self) -> float | None:
+        return self.energy_j / self.power_s if self.power_s > 0 else None
 
     @property
     def idle_s(self) -> float:
-        return max(0.0, self.utilization_pct.weight - self.busy_s)
+        return max(0.0, self.utilization_s - self.busy_s)
 
 
 def larger(first: int | None, second: int | None) -> int | None:

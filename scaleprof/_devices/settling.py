@@ -3,8 +3,6 @@
 import math
 from collections import deque
 
-from scaleprof._devices.backend import POLL_PERIOD_S
-
 _SHORTEST_WINDOW_S = 1 / 6
 _LONGEST_WINDOW_S = 1.0
 # Over fewer polls, a late timestamp would pass for a steep slope.
@@ -18,7 +16,8 @@ class SettlingEstimator:
     changes it all the time, but by no more than 100 points a window.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, poll_period_s: float) -> None:
+        self._poll_period_s = poll_period_s
         self._recent: deque[tuple[float, float]] = deque(maxlen=_SLOPE_POLLS)
         self._before_last_change_s = -math.inf
         self._shortest_hold_s = _LONGEST_WINDOW_S
@@ -29,20 +28,21 @@ class SettlingEstimator:
             previous_s, previous_pct = self._recent[-1]
             if utilization_pct != previous_pct:
                 # From the poll before the last change, so that a late poll cannot shorten it.
-                hold_s = time_s - self._before_last_change_s - POLL_PERIOD_S
+                hold_s = time_s - self._before_last_change_s - self._poll_period_s
                 self._shortest_hold_s = min(self._shortest_hold_s, hold_s)
                 self._before_last_change_s = previous_s
             oldest_s, oldest_pct = self._recent[0]
             change_pct = abs(utilization_pct - oldest_pct) - 1  # drivers round to whole points
-            slope = change_pct / max(time_s - oldest_s, _SLOPE_POLLS * POLL_PERIOD_S)
-            self._steepest_pct_per_s = max(self._steepest_pct_per_s, slope)
+            if change_pct > 0:
+                slope = change_pct / max(time_s - oldest_s, _SLOPE_POLLS * self._poll_period_s)
+                self._steepest_pct_per_s = max(self._steepest_pct_per_s, slope)
         self._recent.append((time_s, utilization_pct))
 
     @property
     def settling_s(self) -> float:
-        if self._shortest_hold_s >= _SHORTEST_WINDOW_S - POLL_PERIOD_S:
+        if self._shortest_hold_s >= _SHORTEST_WINDOW_S - self._poll_period_s:
             # A held value is up to one window old, and covers the window before that.
             settling_s = 2 * self._shortest_hold_s
         else:
-            settling_s = 100 / self._steepest_pct_per_s + POLL_PERIOD_S
+            settling_s = 100 / self._steepest_pct_per_s + self._poll_period_s
         return max(settling_s, 2 * _SHORTEST_WINDOW_S)

@@ -2,7 +2,7 @@
 
 import math
 
-from scaleprof._devices.series import Interval, ReadingSums
+from scaleprof._devices.series import Interval, ReadingSums, WeightedMean
 from scaleprof._devices.timeline import Timeline
 
 
@@ -14,6 +14,7 @@ class EnergyMeter:
         self._uncounted_j: float | None = None  # integrated since the counter last moved
         self._counter_j = math.inf
         self._counter_time_s = -math.inf
+        self.counted_power_w = WeightedMean()
 
     def add_power(self, power_w: float, seconds: float) -> None:
         self._uncounted_j = (self._uncounted_j or 0.0) + power_w * seconds
@@ -23,8 +24,10 @@ class EnergyMeter:
         if counter_j == self._counter_j or self._counter_time_s >= ended_s:
             return
         if counter_j > self._counter_j and time_s > self._counter_time_s:
-            in_run = (min(time_s, ended_s) - self._counter_time_s) / (time_s - self._counter_time_s)
-            self._counted_j = (self._counted_j or 0.0) + (counter_j - self._counter_j) * in_run
+            power_w = (counter_j - self._counter_j) / (time_s - self._counter_time_s)
+            in_run_s = min(time_s, ended_s) - self._counter_time_s
+            self._counted_j = (self._counted_j or 0.0) + power_w * in_run_s
+            self.counted_power_w.add(power_w, in_run_s)
         else:  # the first value, or the first after a reset
             self._counted_j = self.energy_j
         self._uncounted_j = None
@@ -40,6 +43,7 @@ class EnergyMeter:
 class DeviceTotals:
     def __init__(self, started_s: float) -> None:
         self.sums = ReadingSums()
+        self.voltage_v = WeightedMean()
         self.energy = EnergyMeter()
         self.timeline = Timeline(started_s)
 
@@ -48,8 +52,14 @@ class DeviceTotals:
         reading = interval.reading
         if seconds := interval.overlap_s(-math.inf, ended_s):
             self.sums.add(reading, seconds)
-            self.timeline.add(interval._replace(end_s=min(interval.end_s, ended_s)))
+            self.voltage_v.add(reading.voltage_v, seconds)
+            self.timeline.add(interval.start_s, interval.start_s + seconds, reading)
             if reading.power_w is not None:
                 self.energy.add_power(reading.power_w, seconds)
         if reading.energy_counter_j is not None:
             self.energy.add_counter(reading.energy_counter_j, interval.end_s, ended_s)
+
+    @property
+    def mean_power_w(self) -> float | None:
+        read_w = self.sums.power_w
+        return self.energy.counted_power_w.value if read_w is None else read_w

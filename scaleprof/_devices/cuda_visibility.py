@@ -1,0 +1,56 @@
+"""Which GPUs CUDA_VISIBLE_DEVICES leaves to a program."""
+
+import re
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+VARIABLE = "CUDA_VISIBLE_DEVICES"
+_INDEX = re.compile(r"[+-]?\d{1,9}")  # as with strtoul(), what follows the digits is ignored
+
+
+class CudaGpu(NamedTuple):
+    id: str
+    name: str | None
+    uuid: str | None
+    mig_uuids: tuple[str, ...] = ()
+
+
+def visible_gpu_ids(gpus: Sequence[CudaGpu], environment: Mapping[str, str]) -> set[str]:
+    """Takes the GPUs that this user may open, in PCI order."""
+    if VARIABLE not in environment:
+        return {gpu.id for gpu in gpus}
+    entries = [entry.strip() for entry in environment[VARIABLE].split(",")]
+    by_index = _INDEX.match(entries[0]) is not None
+    chosen: list[CudaGpu] = []
+    for entry in entries:
+        gpu = _at_index(gpus, entry) if by_index else _with_uuid(gpus, entry)
+        if gpu is None:
+            break
+        if gpu in chosen and not entry.upper().startswith("MIG-"):
+            return set()
+        chosen.append(gpu)
+    # CUDA counts the fastest first, so among unlike GPUs an index could mean any of them.
+    is_pci_order = environment.get("CUDA_DEVICE_ORDER") == "PCI_BUS_ID"
+    if chosen and by_index and not is_pci_order and len({gpu.name for gpu in gpus} - {None}) > 1:
+        chosen = list(gpus)
+    return {gpu.id for gpu in chosen}
+
+
+def _at_index(gpus: Sequence[CudaGpu], entry: str) -> CudaGpu | None:
+    index = _INDEX.match(entry)
+    return gpus[int(index[0])] if index and 0 <= int(index[0]) < len(gpus) else None
+
+
+def _with_uuid(gpus: Sequence[CudaGpu], entry: str) -> CudaGpu | None:
+    prefix = entry.upper()
+    if prefix.startswith("MIG-GPU-"):  # the older form: MIG-<GPU's UUID>/<instance>/<instance>
+        prefix = prefix.removeprefix("MIG-").partition("/")[0]
+    if not prefix.startswith(("GPU-", "MIG-")):
+        return None
+    matches = [
+        gpu
+        for gpu in gpus
+        for uuid in (gpu.uuid or "", *gpu.mig_uuids)
+        if uuid.upper().startswith(prefix)
+    ]
+    return matches[0] if len(matches) == 1 else None

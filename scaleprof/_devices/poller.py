@@ -1,0 +1,160 @@
+"""Reads one backend's devices, so that a slow or hung device holds up no other."""
+
+import threading
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+from scaleprof._devices.backend import FULL_POLL_PERIOD_S, POLL_PERIOD_S, Backend, Reading
+from scaleprof._devices.threads import start_thread
+
+LAST_READING_WAIT_S = 1.5
+# At first every poll is full, or a short job could come and go between two process lists.
+_CLOSELY_WATCHED_S = 1.0
+_CHECK_PERIOD_S = 0.25
+_QUICK_ROUNDS_TO_REJOIN = 20
+
+Outcome = Reading | Exception | None
+
+
+@dataclass(slots=True, eq=False)
+class _Device:
+    id: str
+    next_full_s: float = 0.0
+
+
+@dataclass(slots=True, eq=False)
+class _Lane:
+    """The devices that one thread reads in turn."""
+
+    devices: list[_Device]
+    being_read: _Device | None = None
+    read_since_s: float = 0.0
+
+
+class Poller:
+    """One thread reads all devices. One that is slow gets its own until it is quick again."""
+
+    def __init__(
+        self,
+        backend: Backend,
+        device_ids: Sequence[str],
+        deliver: Callable[[str, float, Outcome], None],
+        stopping: threading.Event,
+    ) -> None:
+        self._backend = backend
+        self._deliver = deliver
+        self._stopping = stopping
+        self._slow_s = max(backend.poll_period_s, POLL_PERIOD_S)
+        self._closely_watched_until_s = time.monotonic() + _CLOSELY_WATCHED_S
+        self._devices = [_Device(device_id) for device_id in device_ids]
+        self._lanes: list[_Lane] = []
+        self._main_lane: _Lane | None = None  # where devices return to
+        self._lock = threading.Lock()  # guards the lanes; never held during a read
+        self._lane_ended = threading.Event()
+
+    def run(self, on_check: Callable[[], None]) -> list[str]:
+        """Polls until told to stop, and gives the devices that then owe their last reading."""
+        with self._lock:
+            self._main_lane = self._start_lane(self._devices)
+        while not self._stopping.wait(_CHECK_PERIOD_S):
+            self._free_held_up_devices()
+            on_check()
+        deadline_s = time.monotonic() + LAST_READING_WAIT_S
+        while time.monotonic() < deadline_s and self._awaits_an_answer():
+            self._lane_ended.wait(POLL_PERIOD_S)
+            self._lane_ended.clear()
+            self._free_held_up_devices()
+        with self._lock:
+            return [lane.being_read.id for lane in self._lanes if lane.being_read]
+
+    def _awaits_an_answer(self) -> bool:
+        hopeless_s = time.monotonic() - LAST_READING_WAIT_S
+        with self._lock:
+            return any(
+                not lane.being_read or lane.read_since_s > hopeless_s for lane in self._lanes
+            )
+
+    def _start_lane(self, devices: list[_Device]) -> _Lane:
+        lane = _Lane(devices)
+        start_thread(partial(self._read_until_stopped, lane), "scaleprof-poll")
+        self._lanes.append(lane)
+        return lane
+
+    def _free_held_up_devices(self) -> None:
+        overdue_s = time.monotonic() - 2 * self._slow_s
+        with self._lock:
+            for lane in list(self._lanes):
+                stuck = lane.being_read
+                if stuck is None or lane.read_since_s > overdue_s or len(lane.devices) == 1:
+                    continue
+                others = [device for device in lane.devices if device is not stuck]
+                lane.devices = [stuck]
+                # In halves, so that many hung devices are found in few steps.
+                halves = [self._start_lane(half) for half in (others[::2], others[1::2]) if half]
+                if lane is self._main_lane:
+                    self._main_lane = halves[0]
+
+    def _read_until_stopped(self, lane: _Lane) -> None:
+        period_s, quick_rounds = self._backend.poll_period_s, 0
+        try:
+            while True:
+                is_last, began_s = self._stopping.is_set(), time.monotonic()
+                all_full = is_last or began_s < self._closely_watched_until_s
+                quick_rounds = quick_rounds + 1 if self._read_round(lane, all_full) else 0
+                if is_last or (quick_rounds >= _QUICK_ROUNDS_TO_REJOIN and self._rejoin(lane)):
+                    return
+                # However slow the driver is, it gets a rest between polls.
+                self._stopping.wait(max(began_s + period_s - time.monotonic(), period_s / 2))
+        finally:
+            with self._lock:
+                self._lanes.remove(lane)
+            self._lane_ended.set()
+
+    def _read_round(self, lane: _Lane, all_full: bool) -> bool:
+        """Reads each device once, and tells whether all were quick."""
+        all_quick, lock, read = True, self._lock, self._backend.read
+        round_devices = lane.devices
+        for device in round_devices:
+            with lock:
+                if lane.devices is not round_devices and device not in lane.devices:
+                    continue
+                lane.being_read = device
+                lane.read_since_s = began_s = time.monotonic()
+            full = all_full or began_s >= device.next_full_s
+            outcome: Outcome
+            try:
+                outcome = read(device.id, full=full)
+            except Exception as error:
+                outcome = error
+            time_s = time.monotonic()
+            with lock:
+                lane.being_read = None
+            if full and outcome is not None:
+                device.next_full_s = began_s + FULL_POLL_PERIOD_S - POLL_PERIOD_S / 2
+            self._deliver(device.id, time_s, outcome)
+            if time_s - began_s > self._slow_s:
+                all_quick = False
+                self._set_apart(lane, device)
+        return all_quick
+
+    def _set_apart(self, lane: _Lane, slow: _Device) -> None:
+        with self._lock:
+            if len(lane.devices) > 1 and not self._stopping.is_set():
+                lane.devices = [device for device in lane.devices if device is not slow]
+                self._start_lane([slow])
+
+    def _rejoin(self, lane: _Lane) -> bool:
+        """Hands the lane's devices to the main lane, or takes over from a main lane that hangs."""
+        if lane is self._main_lane:
+            return False
+        with self._lock:
+            main = self._main_lane
+            if main is None or self._stopping.is_set():
+                return False
+            if main.being_read and time.monotonic() - main.read_since_s > self._slow_s:
+                self._main_lane = lane
+                return False
+            main.devices = main.devices + lane.devices
+            return True
