@@ -11,7 +11,7 @@ from scaleprof._devices.drm_cards import PciAddress
 from scaleprof._devices.drm_fdinfo import parse_client
 from scaleprof._devices.sysfs import read_text
 
-_SHORTEST_SEARCH_PERIOD_S = 0.2
+_SHORTEST_SEARCH_PERIOD_S = 0.15
 # Of one core, for each of: listing processes, searching young ones again, searching old ones again.
 _CPU_SHARE = 0.002
 _LARGEST_ALLOWANCE_S = 0.01
