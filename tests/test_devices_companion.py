@@ -1,96 +1,256 @@
-"""The companion thread keeps a backend's faults away from its caller."""
+"""The companion keeps a device's faults away from its caller and from the other devices."""
 
+import signal
 import subprocess
 import sys
 import threading
 import time
+from collections import Counter
+
+import pytest
 
 from scaleprof._devices import companion as companion_module
-from scaleprof._devices.backend import DeviceIdentity, Reading
+from scaleprof._devices import poller
+from scaleprof._devices.backend import (
+    BackendError,
+    DeviceIdentity,
+    DeviceLostError,
+    ProcessUse,
+    Reading,
+)
 from scaleprof._devices.companion import Companion
+from scaleprof._devices.notices import compact_ids
+from scaleprof._devices.vendors import start_thread
+
+OUR_PROCESS = ProcessUse(pid=7, memory_bytes=100, utilization_pct=20)
 
 
-class SteadyBackend:
+class Steady:
+    poll_period_s = 0.01
+
+    def __init__(self, vendor="test", count=2, process=OUR_PROCESS, on_open=None, on_read=None):
+        self.vendor = vendor
+        self.ids = [f"{vendor}:{index}" for index in range(count)]
+        self.reads = Counter()
+        self.readers = {}
+        self.is_closed = False
+        self._process, self._on_open, self._on_read = process, on_open, on_read
+
     def open(self):
-        return [DeviceIdentity(id="test:0"), DeviceIdentity(id="test:1")]
+        if self._on_open:
+            self._on_open()
+        return [DeviceIdentity(id=device_id) for device_id in self.ids]
 
     def read(self, device_id, *, full):
-        return Reading(utilization_pct=25, pids=frozenset([7]) if full else None)
+        self.readers[device_id] = threading.current_thread()
+        if self._on_read:
+            self._on_read(device_id)
+        self.reads[device_id] += 1
+        return Reading(
+            utilization_pct=25,
+            power_w=-1 if self.vendor == "odd" else 10,
+            voltage_v=0.8 if full else None,
+            processes=(self._process,) if full else None,
+        )
+
+    def visible_ids(self, environment):
+        return set(self.ids) - {environment.get("HIDDEN")}
 
     def close(self):
-        pass
+        self.is_closed = True
 
 
-def watch_briefly(backend):
-    companion = Companion(time.monotonic(), {7: 7}.get, lambda: [backend])
+@pytest.fixture
+def release():
+    event = threading.Event()
+    yield event
+    event.set()
+
+
+def started(*backends, job_process_of={7: 7}.get, environment=None, device_ids=None):
+    companion = Companion(
+        time.monotonic(),
+        job_process_of,
+        environment=environment or {},
+        device_ids=device_ids,
+        make_backends=lambda: list(backends),
+    )
     companion.start()
-    companion.stop(time.monotonic())
     return companion
 
 
-def test_a_run_that_ends_at_once_still_gets_a_reading():
-    companion = watch_briefly(SteadyBackend())
-    devices = companion.report().devices
-    assert [
-        (device.id, round(device.utilization_pct), device.used_by_job) for device in devices
-    ] == [
-        ("test:0", 25, True),
-        ("test:1", 25, True),
-    ]
-    assert companion.wants_spans
-
-
-def test_a_pid_seen_only_after_the_end_is_not_taken_for_another_tenant():
-    ended = threading.Event()
-
-    class Lingering(SteadyBackend):
-        def open(self):
-            ended.wait(30)
-            return super().open()
-
-    companion = Companion(time.monotonic(), lambda pid: None, lambda: [Lingering()])
-    companion.start()
-    threading.Timer(0.2, ended.set).start()
+def stopped(companion):
     companion.stop(time.monotonic())
-    assert [device.used_by_job for device in companion.report().devices] == [None, None]
+    return companion.report()
+
+
+def wait_until(condition):
+    deadline_s = time.monotonic() + 20
+    while not condition():
+        assert time.monotonic() < deadline_s
+        time.sleep(0.005)
+
+
+def ids_of(devices):
+    return [device.id for device in devices]
+
+
+def test_a_run_that_ends_at_once_still_gets_a_reading():
+    backend = Steady()
+    companion = started(backend)
+    devices = stopped(companion).devices
+    assert [(round(d.utilization_pct), d.used_by_job) for d in devices] == [(25, True)] * 2
+    assert companion.wants_spans
+    assert backend.is_closed
+
+
+def test_a_pid_seen_only_after_the_end_is_not_taken_for_another_tenant(release):
+    companion = started(Steady(on_open=release.wait), job_process_of={}.get)
+    threading.Timer(0.2, release.set).start()
+    assert [device.used_by_job for device in stopped(companion).devices] == [None, None]
+
+
+@pytest.mark.parametrize(
+    ("process", "job_process_of", "expected"),
+    [
+        ({"pid": 7}, {7: 7}.get, (True, 20, 100)),
+        ({"pid": 900, "own_pid": 7}, {7: 7}.get, (True, 20, 100)),
+        ({"pid": 900, "is_tagged_as_ours": True}, {7: 7}.get, (True, 20, 100)),
+        ({"pid": 7, "is_tagged_as_ours": True}, None, (None, None, None)),
+    ],
+)
+def test_the_job_is_known_by_either_pid_or_by_its_tag(process, job_process_of, expected):
+    backend = Steady(count=1, process=ProcessUse(**process, memory_bytes=100, utilization_pct=20))
+    [device] = stopped(started(backend, job_process_of=job_process_of)).devices
+    figures = (device.used_by_job, device.job_utilization_pct, device.job_peak_memory_bytes)
+    assert figures == pytest.approx(expected)
+
+
+def test_chosen_devices_are_watched_even_if_hidden():
+    hidden = {"HIDDEN": "test:0"}
+    assert ids_of(stopped(started(Steady(), environment=hidden)).devices) == ["test:1"]
+    chosen = started(Steady(), environment=hidden, device_ids=["test:0"])
+    assert ids_of(stopped(chosen).devices) == ["test:0"]
+
+
+def test_choosing_no_device_opens_no_backend():
+    opened = threading.Event()
+    companion = started(Steady(on_open=opened.set), device_ids=[])
+    assert (companion.wait_for_discovery(), companion.wants_spans) == ([], False)
+    assert (stopped(companion).warnings, opened.is_set()) == ([], False)
 
 
 def test_no_spans_are_wanted_without_devices():
-    class Empty(SteadyBackend):
-        def open(self):
-            return []
-
-    companion = watch_briefly(Empty())
+    companion = started(Steady(count=0))
+    assert stopped(companion).warnings == []
     assert not companion.wants_spans
-    assert companion.report().warnings == []
+
+
+@pytest.mark.parametrize(
+    ("is_routine", "device_ids", "warnings"),
+    [
+        (False, None, ["bad devices are not watched: it is broken."]),
+        (True, None, []),
+        (False, ["test:0"], []),
+    ],
+)
+def test_a_missing_vendor_is_warned_of_where_it_matters(is_routine, device_ids, warnings):
+    def fail():
+        raise BackendError("it is broken", is_routine=is_routine)
+
+    companion = started(Steady("bad", on_open=fail), Steady(), device_ids=device_ids)
+    assert stopped(companion).warnings == warnings
+
+
+def test_a_vendor_that_is_slow_to_open_delays_no_other_and_keeps_its_place(release):
+    companion = started(Steady("slow", 1, on_open=release.wait), Steady("quick", 1))
+    wait_until(companion.latest)
+    release.set()
+    assert ids_of(companion.wait_for_discovery()) == ["slow:0", "quick:0"]
+    assert ids_of(stopped(companion).devices) == ["slow:0", "quick:0"]
+
+
+def test_a_driver_that_hangs_at_discovery_does_not_hang_the_exit(monkeypatch, release):
+    monkeypatch.setattr(companion_module, "DISCOVERY_WAIT_S", 0.3)
+    report = stopped(started(Steady("hung", on_open=release.wait)))
+    assert report.devices == []
+    assert report.warnings == ["hung devices are not watched: its driver did not answer."]
 
 
 def test_a_fault_on_one_device_is_a_warning_and_spares_the_other():
-    class Faulty(SteadyBackend):
-        def read(self, device_id, *, full):
-            if device_id == "test:0":
-                raise KeyError("broken")
-            return super().read(device_id, full=full)
+    def fail(device_id):
+        if device_id == "test:0":
+            raise KeyError("broken")
 
-    report = watch_briefly(Faulty()).report()
+    report = stopped(started(Steady(on_read=fail)))
     assert [device.utilization_pct is None for device in report.devices] == [True, False]
     [warning] = report.warnings
+    assert warning.startswith("test:0 ")
     assert "KeyError('broken')" in warning
 
 
-def test_a_driver_that_hangs_at_discovery_does_not_hang_the_exit(monkeypatch):
-    release = threading.Event()
+def test_many_devices_lost_at_once_give_one_warning():
+    def lose(device_id):
+        raise DeviceLostError("the monitor died")
 
-    class Hung(SteadyBackend):
-        def open(self):
-            release.wait(30)
-            return super().open()
+    [warning] = stopped(started(Steady(count=128, on_read=lose))).warnings
+    assert warning.startswith("test:0 to test:127 were lost at ")
+    assert "(the monitor died)" in warning
 
-    monkeypatch.setattr(companion_module, "DISCOVERY_WAIT_S", 0.05)
-    report = watch_briefly(Hung()).report()
+
+def test_ids_are_named_in_runs():
+    ids = ["b:10", "a:1", "b:8", "b:9", "a:0", "b:2"]
+    assert compact_ids(ids) == "a:0, a:1, b:2, b:8 to b:10"
+
+
+def test_hung_devices_hold_up_neither_their_neighbours_nor_the_exit(monkeypatch, release):
+    monkeypatch.setattr(poller, "LAST_READING_WAIT_S", 0.8)
+    hung = ["test:0", "test:1", "test:5"]
+    backend = Steady(count=8, on_read=lambda device_id: device_id in hung and release.wait())
+    companion = started(backend)
+    healthy = sorted(set(backend.ids) - set(hung))
+    wait_until(lambda: all(backend.reads[device_id] > 5 for device_id in healthy))
+    report = stopped(companion)
+    assert [d.id for d in report.devices if d.utilization_pct is not None] == healthy
+    [warning] = report.warnings
+    assert warning.startswith("test:0, test:1, test:5 stopped answering at 0.0 s")
+    assert backend.is_closed
+
+
+def test_a_slow_device_has_its_own_thread_until_it_is_quick_again(release):
+    backend = Steady(count=3, on_read=lambda device_id: device_id == "test:1" and release.wait(0.3))
+    companion = started(backend)
+    wait_until(lambda: backend.reads["test:1"] >= 3)
+    assert backend.reads["test:2"] > 3 * backend.reads["test:1"]
     release.set()
-    assert report.devices == []
-    assert report.warnings == ["A device driver did not answer; devices may be missing."]
+    wait_until(lambda: len(set(backend.readers.values())) == 1)
+    stopped(companion)
+
+
+def test_latest_readings_are_weeded_and_keep_the_slow_sensors(monkeypatch):
+    monkeypatch.setattr(poller, "_CLOSELY_WATCHED_S", 0)
+    began_s, companion = time.monotonic(), started(Steady("odd", 1))
+    seen = []
+
+    def has_seen_a_partial_reading():
+        seen[:] = companion.latest().values()
+        return seen and seen[0][1].processes is None
+
+    wait_until(has_seen_a_partial_reading)
+    [(time_s, reading)] = seen
+    assert began_s < time_s <= time.monotonic()
+    assert reading == Reading(utilization_pct=25, voltage_v=0.8)
+    stopped(companion)
+
+
+def test_threads_are_born_with_signals_blocked():
+    def blocked():
+        return signal.pthread_sigmask(signal.SIG_BLOCK, [])
+
+    masks, before = [], blocked()
+    start_thread(lambda: masks.append(blocked()), "test").join()
+    assert {signal.SIGINT, signal.SIGTERM, signal.SIGCHLD} <= masks[0]
+    assert blocked() == before
 
 
 def test_importing_the_companion_loads_no_vendor_library():

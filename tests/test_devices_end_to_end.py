@@ -4,7 +4,9 @@ import re
 import time
 
 import pytest
+import standin_neuron
 import standin_nvml
+import standin_sysfs
 from standin_nvml.fixtures import gpus_fixture  # noqa: F401
 
 from scaleprof._devices.holders import in_initial_pid_namespace
@@ -150,3 +152,39 @@ def test_a_program_that_ends_at_once_still_lists_the_gpus(profile_source, gpus):
     run = profile_source("pass", env=gpus({}, {}))
     names = [(device["id"], device["name"]) for device in run.profile["devices"]]
     assert names == [("nvidia:0", "Stand-in GPU"), ("nvidia:1", "Stand-in GPU")]
+
+
+def test_a_hung_gpu_spares_its_neighbour(profile_on):
+    steady = {"utilization": 60, "window_s": 0.01}
+    run = profile_on([steady, steady], "time.sleep(0.5)", "set_gpu(hung=1)", "time.sleep(2)")
+    [warning] = run.profile["warnings"]
+    assert warning.startswith("nvidia:0 stopped answering at ")
+    hung, neighbour = (device["timeline"]["utilization_pct"] for device in run.profile["devices"])
+    assert (hung[-15:], neighbour[-15:]) == ([None] * 15, [60] * 15)
+
+
+def test_three_vendors_in_one_run(profile_source, gpus, tmp_path):
+    machine = standin_sysfs.Machine(tmp_path / "machine")
+    machine.add_amd("0000:03:00.0")
+    variables = machine.environment | standin_neuron.environment(tmp_path / "neuron")
+    variables |= gpus({"utilization": 70, "window_s": 0.01})
+    source = f"""
+        import os, time, standin_neuron, standin_nvml
+        standin_nvml.set_gpu(held_by=os.getpid(), process_memory_bytes={GIB})
+        standin_neuron.set_core(1, utilization=90, memory_bytes={3 * GIB})
+        time.sleep(5)  # work
+    """
+    run = profile_source(source, env=variables)
+    assert (run.returncode, run.profile["warnings"]) == (0, [])
+    ids = [device["id"] for device in run.profile["devices"]]
+    assert ids == ["nvidia:0", "amd:0", "neuron:0", "neuron:1"]
+    nvidia, amd, _, neuron = run.profile["devices"]
+    assert (nvidia["mean_power_w"], nvidia["job_peak_memory_bytes"]) == (pytest.approx(190), GIB)
+    assert (amd["mean_power_w"], amd["mean_voltage_v"]) == pytest.approx((120, 0.9))
+    assert amd["energy_j"] == pytest.approx(120 * run.profile["elapsed_s"], rel=0.1)
+    assert set(amd["timeline"]["temperature_c"][10:]) == {55}
+    assert (neuron["energy_j"], neuron["job_peak_memory_bytes"]) == (None, 3 * GIB)
+    assert set(neuron["timeline"]["utilization_pct"][-15:]) == {90}
+    line = run.line("# work")["devices"]
+    percents = [line[device_id]["utilization_pct"] for device_id in (*ids[:2], "neuron:1")]
+    assert percents == pytest.approx([70, 40, 90], abs=10)

@@ -312,3 +312,71 @@ def test_checkpoints_change_nothing():
         assert ledger.report().devices[0].energy_j == pytest.approx(100 * time_s)
     device, lines = finish(ledger, 4)
     assert (device.busy_s, lines["a"].busy_s, lines["a"].energy_j) == pytest.approx((2, 2, 400))
+
+
+def run_at_own_pace(times_s, ended_s, spans=()):
+    """A device that reports when it likes, 80% busy until its reading at 10 s and then idle."""
+    ledger = Ledger(0.0, pids_are_comparable=True)
+    ledger.add_spans(list(spans))
+    ledger.add_device(DeviceIdentity(id=GPU), poll_period_s=0.1)
+    ledger.add_nothing_new(GPU)
+    for time_s in times_s:
+        ledger.advance(time_s - SPAN_DELAY_S)
+        ledger.add_reading(GPU, time_s, Reading(utilization_pct=80 if time_s < 10.5 else 0))
+    return *finish(ledger, ended_s), ledger.report().warnings
+
+
+def test_a_device_that_reports_once_a_second_has_no_gaps():
+    times_s = [second + (0.3 if second % 3 == 0 else 0) for second in range(1, 21)]
+    spans = [span(0, 10, "busy"), span(10, 11.2, "short"), span(11.2, 20.9, "idle")]
+    device, lines, warnings = run_at_own_pace(times_s, 20.9, spans)
+    assert (device.busy_s, device.idle_s) == pytest.approx((8, 12.9))
+    assert (None in device.timeline["utilization_pct"], warnings) == (False, [])
+    assert [line.resolved for line in lines.values()] == [True, False, True]
+    assert lines["busy"].utilization_pct == pytest.approx(80)
+    assert sum(line.busy_s + line.idle_s for line in lines.values()) == pytest.approx(20.9)
+
+
+def test_a_device_that_skips_reports_gets_a_gap_and_a_warning():
+    device, _, [warning] = run_at_own_pace([1, 2, 3, 8, 9], 9)
+    assert device.busy_s + device.idle_s == pytest.approx(5)
+    assert warning.startswith(f"{GPU} stopped answering at 3.0 s")
+
+
+def test_a_run_shorter_than_the_first_report_gives_nulls():
+    device, lines, warnings = run_at_own_pace([], 0.6, [span(0, 0.6, "a")])
+    assert (device.utilization_pct, device.busy_s, device.energy_j) == (None,) * 3
+    assert (lines, warnings) == ({}, [])
+
+
+def test_mean_power_comes_from_the_counter_where_there_is_no_power_reading():
+    ledger = new_ledger()
+    for time_s, counter_j, voltage_v in [(1, 500, 0.7), (2, 600, 0.8), (3, 900, 1.2)]:
+        ledger.add_reading(GPU, time_s, Reading(energy_counter_j=counter_j, voltage_v=voltage_v))
+    device, _ = finish(ledger, 3)
+    assert (device.mean_power_w, device.mean_voltage_v) == pytest.approx((200, 0.9))
+    assert device.timeline["voltage_v"][5::10] == [0.7, 0.8, 1.2]
+
+
+def test_the_jobs_part_sums_its_processes_and_counts_the_time_before_them():
+    ledger = new_ledger()
+    tenant = ProcessUse(pid=1, memory_bytes=500, utilization_pct=40)
+    ours = [ProcessUse(pid=pid, memory_bytes=pid, utilization_pct=pid) for pid in (10, 20)]
+    ledger.add_reading(GPU, 1, Reading(utilization_pct=40, processes=(tenant,)), {1: None})
+    assert ledger.report().devices[0].job_peak_memory_bytes == 0
+    both = Reading(utilization_pct=70, processes=(tenant, *ours))
+    ledger.add_reading(GPU, 2, both, {1: None, 10: 10, 20: 20})
+    ledger.add_reading(GPU, 2.4, Reading(utilization_pct=70, processes=()), {})  # after the end
+    device, _ = finish(ledger, 2.39)
+    assert (device.job_utilization_pct, device.job_peak_memory_bytes) == (15, 30)
+
+
+def test_readings_without_spans_keep_their_size_and_exact_totals():
+    ledger, sizes = new_ledger(), {}
+    for time_s in range(1, 3001):
+        ledger.add_reading(GPU, time_s, Reading(power_w=100 + time_s % 2))
+        ledger.advance(time_s - 30)
+        if time_s in (300, 3000):
+            sizes[time_s] = len(pickle.dumps(ledger))
+    assert sizes[3000] < 1.05 * sizes[300]
+    assert finish(ledger, 3000)[0].energy_j == 301_500

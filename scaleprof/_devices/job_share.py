@@ -10,6 +10,8 @@ class JobShare:
     def __init__(self) -> None:
         self._told_pct = WeightedMean()
         self._surely_idle_s = 0.0  # the job was not on the device, or the whole device idled
+        # The last list of all comes after the job's end, so its absence there counts for nothing.
+        self._just_absent_s = 0.0
         self._peak_memory_bytes: int | None = None
         self._tells_utilization = False  # of any process
         self._tells_memory = False
@@ -28,9 +30,11 @@ class JobShare:
                 self._tells_memory = True
                 if is_ours:
                     memory_bytes = (memory_bytes or 0) + use.memory_bytes
+        self._surely_idle_s += self._just_absent_s
+        self._just_absent_s = 0.0 if is_listed else seconds
         if pct is not None:
             self._told_pct.add(min(pct, 100.0), seconds)
-        elif not is_listed or reading.utilization_pct == 0:
+        elif is_listed and reading.utilization_pct == 0:
             self._surely_idle_s += seconds
         if seconds > 0:
             self._peak_memory_bytes = larger(self._peak_memory_bytes, memory_bytes)

@@ -59,7 +59,7 @@ class Ledger:
         account = Account(identity, self._started_s, poll_period_s, holders)
         self._accounts[identity.id], self._ranks[identity.id] = account, rank
         # Short batches would tell nothing more about a device that is seldom read.
-        batch_s = BATCH_S if poll_period_s < BATCH_S else LONG_BATCH_S
+        batch_s = BATCH_S if poll_period_s <= POLL_PERIOD_S else LONG_BATCH_S
         if batch_s not in self._groups:
             self._groups[batch_s] = _Group(Batcher(self._started_s, batch_s))
             for span in self._early_spans or ():

@@ -116,7 +116,6 @@ class _Gpu:
         # Under MIG the parent tells memory and processes only to a privileged user.
         self._parts = self._instances or [handle]
         self._process_utilization = ProcessUtilization(handle)
-        self._temperature_c: int | None = None
 
     def total_memory_bytes(self) -> int | None:
         if whole := nvml_calls.memory(self._handle):
@@ -131,17 +130,16 @@ class _Gpu:
     def read(self, full: bool) -> Reading:
         handle, utilization_pct, energy_mj, processes = self._handle, None, None, None
         if self._instances is None and (rates := ask(pynvml.nvmlDeviceGetUtilizationRates, handle)):
-            utilization_pct = float(rates.gpu)
+            utilization_pct = float(nvml_calls.field(rates, "gpu"))
         power_mw = ask(pynvml.nvmlDeviceGetPowerUsage, handle)
         if full:
             energy_mj = ask(pynvml.nvmlDeviceGetTotalEnergyConsumption, handle)
-            self._temperature_c = nvml_calls.temperature_c(handle)
             processes = self._processes(is_idle=utilization_pct == 0)
         return Reading(
             utilization_pct=utilization_pct,
             memory_bytes=self._used_bytes(),
             power_w=None if power_mw is None else power_mw / 1000,
-            temperature_c=self._temperature_c,
+            temperature_c=nvml_calls.temperature_c(handle) if full else None,
             energy_counter_j=None if energy_mj is None else energy_mj / 1000,
             processes=processes,
         )

@@ -12,6 +12,9 @@ _NOT_AVAILABLE = (1 << 64) - 1
 # Renderers and clients of the MPS server hold the GPU too, but are listed apart.
 _FURTHER_PROCESS_KINDS = ("Graphics", "MPSCompute")
 
+# pynvml's own attribute access runs in Python, and costs as much as the call that it follows.
+field: Callable[[Any, str], Any] = ctypes.Structure.__getattribute__
+
 
 class Memory(NamedTuple):
     total_bytes: int
@@ -42,8 +45,8 @@ def memory(handle: Any) -> Memory | None:
     if info is None:
         info = ask(pynvml.nvmlDeviceGetMemoryInfo, handle)
     # A GPU that shares the host's memory reports a total of 0.
-    total_bytes = 0 if info is None else info.total
-    return Memory(total_bytes, info.used) if total_bytes else None
+    total_bytes = 0 if info is None else field(info, "total")
+    return Memory(total_bytes, field(info, "used")) if total_bytes else None
 
 
 def temperature_c(handle: Any) -> int | None:

@@ -15,13 +15,32 @@ _CLOSELY_WATCHED_S = 1.0
 _CHECK_PERIOD_S = 0.25
 _QUICK_ROUNDS_TO_REJOIN = 20
 
-Outcome = Reading | Exception | None
+Outcome = Reading | Exception | None  # None, for nothing new, is delivered only the first time
 
 
 @dataclass(slots=True, eq=False)
 class _Device:
     id: str
     next_full_s: float = 0.0
+    last_full: Reading | None = None
+    has_own_pace: bool = False
+
+    def with_slow_sensors(self, reading: Reading) -> Reading:
+        """Voltage and temperature change slowly, so they stand until the next full read."""
+        last = self.last_full
+        if last is None or (last.voltage_v is None and last.temperature_c is None):
+            return reading
+        if reading.voltage_v is not None or reading.temperature_c is not None:
+            return reading
+        return Reading(  # dataclasses.replace() takes twice as long
+            utilization_pct=reading.utilization_pct,
+            memory_bytes=reading.memory_bytes,
+            power_w=reading.power_w,
+            voltage_v=last.voltage_v,
+            temperature_c=last.temperature_c,
+            energy_counter_j=reading.energy_counter_j,
+            processes=reading.processes,
+        )
 
 
 @dataclass(slots=True, eq=False)
@@ -67,7 +86,7 @@ class Poller:
             self._lane_ended.clear()
             self._free_held_up_devices()
         with self._lock:
-            return [lane.being_read.id for lane in self._lanes if lane.being_read]
+            return [device.id for lane in self._lanes if (device := lane.being_read)]
 
     def _awaits_an_answer(self) -> bool:
         hopeless_s = time.monotonic() - LAST_READING_WAIT_S
@@ -129,15 +148,23 @@ class Poller:
             except Exception as error:
                 outcome = error
             time_s = time.monotonic()
-            with lock:
-                lane.being_read = None
-            if full and outcome is not None:
-                device.next_full_s = began_s + FULL_POLL_PERIOD_S - POLL_PERIOD_S / 2
-            self._deliver(device.id, time_s, outcome)
+            lane.being_read = None
+            if outcome is not None or not device.has_own_pace:
+                self._pass_on(device, time_s, outcome, full)
             if time_s - began_s > self._slow_s:
                 all_quick = False
                 self._set_apart(lane, device)
         return all_quick
+
+    def _pass_on(self, device: _Device, time_s: float, outcome: Outcome, full: bool) -> None:
+        if outcome is None:
+            device.has_own_pace = True
+        elif full:
+            device.next_full_s = time_s + FULL_POLL_PERIOD_S - POLL_PERIOD_S / 2
+            device.last_full = outcome if isinstance(outcome, Reading) else None
+        elif isinstance(outcome, Reading):
+            outcome = device.with_slow_sensors(outcome)
+        self._deliver(device.id, time_s, outcome)
 
     def _set_apart(self, lane: _Lane, slow: _Device) -> None:
         with self._lock:

@@ -19,7 +19,16 @@ _FOLDER = os.path.dirname(os.path.abspath(__file__))
 _SETTINGS = {
     "utilization",  # the true load from now on, in percent
     "memory_bytes",
-    "held_by",  # adds a pid to the process list
+    "held_by",  # adds a pid to the process list; the next five apply to the last one added
+    "process_memory_bytes",
+    "process_utilization",
+    "process_sampled_as",  # the pid in its utilization samples, as in a container
+    "process_is_stale",  # its samples are a minute old
+    "process_instance",
+    "mig_instances",  # each has a quarter of the memory, and uses memory_bytes of it
+    "unified_memory",
+    "temperature_c",
+    "delay_s",  # how long a utilization call takes
     "window_s",  # what utilization is averaged over
     "sliding",  # if not, a value is held for a window, as real drivers do
     "error",  # the status of every call on this GPU
@@ -37,7 +46,15 @@ def build(folder, *, old_driver=False):
     """Compiles the library into the folder, and returns the folder."""
     import subprocess  # not at the top, where it would slow down every profiled script
 
-    command = [os.environ.get("CC", "cc"), "-shared", "-fPIC", "-O1", "-Wall", "-Wextra"]
+    command = [
+        os.environ.get("CC", "cc"),
+        "-shared",
+        "-fPIC",
+        "-pthread",
+        "-O1",
+        "-Wall",
+        "-Wextra",
+    ]
     command += ["-DOLD_DRIVER"] if old_driver else []
     command += [os.path.join(_FOLDER, "nvml.c"), "-lm"]
     subprocess.run([*command, "-o", os.path.join(folder, "libnvidia-ml.so.1")], check=True)
@@ -55,8 +72,8 @@ def environment(library_folder, log_path, gpus):
     }
 
 
-def set_gpu(index=0, **settings):
-    _append(os.environ["STANDIN_NVML_LOG"], index, settings)
+def set_gpu(index=0, *, log_path=None, **settings):
+    _append(log_path or os.environ["STANDIN_NVML_LOG"], index, settings)
 
 
 def _append(log_path, index, settings):

@@ -1,10 +1,11 @@
 /* A stand-in for libnvidia-ml.so.1.
  *
  * Its GPUs follow the file that STANDIN_NVML_LOG names, to which any process may append lines of
- * "monotonic-seconds gpu setting value". __init__.py lists the settings. For one calling thread.
+ * "monotonic-seconds gpu setting value". __init__.py lists the settings.
  * Built with -DOLD_DRIVER, it lacks the symbols that older drivers lack.
  */
 #include <math.h>
+#include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -15,11 +16,13 @@ enum {
     SUCCESS = 0,
     INVALID_ARGUMENT = 2,
     NOT_SUPPORTED = 3,
+    NO_PERMISSION = 4,
+    NOT_FOUND = 6,
     INSUFFICIENT_SIZE = 7,
     DRIVER_NOT_LOADED = 9,
     VERSION_MISMATCH = 25,
 };
-enum { MAX_GPUS = 8, MAX_CHANGES = 1 << 14, MAX_PIDS = 16 };
+enum { MAX_GPUS = 8, MAX_CHANGES = 1 << 14, MAX_PIDS = 16, MAX_INSTANCES = 4 };
 
 #define TOTAL_BYTES (16ULL << 30)
 #define RESERVED_BYTES (256ULL << 20)
@@ -33,11 +36,23 @@ typedef struct {
 } Change;
 
 typedef struct {
+    double pid, memory_bytes, utilization, sampled_as, is_stale, instance;
+} Holder;
+
+typedef struct {
+    double mig_instances, unified_memory, temperature_c, delay_s;
     double window_s, sliding, memory_bytes, error, hung;
     double no_utilization, no_memory, no_power, no_energy, no_processes;
     Change changes[MAX_CHANGES];
-    unsigned change_count, pids[MAX_PIDS], pid_count;
+    Holder holders[MAX_PIDS];
+    unsigned change_count, holder_count;
 } Gpu;
+
+/* What a handle points to. */
+typedef struct {
+    Gpu *gpu;
+    int instance; /* -1 for the whole GPU */
+} Device;
 
 typedef struct {
     unsigned gpu, memory;
@@ -55,10 +70,19 @@ typedef struct {
 typedef struct {
     unsigned pid;
     unsigned long long used_memory;
+#ifndef OLD_DRIVER
     unsigned gpu_instance, compute_instance;
+#endif
 } Process;
 
+typedef struct {
+    unsigned pid;
+    unsigned long long time_us;
+    unsigned sm, memory, encoder, decoder;
+} ProcessSample;
+
 static Gpu gpus[MAX_GPUS];
+static Device devices[MAX_GPUS][1 + MAX_INSTANCES];
 static unsigned gpu_count;
 static double init_error;
 static FILE *log_file;
@@ -77,6 +101,10 @@ static void apply(double time_s, Gpu *gpu, const char *setting, double value) {
     SETTING("sliding", gpu->sliding);
     SETTING("memory_bytes", gpu->memory_bytes);
     SETTING("error", gpu->error);
+    SETTING("mig_instances", gpu->mig_instances);
+    SETTING("unified_memory", gpu->unified_memory);
+    SETTING("temperature_c", gpu->temperature_c);
+    SETTING("delay_s", gpu->delay_s);
     SETTING("hung", gpu->hung);
     SETTING("no_utilization", gpu->no_utilization);
     SETTING("no_memory", gpu->no_memory);
@@ -85,14 +113,23 @@ static void apply(double time_s, Gpu *gpu, const char *setting, double value) {
     SETTING("no_processes", gpu->no_processes);
     if (!strcmp(setting, "utilization") && gpu->change_count < MAX_CHANGES)
         gpu->changes[gpu->change_count++] = (Change){time_s, value};
-    if (!strcmp(setting, "held_by") && gpu->pid_count < MAX_PIDS)
-        gpu->pids[gpu->pid_count++] = value;
+    if (!strcmp(setting, "held_by") && gpu->holder_count < MAX_PIDS)
+        gpu->holders[gpu->holder_count++] = (Holder){.pid = value, .memory_bytes = -1};
+    if (!gpu->holder_count) return;
+    Holder *holder = &gpu->holders[gpu->holder_count - 1];
+    SETTING("process_memory_bytes", holder->memory_bytes);
+    SETTING("process_utilization", holder->utilization);
+    SETTING("process_sampled_as", holder->sampled_as);
+    SETTING("process_is_stale", holder->is_stale);
+    SETTING("process_instance", holder->instance);
 }
 
 static void catch_up(void) {
     char line[128], setting[32];
     double time_s, value;
     unsigned index;
+    static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
+    pthread_mutex_lock(&mutex);
     clearerr(log_file);
     while (fgets(line, sizeof line, log_file)) {
         if (sscanf(line, "%lf %u %31s %lf", &time_s, &index, setting, &value) != 4) abort();
@@ -100,6 +137,7 @@ static void catch_up(void) {
         if (index >= gpu_count) gpu_count = index + 1;
         apply(time_s, &gpus[index], setting, value);
     }
+    pthread_mutex_unlock(&mutex);
 }
 
 static int status_of(const Gpu *gpu, const double *unsupported) {
@@ -146,70 +184,160 @@ int nvmlDeviceGetCount_v2(unsigned *count) {
     return SUCCESS;
 }
 
-int nvmlDeviceGetHandleByIndex_v2(unsigned index, Gpu **gpu) {
+static Device *handle_of(Gpu *gpu, int instance) {
+    Device *device = &devices[gpu - gpus][1 + instance];
+    *device = (Device){gpu, instance};
+    return device;
+}
+
+static int is_mig_parent(const Device *device) {
+    return device->gpu->mig_instances && device->instance < 0;
+}
+
+static unsigned long long total_bytes(const Device *device) {
+    if (device->gpu->unified_memory) return 0;
+    return device->instance < 0 ? TOTAL_BYTES : TOTAL_BYTES / MAX_INSTANCES;
+}
+
+int nvmlDeviceGetHandleByIndex_v2(unsigned index, Device **device) {
     if (index >= gpu_count) return INVALID_ARGUMENT;
     REQUIRE(&gpus[index], NULL);
-    *gpu = &gpus[index];
+    *device = handle_of(&gpus[index], -1);
     return SUCCESS;
 }
 
-int nvmlDeviceGetName(Gpu *gpu, char *name, unsigned size) {
-    REQUIRE(gpu, NULL);
+int nvmlDeviceGetName(Device *device, char *name, unsigned size) {
+    REQUIRE(device->gpu, NULL);
     snprintf(name, size, "Stand-in GPU");
     return SUCCESS;
 }
 
-int nvmlDeviceGetUUID(Gpu *gpu, char *uuid, unsigned size) {
-    REQUIRE(gpu, NULL);
-    snprintf(uuid, size, "GPU-00000000-0000-0000-0000-%012d", (int)(gpu - gpus));
+int nvmlDeviceGetUUID(Device *device, char *uuid, unsigned size) {
+    REQUIRE(device->gpu, NULL);
+    int index = device->gpu - gpus;
+    if (device->instance < 0)
+        snprintf(uuid, size, "GPU-00000000-0000-0000-0000-%012d", index);
+    else
+        snprintf(uuid, size, "MIG-00000000-0000-0000-%04d-%012d", device->instance, index);
     return SUCCESS;
 }
 
-int nvmlDeviceGetUtilizationRates(Gpu *gpu, Utilization *rates) {
+int nvmlDeviceGetUtilizationRates(Device *device, Utilization *rates) {
+    Gpu *gpu = device->gpu;
     REQUIRE(gpu, &gpu->no_utilization);
+    if (gpu->mig_instances) return NOT_SUPPORTED;
+    if (gpu->delay_s) usleep(gpu->delay_s * 1e6);
     double until_s = gpu->sliding ? now_s() : floor(now_s() / gpu->window_s) * gpu->window_s;
     rates->gpu = lround(integral(gpu, until_s - gpu->window_s, until_s) / gpu->window_s);
     rates->memory = rates->gpu / 3;
     return SUCCESS;
 }
 
-int nvmlDeviceGetMemoryInfo(Gpu *gpu, Memory *memory) {
-    REQUIRE(gpu, &gpu->no_memory);
-    unsigned long long used = gpu->memory_bytes + RESERVED_BYTES;
-    *memory = (Memory){TOTAL_BYTES, TOTAL_BYTES - used, used};
+int nvmlDeviceGetMemoryInfo(Device *device, Memory *memory) {
+    REQUIRE(device->gpu, &device->gpu->no_memory);
+    if (is_mig_parent(device)) return NO_PERMISSION;
+    unsigned long long used = device->gpu->memory_bytes + RESERVED_BYTES;
+    *memory = (Memory){total_bytes(device), total_bytes(device) - used, used};
     return SUCCESS;
 }
 
-int nvmlDeviceGetPowerUsage(Gpu *gpu, unsigned *milliwatts) {
+int nvmlDeviceGetPowerUsage(Device *device, unsigned *milliwatts) {
+    Gpu *gpu = device->gpu;
     REQUIRE(gpu, &gpu->no_power);
     double utilization = gpu->change_count ? gpu->changes[gpu->change_count - 1].utilization : 0;
     *milliwatts = 1000 * (IDLE_W + W_PER_PCT * utilization);
     return SUCCESS;
 }
 
-#ifndef OLD_DRIVER
-int nvmlDeviceGetMemoryInfo_v2(Gpu *gpu, MemoryV2 *memory) {
-    REQUIRE(gpu, &gpu->no_memory);
-    if (memory->version != MEMORY_V2) return VERSION_MISMATCH;
-    unsigned long long used = gpu->memory_bytes, unused = TOTAL_BYTES - RESERVED_BYTES - used;
-    *memory = (MemoryV2){MEMORY_V2, TOTAL_BYTES, RESERVED_BYTES, unused, used};
+int nvmlDeviceGetTemperature(Device *device, unsigned sensor, unsigned *degrees) {
+    REQUIRE(device->gpu, NULL);
+    if (sensor != 0 || !device->gpu->temperature_c) return NOT_SUPPORTED;
+    *degrees = device->gpu->temperature_c;
     return SUCCESS;
 }
 
-int nvmlDeviceGetTotalEnergyConsumption(Gpu *gpu, unsigned long long *millijoules) {
+static int list_processes(Device *device, unsigned *count, Process *processes) {
+    Gpu *gpu = device->gpu;
+    REQUIRE(gpu, &gpu->no_processes);
+    if (is_mig_parent(device)) return NO_PERMISSION;
+    unsigned capacity = processes ? *count : 0;
+    *count = 0;
+    for (Holder *holder = gpu->holders; holder < gpu->holders + gpu->holder_count; holder++) {
+        if (device->instance >= 0 && device->instance != holder->instance) continue;
+        unsigned long long bytes = (long long)holder->memory_bytes; /* all ones if not told */
+        if (*count < capacity) processes[*count] = (Process){.pid = holder->pid, bytes};
+        ++*count;
+    }
+    return *count > capacity ? INSUFFICIENT_SIZE : SUCCESS;
+}
+
+#ifdef OLD_DRIVER
+int nvmlDeviceGetComputeRunningProcesses(Device *device, unsigned *count, Process *processes) {
+    return list_processes(device, count, processes);
+}
+#else
+int nvmlDeviceGetComputeRunningProcesses_v3(Device *device, unsigned *count, Process *processes) {
+    return list_processes(device, count, processes);
+}
+
+int nvmlDeviceGetMemoryInfo_v2(Device *device, MemoryV2 *memory) {
+    REQUIRE(device->gpu, &device->gpu->no_memory);
+    if (memory->version != MEMORY_V2) return VERSION_MISMATCH;
+    if (is_mig_parent(device)) return NO_PERMISSION;
+    unsigned long long total = total_bytes(device), used = device->gpu->memory_bytes;
+    *memory = (MemoryV2){MEMORY_V2, total, RESERVED_BYTES, total - RESERVED_BYTES - used, used};
+    return SUCCESS;
+}
+
+int nvmlDeviceGetTotalEnergyConsumption(Device *device, unsigned long long *millijoules) {
+    Gpu *gpu = device->gpu;
     REQUIRE(gpu, &gpu->no_energy);
     double until_s = floor(now_s() / ENERGY_STEP_S) * ENERGY_STEP_S;
     *millijoules = 1000 * (IDLE_W * until_s + W_PER_PCT * integral(gpu, 0, until_s));
     return SUCCESS;
 }
 
-int nvmlDeviceGetComputeRunningProcesses_v3(Gpu *gpu, unsigned *count, Process *processes) {
-    REQUIRE(gpu, &gpu->no_processes);
-    unsigned capacity = processes ? *count : 0;
-    *count = gpu->pid_count;
-    if (capacity < gpu->pid_count) return INSUFFICIENT_SIZE;
-    for (unsigned i = 0; i < gpu->pid_count; i++)
-        processes[i] = (Process){gpu->pids[i], ~0ULL, ~0u, ~0u};
+/* Takes a sample once a window, and leaves idle processes out. */
+int nvmlDeviceGetProcessUtilization(Device *device, ProcessSample *samples, unsigned *count,
+                                    unsigned long long since_us) {
+    Gpu *gpu = device->gpu;
+    REQUIRE(gpu, &gpu->no_utilization);
+    if (gpu->mig_instances) return NOT_SUPPORTED;
+    if (!samples) {
+        *count = MAX_PIDS;
+        return INSUFFICIENT_SIZE;
+    }
+    struct timespec now;
+    clock_gettime(CLOCK_REALTIME, &now);
+    unsigned long long time_us = now.tv_sec * 1000000ULL + now.tv_nsec / 1000;
+    time_us -= time_us % (unsigned long long)(gpu->window_s * 1e6);
+    *count = 0;
+    for (Holder *holder = gpu->holders; holder < gpu->holders + gpu->holder_count; holder++)
+        if (holder->utilization && time_us > since_us)
+            samples[(*count)++] = (ProcessSample){
+                .pid = holder->sampled_as ? holder->sampled_as : holder->pid,
+                .time_us = holder->is_stale ? time_us - 60000000 : time_us,
+                .sm = holder->utilization,
+            };
+    return *count ? SUCCESS : NOT_FOUND;
+}
+
+int nvmlDeviceGetMigMode(Device *device, unsigned *current, unsigned *pending) {
+    REQUIRE(device->gpu, NULL);
+    *current = *pending = device->gpu->mig_instances > 0;
+    return SUCCESS;
+}
+
+int nvmlDeviceGetMaxMigDeviceCount(Device *device, unsigned *count) {
+    REQUIRE(device->gpu, NULL);
+    *count = MAX_INSTANCES;
+    return SUCCESS;
+}
+
+int nvmlDeviceGetMigDeviceHandleByIndex(Device *device, unsigned index, Device **instance) {
+    REQUIRE(device->gpu, NULL);
+    if (index >= device->gpu->mig_instances) return NOT_FOUND;
+    *instance = handle_of(device->gpu, index);
     return SUCCESS;
 }
 #endif
