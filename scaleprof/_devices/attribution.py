@@ -2,12 +2,15 @@
 
 from collections import defaultdict
 from dataclasses import dataclass, field
+from functools import partial
 
 from scaleprof._activity import LineKey
 from scaleprof._devices.batches import Batch, Stretch
 from scaleprof._devices.series import Interval, ReadingSums, larger
 from scaleprof._devices.stays import AGES_S, StaySums
 from scaleprof._model import LineDevice
+
+_MOST_DRIVING_PARTS = 4
 
 
 @dataclass(slots=True)
@@ -36,25 +39,40 @@ class LineAttribution:
 
     def __init__(self) -> None:
         self._lines: defaultdict[LineKey, _LineSums] = defaultdict(_LineSums)
+        # Brief stays are most of the work, so they go into one sum for now, not two.
+        self._brief: defaultdict[float, defaultdict[LineKey, ReadingSums]]
+        self._brief = defaultdict(partial(defaultdict, ReadingSums))
 
     def add(self, batch: Batch, intervals: list[Interval], holder_pids: list[int]) -> None:
-        sums_by_time: dict[tuple[float, float], ReadingSums] = {}
-        for stretch, threads, driving in batch.driven_by(holder_pids):
+        shares = batch.shares_for(holder_pids)
+        for (start_s, end_s), pool in shares.pools.items():
+            sums = _sums_between(intervals, start_s, end_s)
+            for driving_part, lines in pool.items():
+                if driving_part not in self._brief and len(self._brief) >= _MOST_DRIVING_PARTS:
+                    self._fold_brief_stays()
+                sums.spread(self._brief[driving_part], lines)
+        for stretch, threads, driving in shares.stays:
             line = self._lines[stretch.line]
-            if (sums := sums_by_time.get(stretch[1:3])) is None:
-                sums = sums_by_time[stretch[1:3]] = _sums_between(intervals, *stretch[1:3])
-            if stretch.age_s is None:
-                line.peak_memory_bytes = larger(line.peak_memory_bytes, sums.peak_memory_bytes)
-            else:
-                line.add_stay(stretch, threads, intervals)
+            sums = _sums_between(intervals, stretch.start_s, stretch.end_s)
+            line.add_stay(stretch, threads, intervals)
             line.around.merge(sums, threads)
             if driving:
                 line.driven.merge(sums, driving)
+
+    def _fold_brief_stays(self) -> None:
+        for driving_part, sums_by_line in self._brief.items():
+            for key, sums in sums_by_line.items():
+                line = self._lines[key]
+                line.peak_memory_bytes = larger(line.peak_memory_bytes, sums.peak_memory_bytes)
+                line.around.merge(sums, 1.0)
+                line.driven.merge(sums, driving_part)
+        self._brief.clear()
 
     def figures(
         self, settling_s: float, device: ReadingSums, device_energy_j: float | None
     ) -> dict[LineKey, LineDevice]:
         """The figures of each line for which the device told anything."""
+        self._fold_brief_stays()
         settled_pct = {
             key: pct
             for key, line in self._lines.items()

@@ -44,23 +44,35 @@ class Presence:
         return sum(share for pid, share in self.drivers_by_pid.items() if pid in pids)
 
 
+class Shares(NamedTuple):
+    """A batch as the devices with the same holders see it."""
+
+    # The brief stays' lines and threads: by start and end, then by the part that drives.
+    pools: dict[tuple[float, float], dict[float, list[tuple[LineKey, float]]]]
+    stays: list[tuple[Stretch, float, float]]  # each with its threads, and those that drive
+
+
 @dataclass(slots=True)
 class Batch:
     start_s: float
     end_s: float
     stretches: dict[Stretch, Presence]
     pids: list[int]  # the processes with a line, oldest first
-    _driven: dict[tuple[int, ...], list[tuple[Stretch, float, float]]] = field(default_factory=dict)
+    _shares: dict[tuple[int, ...], Shares] = field(default_factory=dict)
 
-    def driven_by(self, pids: list[int]) -> list[tuple[Stretch, float, float]]:
-        """Each stretch, its threads, and its share of a device that these processes hold."""
-        key = tuple(pids)
-        if key not in self._driven:
-            self._driven[key] = [
-                (stretch, presence.threads, presence.drivers_among(pids) / len(pids))
-                for stretch, presence in self.stretches.items()
-            ]
-        return self._driven[key]
+    def shares_for(self, holder_pids: list[int]) -> Shares:
+        key = tuple(holder_pids)
+        if key not in self._shares:
+            shares = self._shares[key] = Shares({}, [])
+            for stretch, presence in self.stretches.items():
+                driving = presence.drivers_among(holder_pids) / len(holder_pids)
+                if stretch.age_s is None:
+                    pool = shares.pools.setdefault((stretch.start_s, stretch.end_s), {})
+                    lines = pool.setdefault(driving / presence.threads if driving else 0.0, [])
+                    lines.append((stretch.line, presence.threads))
+                else:
+                    shares.stays.append((stretch, presence.threads, driving))
+        return self._shares[key]
 
 
 @dataclass(slots=True)

@@ -1,8 +1,10 @@
 """Readings placed in time, and the time-weighted sums over them."""
 
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from scaleprof._activity import LineKey
 from scaleprof._devices.backend import Reading
 
 
@@ -70,6 +72,23 @@ class ReadingSums:
         peak = other.peak_memory_bytes
         if peak is not None and peak >= (self.peak_memory_bytes or 0):
             self.peak_memory_bytes = peak
+
+    def spread(
+        self, targets: Mapping[LineKey, "ReadingSums"], shares: Iterable[tuple[LineKey, float]]
+    ) -> None:
+        """Merges these sums into many lines' at once, faster than merge() would."""
+        seconds, utilization_s, busy_s = self.seconds, self.utilization_s, self.busy_s
+        power_s, energy_j, peak = self.power_s, self.energy_j, self.peak_memory_bytes
+        for line, share in shares:
+            target = targets[line]
+            target.seconds += seconds * share
+            target.utilization_s += utilization_s * share
+            target.busy_s += busy_s * share
+            if power_s:
+                target.power_s += power_s * share
+                target.energy_j += energy_j * share
+            if peak is not None and peak >= (target.peak_memory_bytes or 0):
+                target.peak_memory_bytes = peak
 
     @property
     def utilization_pct(self) -> float | None:
