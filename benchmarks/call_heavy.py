@@ -1,22 +1,24 @@
 """The benchmark's workload: small Python calls, 40 frames deep.
 
 Each line of input is a number of calls to make. The answer is the seconds that they took.
+It allocates nothing, because the allocator's speed varies by several percent with what was
+imported at start-up, and that would pass for the profiler's cost or hide it.
 """
 
-import os
 import sys
 import time
+from itertools import repeat
 
 
 def leaf(number):
-    return number * number % 7
+    return (number * number + 1) % 13
 
 
 def work(calls):
-    total = 0
-    for number in range(calls):
-        total += leaf(number)
-    return total
+    number = 0
+    for _ in repeat(None, calls):
+        number = leaf(number)
+    return number
 
 
 def descend(depth, calls):
@@ -25,9 +27,6 @@ def descend(depth, calls):
 
 if __name__ == "__main__":
     for request in sys.stdin:
-        # How full the allocator's current pool is changes the speed by a few percent. Left alone,
-        # that follows from what was imported at start-up, and would pass for the profiler's cost.
-        ballast = [number + 1000 for number in range(int.from_bytes(os.urandom(2), "big") % 4096)]
         start = time.perf_counter()
         descend(37, int(request))
         print(time.perf_counter() - start, flush=True)

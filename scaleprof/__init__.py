@@ -4,4 +4,22 @@ Run it with ``python -m scaleprof script.py``. Only what ``__all__`` names is pu
 """
 
 __version__ = "0.1.0"
-__all__ = ["__version__"]
+__all__ = ["Accelerator", "DeviceError", "__version__", "devices", "run_on"]
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from scaleprof._accelerator import Accelerator
+    from scaleprof._api import devices, run_on
+    from scaleprof._errors import DeviceError
+else:
+
+    def __getattr__(name: str) -> object:
+        # Importing nothing here lets __main__ keep the user's files from replacing our imports.
+        if name not in __all__:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        from scaleprof import _api
+
+        return getattr(_api, name)
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__all__})

@@ -76,6 +76,20 @@ class Process:
 
 
 @dataclass(slots=True, kw_only=True)
+class Statistics:
+    """Of one kind of reading, as `monitor` recorded it."""
+
+    count: int
+    mean: float | None = None
+    std: float | None = None
+    min: float | None = None
+    lower_quartile: float | None = None
+    median: float | None = None
+    upper_quartile: float | None = None
+    max: float | None = None
+
+
+@dataclass(slots=True, kw_only=True)
 class Device:
     id: str
     host: str | None = None
@@ -92,8 +106,15 @@ class Device:
     energy_j: float | None = None
     job_utilization_pct: float | None = None
     job_peak_memory_bytes: int | None = None
-    # Lists of equal length: time_s, utilization_pct, memory_bytes and power_w.
+    # Lists of equal length: time_s, and one for each kind of reading.
     timeline: dict[str, list[float | None]] = field(default_factory=dict)
+    statistics: dict[str, Statistics] = field(default_factory=dict)
+
+
+def total_energy_j(devices: list[Device]) -> float | None:
+    """Over the devices that tell theirs."""
+    known = [device.energy_j for device in devices if device.energy_j is not None]
+    return sum(known) if known else None
 
 
 @dataclass(slots=True, kw_only=True)
@@ -137,6 +158,9 @@ class Profile:
     elapsed_s: float | None
     cpu_s: float | None = None
     unattributed_cpu_s: float | None = None
+    energy_j: float | None = None
+    sampled_lines: bool = True  # false from `monitor`
+    watched_devices: bool = True  # false with `--device none`
     warnings: list[str] = field(default_factory=list)
     findings: list[dict[str, Any]] = field(default_factory=list)
     lines: list[Line]  # by ranked_s, largest first

@@ -2,6 +2,7 @@
 
 import contextlib
 import errno
+import io
 import os
 import stat
 from collections.abc import Callable
@@ -17,21 +18,34 @@ def _to_html(profile: Profile) -> str:
     return render_html(profile)
 
 
-_RENDERERS: dict[str, Callable[[Profile], str]] = {".json": to_json, ".html": _to_html}
+def _to_text(profile: Profile) -> str:
+    from scaleprof._reports.terminal import print_report
+
+    text = io.StringIO()
+    print_report(profile, text, width=100)
+    return text.getvalue()
+
+
+_RENDERERS: dict[str, Callable[[Profile], str]] = {
+    ".json": to_json,
+    ".html": _to_html,
+    ".txt": _to_text,
+}
+PROFILE_FORMATS = (".json", ".html")
 
 # Other tools take these for their own formats, so a profile must not be saved under them.
 _FOREIGN_ENDINGS = (".speedscope.json", ".trace.json")
 
 
 class Output:
-    def __init__(self, name: str) -> None:
+    def __init__(self, name: str, formats: tuple[str, ...] = PROFILE_FORMATS) -> None:
         """Raises UsageError unless the file can be written. Leaves an existing one as it is."""
         self.name = name
         self.extension = os.path.splitext(name)[1].lower()
-        if self.extension not in _RENDERERS or name.lower().endswith(_FOREIGN_ENDINGS):
+        if self.extension not in formats or name.lower().endswith(_FOREIGN_ENDINGS):
             raise UsageError(
-                f"{name!r} names no format that scaleprof writes; "
-                "use a name like profile.json or profile.html"
+                f"{name!r} names no format that this command writes; "
+                f"use a name like {' or '.join('profile' + ending for ending in formats)}"
             )
         try:
             self.path = os.path.realpath(name)  # a link stays a link
@@ -43,7 +57,9 @@ class Output:
             ) from None
 
     def save(self, profile: Profile) -> None:
-        data = _RENDERERS[self.extension](profile).encode()
+        self.replace_with(_RENDERERS[self.extension](profile).encode())
+
+    def replace_with(self, data: bytes) -> None:
         draft = self._draft_path()
         try:
             with open(draft, "xb") as stream:

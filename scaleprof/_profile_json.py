@@ -46,14 +46,14 @@ def load_profile(path: str) -> Profile:
     document = _read_document(path)
     if not isinstance(document, dict) or document.get("format") != FORMAT:
         raise _foreign(path)
-    version = document.get("version")
-    if type(version) is int and version > VERSION:
-        raise UsageError(
-            f"{path} is a version {version} profile and this scaleprof reads up to version "
-            f"{VERSION}; upgrade scaleprof"
-        )
     try:
-        if type(version) is not int or version < 1:
+        version = _read_part(_read_integer, document.get("version"), "version")
+        if version > VERSION:
+            raise UsageError(
+                f"{path} is a version {version} profile and this scaleprof reads up to version "
+                f"{VERSION}; upgrade scaleprof"
+            )
+        if version < 1:
             raise _BadValue("is not a known version", ".version")
         profile: Profile = _reader(Profile)(document)
         _check_references(profile)

@@ -141,6 +141,6 @@ def test_closed_standard_streams_stay_closed_for_the_program(run_in_folder, writ
 
 
 def test_importing_prints_nothing_and_loads_nothing(run_in_folder):
-    code = "import sys, scaleprof; print([name for name in sys.modules if 'scaleprof.' in name])"
+    code = "import sys; had = set(sys.modules); import scaleprof; print(set(sys.modules) - had)"
     run = run_in_folder(sys.executable, "-c", code)
-    assert (run.stdout, run.stderr) == ("[]\n", "")
+    assert (run.stdout, run.stderr) == ("{'scaleprof'}\n", "")

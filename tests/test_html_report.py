@@ -118,7 +118,7 @@ def test_each_device_has_a_card():
     assert (percents(used), percents(unused)) == ([62], [0])
     assert text_of(used.find("h3")) == "nvidia:0 NVIDIA H100 80GB HBM3"
     assert text_of(used.find("dl")) == (
-        "peak memory 61.0 GiB total memory 80.0 GiB mean power 412 W energy 4.12 kJ "
+        "peak memory 61.0 GiB total memory 80.0 GiB mean power 412 W energy 4.12 kJ 1.14 Wh "
         "idle 3.80 s busy for job 55%"
     )
     assert "Not used by the job" in text_of(unused)

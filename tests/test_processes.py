@@ -56,6 +56,20 @@ def test_an_isolated_child_runs_and_is_listed_as_not_profiled(profile_source, wr
     assert f"Process {child['pid']} " in run.profile["warnings"][0]
 
 
+def test_a_python_that_the_sampler_was_not_built_for_runs_undisturbed(profile_source):
+    run = profile_source(
+        """
+        import os, subprocess, sys
+        os.environ["SCALEPROF_LAUNCHER"] += ".for-another-version"
+        code = "import sys, time; time.sleep(0.5); print('bootstrap' in str(sys.path))"
+        subprocess.run([sys.executable, "-c", code])
+    """,
+        "--quiet",
+    )
+    assert (run.stdout, run.stderr) == ("False\n", "")
+    assert [process["profiled"] for process in run.profile["processes"]] == [True, False]
+
+
 def test_a_command_with_no_python_says_so(scaleprof):
     run = scaleprof("--", "true")
     assert (run.returncode, run.profile["lines"]) == (0, [])

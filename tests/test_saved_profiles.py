@@ -21,9 +21,21 @@ def changed(path, value):
     return json.dumps(document).encode()
 
 
+def assert_holds(whole, part):
+    """Every value of `part` is in `whole`, whose objects may have gained keys."""
+    if isinstance(part, dict):
+        for key in part:
+            assert_holds(whole[key], part[key])
+    elif isinstance(part, list):
+        for pair in zip(whole, part, strict=True):
+            assert_holds(*pair)
+    else:
+        assert whole == part
+
+
 def test_a_version_1_profile_opens_whole(scaleprof):
     run = scaleprof("view", VERSION_1, "--json")
-    assert json.loads(run.stdout) == json.loads(VERSION_1.read_text())
+    assert_holds(json.loads(run.stdout), json.loads(VERSION_1.read_text()))
 
 
 def test_view_repeats_the_run_without_its_sources(profile_source, scaleprof, tmp_path):
@@ -55,7 +67,8 @@ BAD_FILES = {
     "is not a scaleprof": lambda: b"\x89PNG\r\n",
     "not JSON text": lambda: b'{"a":' + b"[" * 1_000_000,
     "version 2 profile": lambda: changed(["version"], 2),
-    "version is not a known": lambda: changed(["version"], "1"),
+    "version is not a known": lambda: changed(["version"], 0),
+    "version should be a whole number": lambda: changed(["version"], "1"),
     "lines should be a list": lambda: changed(["lines"], None),
     "lines[0].file is missing": lambda: changed(["lines", 0], {"line": 1}),
     "lines[1].python_s should be a number": lambda: changed(["lines", 1, "python_s"], "3"),

@@ -97,7 +97,7 @@ def test_no_accelerator_takes_exactly_one_line(report):
 def test_device_table(report):
     text = report(make_profile(devices=[make_device(0), make_device(1, used_by_job=False)]))
     assert " ".join(words(text, "nvidia:0")) == (
-        "nvidia:0 NVIDIA H100 80GB HBM3 62% 61.0 / 80.0 GiB 412 W 4.12 kJ"
+        "nvidia:0 NVIDIA H100 80GB HBM3 62% 61.0 / 80.0 GiB 412 W 4.12 kJ = 1.14 Wh"
     )
     assert "Not used by the job: nvidia:1\n" in text
     assert "accelerator" not in text
@@ -285,6 +285,10 @@ def test_printable_loads_no_report_library():
         (figures.size, 512, "512 B"),
         (figures.size, 8, "8 B"),
         (figures.energy, 3.6e6, "3.60 MJ"),
+        (figures.watt_hours, 3.6e6, "1.00 kWh"),
+        (figures.watt_hours, 36, "0.010 Wh"),
+        (figures.watt_hours, 1, "<0.001 Wh"),
+        (figures.energy_both_ways, None, "unknown"),
     ],
 )
 def test_figures_at_their_edges(write, value, written):

@@ -3,7 +3,7 @@
 import contextlib
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TextIO
 
 from scaleprof._cli.options import tell
@@ -14,10 +14,14 @@ from scaleprof._profile_json import to_json
 
 
 def deliver(
-    profile: Profile, outputs: list[Output], as_json: bool, tables_to: TextIO | None
+    profile: Profile,
+    outputs: list[Output],
+    as_json: bool,
+    tables_to: TextIO | None,
+    already_saved: Sequence[str] = (),
 ) -> list[str]:
     """Returns what went wrong. Files come first, and no failure stops the other forms."""
-    failures, saved = [], []
+    failures, saved = [], list(already_saved)
     for output in outputs:
         try:
             output.save(profile)
@@ -25,15 +29,38 @@ def deliver(
         except Exception as error:
             failures.append(f"could not write {output.name} ({_reason(error)})")
     if as_json:
-        failures += _print(sys.stdout, "the JSON", lambda stream: stream.write(to_json(profile)))
+        failures += print_guarded(
+            sys.stdout, "the JSON", lambda stream: stream.write(to_json(profile))
+        )
     if tables_to is not None:
-        failures += _print(tables_to, "the tables", lambda stream: _print_tables(profile, stream))
+        failures += print_guarded(
+            tables_to, "the tables", lambda stream: _print_tables(profile, stream)
+        )
         if saved:
             tell(f"wrote {' and '.join(saved)}")
     return failures
 
 
-def rescue(profile: Profile) -> str | None:
+def deliver_and_exit(
+    profile: Profile,
+    outputs: list[Output],
+    as_json: bool,
+    tables_to: TextIO | None,
+    already_saved: Sequence[str] = (),
+) -> int:
+    """For a profile that exists nowhere else. Returns the program's status, or ends as it did."""
+    from scaleprof._record.signals import die_by_signal  # only where programs can be run
+
+    if failures := deliver(profile, outputs, as_json, tables_to, already_saved):
+        place = _rescue(profile)
+        tell(" and ".join(failures) + (f"; the profile is in {place}." if place else "."))
+    assert profile.exit_code is not None
+    if profile.exit_code < 0:
+        die_by_signal(-profile.exit_code)
+    return profile.exit_code
+
+
+def _rescue(profile: Profile) -> str | None:
     """Saves the profile in the temporary folder, and returns where."""
     import tempfile
 
@@ -50,7 +77,7 @@ def _print_tables(profile: Profile, stream: TextIO) -> None:
     print_report(profile, stream)
 
 
-def _print(stream: TextIO | None, what: str, write: Callable[[TextIO], object]) -> list[str]:
+def print_guarded(stream: TextIO | None, what: str, write: Callable[[TextIO], object]) -> list[str]:
     if stream is None:
         return [f"could not print {what} (stdout is closed)"]
     try:

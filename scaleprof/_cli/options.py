@@ -28,13 +28,15 @@ class Parser(argparse.ArgumentParser):
         )
         version = f"scaleprof {scaleprof.__version__}"
         self.add_argument("--version", action="version", version=version)
+
+    def add_report_options(self, files: str = "FILE.json or FILE.html") -> None:
         self.add_argument(
             "-o",
             "--output",
             action="append",
             default=[],
             metavar="FILE",
-            help="save the profile as FILE.json or FILE.html; can be repeated",
+            help=f"save as {files}; can be repeated",
         )
         self.add_argument(
             "--json", action="store_true", help="print the profile's JSON, alone, on stdout"

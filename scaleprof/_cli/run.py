@@ -3,19 +3,22 @@
 import argparse
 import sys
 
-from scaleprof._cli.deliver import deliver, rescue
-from scaleprof._cli.options import Parser, tell
+from scaleprof._cli.deliver import deliver_and_exit
+from scaleprof._cli.device_options import DEVICE_OPTIONS, add_device_options, choose_devices
+from scaleprof._cli.options import Parser
 from scaleprof._cli.target import parse_target
 from scaleprof._outputs import Output
 from scaleprof._record.extension import load_extension
 
 _DEFAULT_OUTPUTS = ["scaleprof.json", "scaleprof.html"]
-_OPTIONS_WITH_A_VALUE = ("-o", "--output", "--include", "--exclude")
+_OPTIONS_WITH_A_VALUE = ("-o", "--output", "--include", "--exclude", *DEVICE_OPTIONS)
 
 _USAGE = """%(prog)s [run] [OPTIONS] SCRIPT [ARGS]
        %(prog)s [run] [OPTIONS] -m MODULE [ARGS]
        %(prog)s [run] [OPTIONS] -- COMMAND [ARGS]
-       %(prog)s view PROFILE [-o FILE]..."""
+       %(prog)s view PROFILE [-o FILE]...
+       %(prog)s devices [--json]
+       %(prog)s monitor [OPTIONS] [-- COMMAND [ARGS]]"""
 
 _EPILOG = """\
 Everything after the script, module or command is the program's own. With
@@ -29,22 +32,15 @@ def run(arguments: list[str]) -> int:
     names = options.output or ([] if options.json else _DEFAULT_OUTPUTS)
     outputs = [Output(name) for name in dict.fromkeys(names)]
     load_extension()  # says why, where the modules below would fail to import
+    choice = choose_devices(options)
 
     from scaleprof._record.border import Border
     from scaleprof._record.launcher import Launcher
-    from scaleprof._record.signals import die_by_signal
 
     border = Border(options.include, options.exclude, target.script)
-    profile = Launcher(target.command, border).run(stdout_to_stderr=options.json)
-
-    failures = deliver(profile, outputs, options.json, None if options.quiet else sys.stderr)
-    if failures:
-        place = rescue(profile)
-        tell(" and ".join(failures) + (f"; the profile is in {place}." if place else "."))
-    assert profile.exit_code is not None
-    if profile.exit_code < 0:
-        die_by_signal(-profile.exit_code)
-    return profile.exit_code
+    launcher = Launcher(target.command, choice.environment, border, choice.ids)
+    profile = launcher.run(stdout_to_stderr=options.json)
+    return deliver_and_exit(profile, outputs, options.json, None if options.quiet else sys.stderr)
 
 
 def _parse(arguments: list[str]) -> tuple[argparse.Namespace, list[str]]:
@@ -54,6 +50,8 @@ def _parse(arguments: list[str]) -> tuple[argparse.Namespace, list[str]]:
         description="Find the lines that make a Python job slow and leave its accelerators idle.",
         epilog=_EPILOG,
     )
+    parser.add_report_options()
+    add_device_options(parser)
     for name, effect in (("--include", "as your own"), ("--exclude", "as a library")):
         parser.add_argument(
             name,

@@ -20,7 +20,7 @@ def parse_target(words: list[str]) -> Target:
     first, *rest = words
     if first == "--":
         if not rest:
-            raise UsageError("nothing follows --; give the command to profile")
+            raise UsageError("nothing follows --; give the command to run")
         return Target(rest)
     python = [sys.executable, *_interpreter_options()]
     if first.startswith("-m"):

@@ -16,6 +16,7 @@ def view(arguments: list[str]) -> int:
         usage="%(prog)s PROFILE [-o FILE]...",
         description="Show or convert a saved profile, without the program or its sources.",
     )
+    parser.add_report_options()
     parser.add_argument("profile", metavar="PROFILE", help="a .json file that scaleprof wrote")
     options = parser.parse_args(arguments)
 

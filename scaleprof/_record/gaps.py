@@ -8,6 +8,8 @@ from collections import defaultdict
 from scaleprof._record.processes import JobProcess
 
 _LEAST_LOSS_S = 0.03
+# A helper thread of multiprocessing blocks every signal, so most loaders lose a little.
+_LEAST_LOSS_SHARE = 0.03
 _LEAST_UNEXPLAINED_S = 0.25
 _LEAST_UNEXPLAINED_SHARE = 0.25
 
@@ -33,14 +35,13 @@ def gap_warnings(processes: list[JobProcess], attributed_cpu_s: float) -> list[s
     ]
     if not warnings and not any(process.folds for process in processes):
         warnings.append("The command started no Python process that could be profiled.")
+    cpu_s = sum(process.cpu_s or 0.0 for process in processes if process.folds)
     warnings += [
         f"{seconds:.2f} s of CPU time is on no line, because {cause}."
         for cause, seconds in lost_s.items()
-        if seconds >= _LEAST_LOSS_S
+        if seconds >= max(_LEAST_LOSS_S, cpu_s * _LEAST_LOSS_SHARE)
     ]
 
-    sampled = [process for process in processes if process.folds]
-    cpu_s = sum(process.cpu_s or 0.0 for process in sampled)
     unexplained_s = cpu_s - attributed_cpu_s - sum(lost_s.values())
     if unexplained_s > max(_LEAST_UNEXPLAINED_S, cpu_s * _LEAST_UNEXPLAINED_SHARE):
         warnings.append(

@@ -16,7 +16,7 @@ SAMPLE_STANDING = 2
 # In the order of the header's lost_cpu_ns.
 LOSS_CAUSES = (
     "the program took SIGURG, the sampler's signal, for itself",
-    "the program blocked SIGURG, the sampler's signal",
+    "a thread blocked SIGURG, the sampler's signal",
     "the kernel refused a timer (see `ulimit -i`)",
     "the launcher did not keep up",
 )

@@ -15,7 +15,7 @@ def seconds(value: float | None) -> str:
         return UNKNOWN
     if 0 < value < 0.0005:
         return "<0.001 s"
-    return f"{value:.3f} s" if 0 < value < 0.9995 else f"{_three_digits(value)} s"
+    return quantity(value, "s")
 
 
 def percent(pct: float | None, decimals: int = 0) -> str:
@@ -59,12 +59,29 @@ def device_memory(device: Device) -> str:
     return f"{peak.removesuffix(' ' + unit)} / {total}"
 
 
+def quantity(value: float | None, unit: str = "") -> str:
+    if value is None:
+        return UNKNOWN
+    digits = f"{value:.3f}" if 0 < value < 0.9995 else _three_digits(value)
+    return f"{digits} {unit}".rstrip()
+
+
 def power(watts: float | None) -> str:
-    return UNKNOWN if watts is None else f"{_three_digits(watts)} W"
+    return quantity(watts, "W")
 
 
 def energy(joules: float | None) -> str:
     return _with_unit(joules, 1000, _ENERGY_UNITS)
+
+
+def watt_hours(joules: float | None) -> str:
+    if joules is not None and 0 < joules < 1.8:
+        return "<0.001 Wh"
+    return _with_unit(joules and joules / 3600, 1000, ("Wh", "kWh", "MWh"))
+
+
+def energy_both_ways(joules: float | None) -> str:
+    return UNKNOWN if joules is None else f"{energy(joules)} = {watt_hours(joules)}"
 
 
 def counted(count: int, noun: str) -> str:
@@ -78,7 +95,7 @@ def _with_unit(value: float | None, step: int, units: tuple[str, ...]) -> str:
     while round(value) >= step and exponent < len(units) - 1:
         value /= step
         exponent += 1
-    return f"{_three_digits(value)} {units[exponent]}"
+    return quantity(value, units[exponent])
 
 
 def _three_digits(value: float) -> str:

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterable
 from pathlib import PurePosixPath
 
-from scaleprof._model import Line
+from scaleprof._model import Line, Profile
 
 _LONGEST_COMMAND = 2000
 _LONGEST_SOURCE = 400  # generated code can hold megabytes on one line
@@ -14,6 +14,14 @@ _NAMELESS_FILES = ("__init__.py", "__main__.py")
 
 def command_line(command: list[str]) -> str:
     return shortened(shlex.join(command), _LONGEST_COMMAND) or "unknown command"
+
+
+def title(profile: Profile) -> str:
+    return "monitor" if is_bare_monitor(profile) else command_line(profile.command)
+
+
+def is_bare_monitor(profile: Profile) -> bool:
+    return not profile.command and not profile.sampled_lines
 
 
 def source_text(line: Line) -> str:

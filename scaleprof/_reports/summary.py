@@ -3,8 +3,8 @@
 import signal
 from typing import NamedTuple
 
-from scaleprof._model import Profile
-from scaleprof._reports import figures
+from scaleprof._model import Profile, total_energy_j
+from scaleprof._reports import figures, labels
 
 NO_ACCELERATOR = "No accelerator was found."
 NO_LINES = "No line was sampled: the run was too short, or ran no Python code."
@@ -22,17 +22,33 @@ class Fact(NamedTuple):
     is_alarming: bool = False
 
 
+def why_no_devices(profile: Profile) -> str:
+    return NO_ACCELERATOR if profile.watched_devices else "No accelerator was watched."
+
+
 def run_facts(profile: Profile) -> list[Fact]:
-    facts = [Fact("elapsed", figures.seconds(profile.elapsed_s)), _cpu(profile)]
+    elapsed = Fact("elapsed", figures.seconds(profile.elapsed_s))
+    if labels.is_bare_monitor(profile):
+        return [elapsed, *_energy(profile)]
+    facts = [elapsed, _cpu(profile)]
     if len(profile.processes) > 1:
         facts.append(_processes(profile))
-    facts.append(_ending(profile.exit_code))
+    facts += [_ending(profile.exit_code), *_energy(profile)]
     unattributed_s = profile.unattributed_cpu_s or 0.0
     least_s = max(_MATERIAL_UNATTRIBUTED_S, _MATERIAL_UNATTRIBUTED_SHARE * (profile.cpu_s or 0.0))
-    if unattributed_s >= least_s:
+    if unattributed_s >= least_s and profile.sampled_lines:
         share = figures.share(unattributed_s, profile.cpu_s) if profile.cpu_s else ""
         facts.append(Fact("CPU on no line", figures.seconds(unattributed_s), share))
     return facts
+
+
+def _energy(profile: Profile) -> list[Fact]:
+    devices = profile.devices
+    if not devices:
+        return []
+    known = sum(device.energy_j is not None for device in devices)
+    remark = f"{known} of {len(devices)} devices" if 0 < known < len(devices) else ""
+    return [Fact("device energy", figures.energy_both_ways(total_energy_j(devices)), remark)]
 
 
 def _cpu(profile: Profile) -> Fact:

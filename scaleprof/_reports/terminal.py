@@ -1,20 +1,19 @@
 """The terminal report: one short screen."""
 
-import io
 from collections.abc import Iterator
 from typing import NamedTuple, TextIO
 
-from rich.console import Console, RenderableType
-from rich.table import Table
+from rich.console import RenderableType
 from rich.text import Text
 
 from scaleprof._model import Line, Profile
 from scaleprof._reports import figures, labels, selection, summary
 from scaleprof._reports.columns import Column, Place, figures_fit, plan_layout, table_rows
-from scaleprof._reports.text import printable
+from scaleprof._reports.device_tables import DEVICE_STYLE, device_parts
+from scaleprof._reports.screen import print_parts
+from scaleprof._reports.text import encodable
 
 _COMMAND_ROWS = 2
-_DEVICE_STYLE = "green"
 _UNRESOLVED_LEGEND = (
     f"{figures.UNRESOLVED_MARK} marks the average around a line too brief for the driver to "
     "tell apart."
@@ -28,23 +27,9 @@ class _Section(NamedTuple):
     columns: list[Column]
 
 
-def print_report(profile: Profile, stream: TextIO) -> None:
+def print_report(profile: Profile, stream: TextIO, width: int | None = None) -> None:
     """Writes the report in one piece. An OSError from the stream is the caller's to handle."""
-    target = Console(file=stream, force_jupyter=False)
-    # Rich never writes to the stream: on a broken pipe it redirects stdout and exits.
-    drawn = io.StringIO()
-    canvas = Console(
-        file=drawn,
-        width=target.width,
-        height=target.height,
-        color_system="standard" if target.color_system and not target.no_color else None,
-        force_terminal=target.is_terminal,
-        force_jupyter=False,
-    )
-    for part in _Report(profile, target.width, target.encoding).parts():
-        canvas.print(part)
-    stream.write("".join(f"{row.rstrip(' ')}\n" for row in drawn.getvalue().splitlines()))
-    stream.flush()
+    print_parts(lambda width, encoding: _Report(profile, width, encoding).parts(), stream, width)
 
 
 class _Report:
@@ -58,15 +43,15 @@ class _Report:
 
     def parts(self) -> Iterator[RenderableType]:
         yield from self._header()
-        yield from self._devices()
-        yield from self._lines()
+        yield from device_parts(self._profile, self._encoding)
+        if self._profile.sampled_lines:
+            yield from self._lines()
 
     def _safe(self, text: str) -> str:
-        """Escapes before the layout, since an escape is wider than its character."""
-        return printable(text).encode(self._encoding, "backslashreplace").decode(self._encoding)
+        return encodable(text, self._encoding)
 
     def _header(self) -> Iterator[Text]:
-        command = self._safe(labels.command_line(self._profile.command))
+        command = self._safe(labels.title(self._profile))
         title = labels.shortened(f"scaleprof: {command}", _COMMAND_ROWS * self._width)
         yield Text(title, "bold")
         yield from self._facts()
@@ -90,32 +75,6 @@ class _Report:
                 joined = text
             row = joined
         yield row
-
-    def _devices(self) -> Iterator[RenderableType]:
-        devices = self._profile.devices
-        if not devices:
-            yield Text(summary.NO_ACCELERATOR, "dim")
-            return
-        table = Table(box=None, pad_edge=False, header_style="dim")
-        table.add_column("device", style="cyan", overflow="fold")
-        table.add_column("name", overflow="fold")
-        table.add_column("busy", justify="right", style=_DEVICE_STYLE, overflow="fold")
-        for heading in ("peak memory", "power", "energy"):
-            table.add_column(heading, justify="right", overflow="fold")
-        for device in devices:
-            cells = (
-                self._safe(device.id),
-                self._safe(device.name or figures.UNKNOWN),
-                figures.percent(device.utilization_pct),
-                figures.device_memory(device),
-                figures.power(device.mean_power_w),
-                figures.energy(device.energy_j),
-            )
-            table.add_row(*map(Text, cells), style="dim" if device.used_by_job is False else None)
-        yield Text()
-        yield table
-        if unused := [device.id for device in devices if device.used_by_job is False]:
-            yield Text(f"Not used by the job: {self._safe(', '.join(unused))}")
 
     def _lines(self) -> Iterator[Text]:
         yield Text()
@@ -156,7 +115,7 @@ class _Report:
             Column(
                 self._safe(id_),
                 [figures.line_utilization(line.devices.get(id_)) for line in lines],
-                _DEVICE_STYLE,
+                DEVICE_STYLE,
             )
             for id_ in device_ids
         ]
@@ -212,7 +171,7 @@ def _device_section(lines: list[Line]) -> _Section:
 
 
 def _range_column(lines: list[Line]) -> Column:
-    return Column("devices", [_utilization_range(line) for line in lines], _DEVICE_STYLE)
+    return Column("devices", [_utilization_range(line) for line in lines], DEVICE_STYLE)
 
 
 def _utilization_range(line: Line) -> str:

@@ -21,3 +21,8 @@ def _is_hidden(char: str) -> bool:
 
 def _escaped(char: str) -> str:
     return char.encode("unicode_escape").decode("ascii")
+
+
+def encodable(text: str, encoding: str) -> str:
+    """Escapes before the layout, since an escape is wider than its character."""
+    return printable(text).encode(encoding, "backslashreplace").decode(encoding)

@@ -88,7 +88,7 @@ static void take_sample(Walk *walk, Thread *thread, Mark now, const ucontext_t *
             ADD(frameless_cpu_ns, cpu_ns);
         return;
     }
-    if (result != LOOKUP_OK || user_ticks > LONGEST_CREDIBLE_GAP) {
+    if (result != LOOKUP_OK || smaller(user_ticks, cpu_ns) > LONGEST_CREDIBLE_GAP) {
         ADD(spool->lost_cpu_ns[result == LOOKUP_OK ? LOSS_SIGNAL_BLOCKED : LOSS_RING_FULL], cpu_ns);
         return;
     }

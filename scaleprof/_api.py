@@ -1,0 +1,52 @@
+"""The public functions. Each loads what it needs when it is called."""
+
+import os
+import sys
+from collections.abc import Iterable, Mapping, MutableMapping
+
+from scaleprof._accelerator import Accelerator
+from scaleprof._errors import DeviceError
+
+_Choice = int | str | Accelerator
+
+
+def devices() -> list[Accelerator]:
+    """Lists the accelerators of all vendors, whatever the visibility variables say."""
+    from scaleprof._devices.inventory import open_inventory
+
+    with open_inventory() as inventory:
+        return inventory.accelerators
+
+
+def run_on(device: _Choice | Iterable[_Choice]) -> list[Accelerator]:
+    """Confines this process and its future children to a device, or to several.
+
+    A device is an index or an id from devices(), one of its entries, or "none". Call this before
+    the framework starts: it sets the vendor's visibility variable, which is read only once.
+    Returns the chosen devices. Raises DeviceError, and changes nothing, if it cannot be done.
+    """
+    from scaleprof._devices.inventory import open_inventory
+
+    is_several = isinstance(device, Iterable) and not isinstance(device, str)
+    choices = list(device) if is_several else [device]  # type: ignore[arg-type]
+    words = [each.id if isinstance(each, Accelerator) else str(each) for each in choices]
+    with open_inventory() as inventory:
+        chosen = inventory.choose(words)
+        variables = inventory.confinement(chosen)
+    would_change = any(os.environ.get(name) != value for name, value in variables.items())
+    if would_change and _torch_has_started():
+        raise DeviceError("PyTorch has already started its GPUs; call run_on() before using them")
+    set_variables(os.environ, variables)
+    return chosen
+
+
+def set_variables(environment: MutableMapping[str, str], values: Mapping[str, str | None]) -> None:
+    for name, value in values.items():
+        if value is None:
+            environment.pop(name, None)
+        else:
+            environment[name] = value
+
+
+def _torch_has_started() -> bool:
+    return bool(getattr(sys.modules.get("torch.cuda"), "is_initialized", bool)())

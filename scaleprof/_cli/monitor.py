@@ -1,0 +1,82 @@
+"""`scaleprof monitor`: device readings alone, around any command or by itself."""
+
+import argparse
+import math
+import sys
+
+from scaleprof._cli.deliver import deliver_and_exit
+from scaleprof._cli.device_options import add_device_options, choose_devices
+from scaleprof._cli.options import Parser
+from scaleprof._cli.target import parse_target
+from scaleprof._errors import UsageError
+from scaleprof._outputs import PROFILE_FORMATS, Output
+
+_EPILOG = """\
+FILE.csv gets the readings as they come, FILE.txt their statistics, and
+FILE.json or FILE.html a profile without lines. With no command it runs until
+Ctrl-C or --duration. With one, the exit status is the command's."""
+
+
+def monitor(arguments: list[str]) -> int:
+    options, command = _parse(arguments)
+    formats = (*PROFILE_FORMATS, ".csv", ".txt")
+    outputs = [Output(name, formats) for name in dict.fromkeys(options.output)]
+    if sys.platform != "linux":
+        raise UsageError("monitoring needs Linux; `scaleprof view` works here")
+    choice = choose_devices(options)
+
+    from scaleprof._monitor.csv_log import CsvLog
+    from scaleprof._monitor.live import live_view
+    from scaleprof._monitor.session import Session
+
+    tables_to = None if options.quiet else sys.stderr if command or options.json else sys.stdout
+    logs = [CsvLog(output) for output in outputs if output.extension == ".csv"]
+    view = live_view(tables_to, shares_terminal=bool(command))
+    session = Session(choice.ids, choice.environment, options.interval, [*logs, *view])
+    if command:
+        profile = session.around(command, options.duration, stdout_to_stderr=options.json)
+    else:
+        profile = session.alone(options.duration)
+    reports = [output for output in outputs if output.extension != ".csv"]
+    written = [log.name for log in logs if log.is_whole]
+    return deliver_and_exit(profile, reports, options.json, tables_to, written)
+
+
+def _parse(arguments: list[str]) -> tuple[argparse.Namespace, list[str]]:
+    parser = Parser(
+        prog="scaleprof monitor",
+        usage="%(prog)s [OPTIONS] [-- COMMAND [ARGS]]",
+        description="Record the accelerators' readings, around any command or by itself.",
+        epilog=_EPILOG,
+    )
+    parser.add_report_options("FILE.csv, FILE.txt, FILE.json or FILE.html")
+    add_device_options(parser)
+    parser.add_argument(
+        "--interval",
+        type=_seconds,
+        default=0.5,
+        metavar="S",
+        help="seconds between recorded readings (default: 0.5)",
+    )
+    parser.add_argument(
+        "--duration", type=_seconds, default=math.inf, metavar="S", help="stop after S seconds"
+    )
+    count = arguments.index("--") if "--" in arguments else len(arguments)
+    options, unknown = parser.parse_known_args(arguments[:count])
+    if unknown:
+        hint = "" if unknown[0].startswith("-") else " (put -- before a command)"
+        parser.error(f"unrecognized arguments: {' '.join(unknown)}{hint}")
+    command = parse_target(arguments[count:]).command if arguments[count:] else []
+    if options.run_on and not command:
+        parser.error("--run-on needs a command to confine")
+    return options, command
+
+
+def _seconds(text: str) -> float:
+    try:
+        seconds = float(text)
+    except ValueError:
+        seconds = math.nan
+    if not 0 < seconds < math.inf:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a positive number of seconds")
+    return seconds

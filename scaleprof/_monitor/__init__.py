@@ -1,0 +1,1 @@
+"""Records device readings alone, with no sampling of lines."""
