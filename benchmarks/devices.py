@@ -45,6 +45,7 @@ def work(seconds):
         text = ",".join(map(str, numbers))
         parts = text.split(",")
         parts.sort()
+        # more work
         sum(map(int, parts))
 
 if "STANDIN_NVML_LOG" in os.environ:
@@ -64,9 +65,10 @@ print(100 * (launcher_cpu_s() - cpu_s) / (time.monotonic() - began_s))
 """
 
 
-def launcher_cpu_pct(device_count: int, seconds: float) -> float:
+def launcher_cpu_pct(device_count: int, seconds: float, extra_lines: int) -> float:
     with tempfile.TemporaryDirectory() as folder:
-        Path(folder, "busy.py").write_text(BUSY_SCRIPT)
+        more_work = "        sum(range(3000))\n" * extra_lines
+        Path(folder, "busy.py").write_text(BUSY_SCRIPT.replace("        # more work\n", more_work))
         options, variables = ["--quiet", "-o", "profile.json"], {}
         if device_count == 8:
             gpus = [{"utilization": 70, "memory_bytes": 1 << 30, "temperature_c": 60}] * 8
@@ -84,8 +86,11 @@ def launcher_cpu_pct(device_count: int, seconds: float) -> float:
         return float(output)
 
 
-def cpu_is_within_target(rounds: int, seconds: float) -> bool:
-    rows = [[launcher_cpu_pct(count, seconds) for count in (0, 8, 128)] for _ in range(rounds)]
+def cpu_is_within_target(options: argparse.Namespace) -> bool:
+    rows = [
+        [launcher_cpu_pct(count, options.seconds, options.extra_lines) for count in (0, 8, 128)]
+        for _ in range(options.rounds)
+    ]
     print(f"Launcher with no device: {statistics.median(row[0] for row in rows):.2f}% of one core")
     is_met = True
     for column, label in ((1, "8 GPUs"), (2, "128 NeuronCores")):
@@ -155,8 +160,9 @@ def main() -> int:
     parser.add_argument("--only", choices=["cpu", "memory"])
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--seconds", type=float, default=6, help="measured time of each run")
+    parser.add_argument("--extra-lines", type=int, default=0, help="hot lines beside the five")
     options = parser.parse_args()
-    cpu_is_met = options.only == "memory" or cpu_is_within_target(options.rounds, options.seconds)
+    cpu_is_met = options.only == "memory" or cpu_is_within_target(options)
     memory_is_met = options.only == "cpu" or memory_is_within_target()
     return 0 if cpu_is_met and memory_is_met else 1
 
