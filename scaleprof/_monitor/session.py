@@ -117,6 +117,7 @@ class Session:
                 self._recorded_s[device.id] = taken_s
                 time_s = taken_s - self._started_s
                 rows.append(Row(self._started_unix_s + time_s, time_s, device, reading))
+        rows.sort(key=lambda row: row.time_s)
         elapsed_s = time.monotonic() - self._started_s
         self._tell_sinks(lambda sink: sink.add(rows, elapsed_s))
 
