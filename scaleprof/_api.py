@@ -3,6 +3,7 @@
 import os
 import sys
 from collections.abc import Iterable, Mapping, MutableMapping
+from numbers import Integral
 
 from scaleprof._accelerator import Accelerator
 from scaleprof._errors import DeviceError
@@ -27,8 +28,11 @@ def run_on(device: _Choice | Iterable[_Choice]) -> list[Accelerator]:
     """
     from scaleprof._devices.inventory import open_inventory
 
-    is_several = isinstance(device, Iterable) and not isinstance(device, str)
+    is_several = isinstance(device, Iterable) and not isinstance(device, (str, bytes))
     choices = list(device) if is_several else [device]  # type: ignore[arg-type]
+    # None or an empty list would otherwise hide every device without a word.
+    if not choices or not all(isinstance(each, (Integral, str, Accelerator)) for each in choices):
+        raise DeviceError(f"{device!r} names no device; give an index, an id or 'none'")
     words = [each.id if isinstance(each, Accelerator) else str(each) for each in choices]
     with open_inventory() as inventory:
         chosen = inventory.choose(words)

@@ -8,9 +8,9 @@ import standin_nvml
 from helpers import assert_refused
 from standin_nvml.fixtures import gpus_fixture  # noqa: F401
 
+from scaleprof import DeviceError, run_on
 from scaleprof._devices.backend import DeviceIdentity
 from scaleprof._devices.inventory import Inventory
-from scaleprof._errors import DeviceError
 
 SHOW_VISIBLE = "import os; print(os.environ.get('CUDA_VISIBLE_DEVICES'))"
 
@@ -120,6 +120,12 @@ def test_the_python_functions(run_in_folder, three_gpus, uuids):
         *(uuids[1], uuids[2], f"{uuids[0]},{uuids[1]}"),
         "True 1",
     ]
+
+
+@pytest.mark.parametrize("nothing", [None, [], b"\0", 0.0, [0, None]])
+def test_run_on_refuses_what_names_no_device(nothing):
+    with pytest.raises(DeviceError, match="names no device"):
+        run_on(nothing)
 
 
 def test_run_on_refuses_once_pytorch_has_started_its_gpus(run_in_folder, three_gpus):

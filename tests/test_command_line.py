@@ -2,8 +2,10 @@
 
 import json
 import os
+import signal
 import subprocess
 import sys
+import time
 
 import pytest
 from conftest import SCALEPROF
@@ -132,6 +134,34 @@ def test_a_closed_pipe_costs_neither_the_files_nor_the_status(write_script, tmp_
     status = subprocess.call(command, cwd=tmp_path, stdout=writer, stderr=writer)
     os.close(writer)
     assert (status, json.loads((tmp_path / "out.json").read_text())["exit_code"]) == (7, 7)
+
+
+def test_a_reader_that_never_reads_can_be_interrupted_without_loss(write_script, tmp_path):
+    write_script("")
+    command = [*SCALEPROF, "--json", "-q", "script.py", *["long argument" * 100] * 100]
+    env = {**os.environ, "TMPDIR": str(tmp_path)}
+    with subprocess.Popen(command, cwd=tmp_path, stdout=subprocess.PIPE, env=env) as launcher:
+        assert launcher.stdout.read(1) == b"{"
+        for _ in range(100):
+            launcher.terminate()
+            time.sleep(0.2)
+            if launcher.poll() is not None:
+                break
+    (saved,) = tmp_path.glob("scaleprof-*/scaleprof.json")
+    assert (launcher.returncode, json.loads(saved.read_text())["exit_code"]) == (-signal.SIGTERM, 0)
+
+
+def test_it_runs_in_a_folder_that_has_been_removed(run_in_folder, write_script, tmp_path):
+    options = ["--include", "json", "-o", tmp_path / "scaleprof.json", write_script("print('ran')")]
+    shell = 'mkdir gone; cd gone; rmdir ../gone; exec "$@"'
+    run = run_in_folder("sh", "-c", shell, "sh", *SCALEPROF, *options)
+    assert (run.stdout, run.profile["exit_code"]) == ("ran\n", 0)
+
+
+def test_json_with_stderr_closed_lets_the_program_print(run_in_folder, write_script):
+    write_script("print('mine')")
+    run = run_in_folder("sh", "-c", '"$@" 2>&-', "sh", *SCALEPROF, "--json", "script.py")
+    assert (run.returncode, json.loads(run.stdout)["exit_code"]) == (0, 0)
 
 
 def test_closed_standard_streams_stay_closed_for_the_program(run_in_folder, write_script):

@@ -15,6 +15,7 @@ from datetime import datetime
 
 import numpy
 import pytest
+import standin_neuron
 import standin_nvml
 from conftest import SCALEPROF
 from helpers import assert_refused, wait_until
@@ -93,6 +94,7 @@ def test_a_command_outlasts_the_duration(scaleprof, busy_gpu):
     run = scaleprof("monitor", "--duration", "0.8", *OUTPUTS, "--", *command, env=busy_gpu)
     assert run.returncode == 4
     assert run.profile["devices"][0]["energy_j"] == pytest.approx(130 * 0.8, rel=0.15)
+    assert run.profile["devices"][0]["used_by_job"] is None
     assert "first 0.8 s" in run.profile["warnings"][0]
 
 
@@ -124,6 +126,16 @@ def test_with_no_device_it_says_so_and_gives_the_elapsed_time(scaleprof, gpus):
         assert "elapsed 0.200 s" in text
 
 
+@pytest.mark.parametrize("choice", [[], ["--device", "nvidia:0"]], ids=["all", "by id"])
+def test_a_hung_vendor_costs_the_others_no_rows(scaleprof, busy_gpu, tmp_path, choice):
+    env = {**standin_neuron.environment(tmp_path / "neuron", faults=[(0, "hang")] * 4), **busy_gpu}
+    run = scaleprof("monitor", "--duration", "1", "--interval", "0.1", *choice, *OUTPUTS, env=env)
+    times_s = [float(row["time_s"]) for row in rows_in(run.folder)]
+    assert len(times_s) >= 4
+    assert max(times_s) <= 1.5
+    assert ["Neuron" in warning for warning in run.profile["warnings"]] == [True] * (not choice)
+
+
 def test_a_csv_that_cannot_grow_stays_readable_and_the_run_goes_on(scaleprof, busy_gpu):
     def limit():
         resource.setrlimit(resource.RLIMIT_FSIZE, (400, 400))
@@ -131,6 +143,7 @@ def test_a_csv_that_cannot_grow_stays_readable_and_the_run_goes_on(scaleprof, bu
     options = ["--duration", "1.5", "--interval", "0.05", "-o", "out.csv", "--json"]
     run = scaleprof("monitor", *options, env=busy_gpu, preexec_fn=limit)
     profile = json.loads(run.stdout)
+    assert (run.returncode, "could not write all of out.csv" in run.stderr) == (2, True)
     assert "out.csv stopped" in profile["warnings"][0]
     assert {row["power_w"] for row in rows_in(run.folder)} == {"130.0"}
     assert profile["devices"][0]["statistics"]["power_w"]["count"] > len(rows_in(run.folder))
@@ -183,7 +196,7 @@ def test_bad_input_is_refused_and_an_earlier_csv_is_kept(scaleprof, tmp_path, ar
 )
 def test_names_stay_text_in_a_spreadsheet(tmp_path, name, cell):
     log = CsvLog(Output(str(tmp_path / "out.csv"), (".csv",)))
-    log.start([])
+    log.start()
     log.add([Row(0.0, 0.0, DeviceIdentity(id="amd:0", name=name), Reading())], 0.0)
     log.close()
     assert [row["name"] for row in rows_in(tmp_path)] == [cell]

@@ -173,7 +173,9 @@ def test_stdin_reaches_the_program(run_in_folder, scaleprof, write_script):
 def test_files_beside_the_script_do_not_replace_the_launchers_modules(profile_source, write_script):
     for name in ("json", "rich", "jinja2", "argparse", "socket"):
         write_script("raise SystemExit('the wrong module')", f"{name}.py")
-    run = profile_source("print('ran')")
+    write_script("raise SystemExit('the wrong module')", "on_path/random.py")
+    run = profile_source("print('ran')", env={"PYTHONPATH": "on_path"})
+    assert (run.folder / "scaleprof.html").exists()
     assert (run.returncode, run.stdout, run.profile["exit_code"]) == (0, "ran\n", 0)
 
 

@@ -7,7 +7,6 @@ from collections.abc import Callable, Sequence
 from typing import TextIO
 
 from scaleprof._cli.options import tell
-from scaleprof._errors import UsageError
 from scaleprof._model import Profile
 from scaleprof._outputs import Output
 from scaleprof._profile_json import to_json
@@ -39,36 +38,6 @@ def deliver(
         if saved:
             tell(f"wrote {' and '.join(saved)}")
     return failures
-
-
-def deliver_and_exit(
-    profile: Profile,
-    outputs: list[Output],
-    as_json: bool,
-    tables_to: TextIO | None,
-    already_saved: Sequence[str] = (),
-) -> int:
-    """For a profile that exists nowhere else. Returns the program's status, or ends as it did."""
-    from scaleprof._record.signals import die_by_signal  # only where programs can be run
-
-    if failures := deliver(profile, outputs, as_json, tables_to, already_saved):
-        place = _rescue(profile)
-        tell(" and ".join(failures) + (f"; the profile is in {place}." if place else "."))
-    assert profile.exit_code is not None
-    if profile.exit_code < 0:
-        die_by_signal(-profile.exit_code)
-    return profile.exit_code
-
-
-def _rescue(profile: Profile) -> str | None:
-    """Saves the profile in the temporary folder, and returns where."""
-    import tempfile
-
-    with contextlib.suppress(OSError, UsageError):
-        output = Output(os.path.join(tempfile.mkdtemp(prefix="scaleprof-"), "scaleprof.json"))
-        output.save(profile)
-        return output.path
-    return None
 
 
 def _print_tables(profile: Profile, stream: TextIO) -> None:

@@ -1,10 +1,12 @@
 """--device and --run-on."""
 
 import argparse
+import contextlib
 import os
 from typing import NamedTuple
 
 from scaleprof._api import set_variables
+from scaleprof._errors import DeviceError
 
 DEVICE_OPTIONS = ("--device", "--run-on")
 
@@ -24,14 +26,23 @@ def add_device_options(parser: argparse.ArgumentParser) -> None:
 
 
 def choose_devices(options: argparse.Namespace) -> DeviceChoice:
-    environment = dict(os.environ)
     if not options.device and not options.run_on:
-        return DeviceChoice(None, environment)
-    from scaleprof._devices.inventory import open_inventory, split_choices
+        return DeviceChoice(None, dict(os.environ))
+    from scaleprof._devices.inventory import split_choices
 
-    if not options.run_on and split_choices(options.device) == ["none"]:
-        return DeviceChoice([], environment)  # the way round a driver that hangs
-    with open_inventory() as inventory:
+    # Ids name their vendors, so another's driver, which may be slow or hung, is left alone.
+    words = split_choices([*options.device, *options.run_on])
+    if all(":" in word for word in words) or (words == ["none"] and not options.run_on):
+        with contextlib.suppress(DeviceError):  # a refusal lists the devices of all vendors
+            return _choose(options, words)
+    return _choose(options, None)
+
+
+def _choose(options: argparse.Namespace, only_vendors_of: list[str] | None) -> DeviceChoice:
+    from scaleprof._devices.inventory import open_inventory
+
+    environment = dict(os.environ)
+    with open_inventory(only_vendors_of) as inventory:
         confined = inventory.choose(options.run_on)
         watched = inventory.choose(options.device) if options.device else confined
         if options.run_on:

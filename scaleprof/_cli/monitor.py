@@ -4,9 +4,9 @@ import argparse
 import math
 import sys
 
-from scaleprof._cli.deliver import deliver_and_exit
 from scaleprof._cli.device_options import add_device_options, choose_devices
-from scaleprof._cli.options import Parser
+from scaleprof._cli.finish import deliver_or_rescue, end_as_program
+from scaleprof._cli.options import Parser, tell
 from scaleprof._cli.target import parse_target
 from scaleprof._errors import UsageError
 from scaleprof._outputs import PROFILE_FORMATS, Output
@@ -39,7 +39,13 @@ def monitor(arguments: list[str]) -> int:
         profile = session.alone(options.duration)
     reports = [output for output in outputs if output.extension != ".csv"]
     written = [log.name for log in logs if log.is_whole]
-    return deliver_and_exit(profile, reports, options.json, tables_to, written)
+    for log in logs:
+        if not log.is_whole:
+            tell(f"could not write all of {log.name}; see that its disk has room.")
+    is_delivered = deliver_or_rescue(profile, reports, options.json, tables_to, written)
+    if not command:
+        return 0 if is_delivered and len(written) == len(logs) else 2
+    return end_as_program(profile)
 
 
 def _parse(arguments: list[str]) -> tuple[argparse.Namespace, list[str]]:

@@ -3,8 +3,8 @@
 import argparse
 import sys
 
-from scaleprof._cli.deliver import deliver_and_exit
 from scaleprof._cli.device_options import DEVICE_OPTIONS, add_device_options, choose_devices
+from scaleprof._cli.finish import deliver_or_rescue, end_as_program
 from scaleprof._cli.options import Parser
 from scaleprof._cli.target import parse_target
 from scaleprof._outputs import Output
@@ -40,7 +40,8 @@ def run(arguments: list[str]) -> int:
     border = Border(options.include, options.exclude, target.script)
     launcher = Launcher(target.command, choice.environment, border, choice.ids)
     profile = launcher.run(stdout_to_stderr=options.json)
-    return deliver_and_exit(profile, outputs, options.json, None if options.quiet else sys.stderr)
+    deliver_or_rescue(profile, outputs, options.json, None if options.quiet else sys.stderr)
+    return end_as_program(profile)
 
 
 def _parse(arguments: list[str]) -> tuple[argparse.Namespace, list[str]]:

@@ -31,7 +31,7 @@ class Account:
         self.pace = Pace(poll_period_s)
         self.plausibility = Plausibility(identity.total_memory_bytes)
         self.latest: Interval | None = None
-        self.last_reading_s = started_s
+        self.last_reading_s = self._started_s = started_s
         self._last_listing_s = started_s
         self._recent: deque[Interval] = deque()  # their spans may still come
         self._totals = DeviceTotals(started_s)  # of the readings before those
@@ -87,6 +87,9 @@ class Account:
         sums = totals.sums
         utilization_pct = sums.utilization_pct
         used_by_job = self.holders.used_by_job(utilization_pct)
+        unseen_s, seen_s = ended_s - self._last_listing_s, self._last_listing_s - self._started_s
+        if used_by_job is False and max(seen_s, FULL_POLL_PERIOD_S) < unseen_s < math.inf:
+            used_by_job = None  # the job may have taken it since
         device = Device(
             **dataclasses.asdict(self.identity),
             host=platform.node(),

@@ -56,12 +56,12 @@ class Companion:
         *,
         environment: Mapping[str, str],
         device_ids: Collection[str] | None = None,
-        make_backends: Callable[[], list[Backend]] = installed_backends,
+        make_backends: Callable[[], list[Backend]] | None = None,
     ) -> None:
         self._ownership = None if job_process_of is None else Ownership(job_process_of)
         self._environment = dict(environment)
         self._device_ids = None if device_ids is None else frozenset(device_ids)
-        self._make_backends = make_backends
+        self._make_backends = make_backends or partial(installed_backends, device_ids)
         self._ledger = Ledger(started_s, pids_are_comparable=in_initial_pid_namespace())
         self._lock = threading.RLock()  # guards the ledger; never held during a driver call
         self._vendors: list[_Vendor] = []
@@ -84,6 +84,10 @@ class Companion:
         self._vendors_known.wait(self._discovery_deadline_s - time.monotonic())
         for vendor in self._vendors:
             vendor.opened.wait(self._discovery_deadline_s - time.monotonic())
+        return self.watched()
+
+    def watched(self) -> list[DeviceIdentity]:
+        """The watched devices of the vendors that have opened so far."""
         return [identity for vendor in self._vendors for identity in vendor.watched]
 
     def latest(self) -> dict[str, tuple[float, Reading]]:

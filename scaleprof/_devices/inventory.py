@@ -103,9 +103,10 @@ def split_choices(choices: Iterable[str]) -> list[str]:
 
 
 @contextlib.contextmanager
-def open_inventory() -> Iterator[Inventory]:
+def open_inventory(device_ids: Iterable[str] | None = None) -> Iterator[Inventory]:
+    """With `device_ids`, only their vendors are opened, so the indexes are not the machine's."""
     released = threading.Event()
-    vendors = [_Vendor(backend, released) for backend in installed_backends()]
+    vendors = [_Vendor(backend, released) for backend in installed_backends(device_ids)]
     try:
         deadline_s = time.monotonic() + _LONGEST_OPENING_S
         for vendor in vendors:

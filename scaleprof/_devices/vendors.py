@@ -1,17 +1,27 @@
 """The vendors that scaleprof knows."""
 
+from collections.abc import Iterable
+from importlib import import_module
+
 from scaleprof._devices.backend import Backend
 from scaleprof._devices.threads import start_thread
 
 __all__ = ["installed_backends", "start_thread"]
 
+# By the prefix of their ids, which is also their module's name, in the order of the listing.
+_BACKENDS = {
+    "nvidia": "NvidiaBackend",
+    "amd": "AmdBackend",
+    "intel": "IntelBackend",
+    "neuron": "NeuronBackend",
+}
 
-def installed_backends() -> list[Backend]:
-    """A new backend for each vendor, in the order in which devices are listed."""
-    # Imported here, so that a run that watches no device loads no vendor's library.
-    from scaleprof._devices.amd import AmdBackend
-    from scaleprof._devices.intel import IntelBackend
-    from scaleprof._devices.neuron import NeuronBackend
-    from scaleprof._devices.nvidia import NvidiaBackend
 
-    return [NvidiaBackend(), AmdBackend(), IntelBackend(), NeuronBackend()]
+def installed_backends(device_ids: Iterable[str] | None = None) -> list[Backend]:
+    """A new backend for each vendor, or for those of these ids. No other's library is loaded."""
+    wanted = _BACKENDS if device_ids is None else {each.partition(":")[0] for each in device_ids}
+    return [
+        getattr(import_module(f"scaleprof._devices.{prefix}"), name)()
+        for prefix, name in _BACKENDS.items()
+        if prefix in wanted
+    ]

@@ -6,7 +6,6 @@ import os
 from collections.abc import Iterable
 from datetime import datetime, timezone
 
-from scaleprof._devices.backend import DeviceIdentity
 from scaleprof._monitor.rows import READINGS, Row
 from scaleprof._outputs import Output
 from scaleprof._reports.text import printable
@@ -21,7 +20,7 @@ class CsvLog:
         self._output = output
         self._file: io.FileIO | None = None
 
-    def start(self, devices: list[DeviceIdentity]) -> None:
+    def start(self) -> None:
         self._output.replace_with(_encoded([_HEADER]))
         self._file = io.FileIO(self._output.path, "a")
         self.is_whole = True

@@ -11,7 +11,7 @@ from rich.text import Text
 
 from scaleprof._devices.backend import DeviceIdentity, Reading
 from scaleprof._monitor.rows import Row, RowSink
-from scaleprof._reports import figures, summary
+from scaleprof._reports import figures
 from scaleprof._reports.device_tables import plain_table
 from scaleprof._reports.text import encodable
 
@@ -36,29 +36,32 @@ class _View:
 
     def __init__(self, console: Console) -> None:
         self._console = console
-        self._devices: list[DeviceIdentity] = []
         self._newest: dict[str, Row] = {}
         self._drawn_s = -math.inf
 
-    def start(self, devices: list[DeviceIdentity]) -> None:
-        self._devices = devices
-        if not devices:
-            self._console.print(Text(summary.NO_ACCELERATOR, "dim"))
+    def start(self) -> None:
+        pass
 
     def add(self, rows: list[Row], elapsed_s: float) -> None:
         self._newest.update({row.device.id: row for row in rows})
-        if self._devices and elapsed_s - self._drawn_s >= self._period_s:
+        if elapsed_s - self._drawn_s >= self._period_s and (self._newest or elapsed_s > _STALE_S):
             self._drawn_s = elapsed_s
-            readings = dict.fromkeys((device.id for device in self._devices), Reading())
-            for device_id, row in self._newest.items():
-                if elapsed_s - row.time_s < _STALE_S:
-                    readings[device_id] = row.reading
-            self._draw(readings, elapsed_s)
+            self._draw(
+                {
+                    row.device: row.reading if self._is_fresh(row, elapsed_s) else Reading()
+                    for row in sorted(self._newest.values(), key=_listing_order)
+                },
+                elapsed_s,
+            )
+
+    @staticmethod
+    def _is_fresh(row: Row, elapsed_s: float) -> bool:
+        return elapsed_s - row.time_s < _STALE_S
 
     def close(self) -> None:
         pass
 
-    def _draw(self, readings: dict[str, Reading], elapsed_s: float) -> None:
+    def _draw(self, readings: dict[DeviceIdentity, Reading], elapsed_s: float) -> None:
         raise NotImplementedError
 
 
@@ -78,15 +81,16 @@ class _Table(_View):
     def close(self) -> None:
         self._live.stop()
 
-    def _draw(self, readings: dict[str, Reading], elapsed_s: float) -> None:
+    def _draw(self, readings: dict[DeviceIdentity, Reading], elapsed_s: float) -> None:
         table = plain_table(["device", "name"], ["busy", "memory", "power", "voltage", "temp."])
-        for device in self._devices:
-            self._add_row(table, device, readings[device.id])
+        for device, reading in readings.items():
+            self._add_row(table, device, reading)
         table.caption = Text(f"{elapsed_s:.0f} s; Ctrl-C to stop", "dim")
         table.caption_justify = "left"
         self._live.start()
         self._console.show_cursor()  # or it would stay hidden after Ctrl-Z or SIGKILL
-        self._live.update(table, refresh=True)
+        waiting = Text(f"{elapsed_s:.0f} s; no accelerator has reported; Ctrl-C to stop", "dim")
+        self._live.update(table if readings else waiting, refresh=True)
 
     def _add_row(self, table: Table, device: DeviceIdentity, reading: Reading) -> None:
         cells = (
@@ -104,12 +108,19 @@ class _Table(_View):
 class _StatusLines(_View):
     _period_s = _STATUS_PERIOD_S
 
-    def _draw(self, readings: dict[str, Reading], elapsed_s: float) -> None:
-        groups = {device_id: [reading] for device_id, reading in readings.items()}
+    def _draw(self, readings: dict[DeviceIdentity, Reading], elapsed_s: float) -> None:
+        if not readings:
+            return
+        groups = {device.id: [reading] for device, reading in readings.items()}
         if len(readings) > _MOST_DEVICES_IN_STATUS:
             groups = {f"{len(readings)} devices": list(readings.values())}
         parts = [f"{name} {_status(group)}" for name, group in groups.items()]
         self._console.print(Text(f"scaleprof {elapsed_s:.0f} s: {'; '.join(parts)}", "dim"))
+
+
+def _listing_order(row: Row) -> tuple[str, int, str]:
+    vendor, _, number = row.device.id.partition(":")
+    return vendor, len(number), number
 
 
 def _status(readings: list[Reading]) -> str:

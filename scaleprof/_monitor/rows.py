@@ -19,7 +19,7 @@ class RowSink(Protocol):
 
     name: str
 
-    def start(self, devices: list[DeviceIdentity]) -> None: ...
+    def start(self) -> None: ...
 
     def add(self, rows: list[Row], elapsed_s: float) -> None:
         """Takes one interval's rows: one for each device that has a new reading."""

@@ -7,7 +7,7 @@ import threading
 import time
 from collections.abc import Callable
 
-from scaleprof._devices.backend import POLL_PERIOD_S, DeviceIdentity
+from scaleprof._devices.backend import POLL_PERIOD_S
 from scaleprof._devices.companion import Companion
 from scaleprof._devices.vendors import start_thread
 from scaleprof._model import Process, Profile, total_energy_j
@@ -18,6 +18,8 @@ from scaleprof._record.program import Program
 
 _LONGEST_WAIT_S = 3600.0  # the system's calls refuse very long time-outs
 _LONGEST_CLOSING_S = 10.0
+_LATEST_LAST_READING_S = 0.5  # after the end; a brief run may have no other
+_EAGER_S = 1.0  # for this long, the first readings are taken as soon as they come
 
 
 class Session:
@@ -58,6 +60,8 @@ class Session:
         ]
         if ending.ended_s - self._started_s > duration_s:
             profile.warnings.append(f"Device figures cover the first {duration_s:g} s only.")
+            for device in profile.devices:
+                device.used_by_job = device.used_by_job or None  # it may have been taken later
         return profile
 
     def alone(self, duration_s: float) -> Profile:
@@ -97,23 +101,27 @@ class Session:
         return finish
 
     def _record(self, companion: Companion, deadline_s: float) -> None:
-        devices = companion.wait_for_discovery()
-        self._tell_sinks(lambda sink: sink.start(devices))
-        due_s = time.monotonic() + POLL_PERIOD_S  # by when the first readings are in
+        self._tell_sinks(lambda sink: sink.start())
+        due_s = time.monotonic() + POLL_PERIOD_S
         while not self._has_ended.wait(min(due_s, deadline_s) - time.monotonic()):
-            if time.monotonic() >= deadline_s:
+            if (now_s := time.monotonic()) >= deadline_s:
                 break
-            self._record_rows(companion, devices)
-            due_s = max(due_s + self._interval_s, time.monotonic())
-        companion.stop(min(self._ended_s, deadline_s))
-        self._record_rows(companion, devices)
+            self._record_rows(companion, now_s)
+            is_eager = not self._recorded_s and now_s - self._started_s < _EAGER_S
+            due_s = max(due_s + (POLL_PERIOD_S if is_eager else self._interval_s), now_s)
+        ended_s = min(self._ended_s, deadline_s)
+        companion.stop(ended_s)
+        self._record_rows(companion, ended_s)
         self._tell_sinks(lambda sink: sink.close())
 
-    def _record_rows(self, companion: Companion, devices: list[DeviceIdentity]) -> None:
+    def _record_rows(self, companion: Companion, until_s: float) -> None:
         latest, rows = companion.latest(), []
-        for device in devices:
-            if device.id in latest and latest[device.id][0] != self._recorded_s.get(device.id):
-                taken_s, reading = latest[device.id]
+        for device in companion.watched():
+            if device.id not in latest:
+                continue
+            taken_s, reading = latest[device.id]
+            last_s = self._recorded_s.get(device.id, -math.inf)
+            if last_s < taken_s <= until_s + _LATEST_LAST_READING_S:
                 self._recorded_s[device.id] = taken_s
                 time_s = taken_s - self._started_s
                 rows.append(Row(self._started_unix_s + time_s, time_s, device, reading))

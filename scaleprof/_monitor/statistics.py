@@ -5,7 +5,6 @@ import itertools
 import math
 from collections import Counter, defaultdict
 
-from scaleprof._devices.backend import DeviceIdentity
 from scaleprof._model import Statistics
 from scaleprof._monitor.rows import READINGS, Row
 
@@ -77,7 +76,7 @@ class StatisticsSink:
     def __init__(self) -> None:
         self._distributions: defaultdict[tuple[str, str], Distribution] = defaultdict(Distribution)
 
-    def start(self, devices: list[DeviceIdentity]) -> None:
+    def start(self) -> None:
         pass
 
     def add(self, rows: list[Row], elapsed_s: float) -> None:

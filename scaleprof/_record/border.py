@@ -17,8 +17,8 @@ def absolute_file(file: str, folder: str) -> str:
     path = os.path.join(folder, file)
     try:
         # Dropping "x/.." is wrong where x is a link.
-        return os.path.realpath(path) if "/../" in path else os.path.normpath(path)
-    except ValueError:  # not a possible file name
+        return os.path.realpath(path) if "/../" in path else os.path.abspath(path)
+    except (OSError, ValueError):  # the working folder has gone, or no file can have this name
         return path
 
 
@@ -30,7 +30,7 @@ class Border:
     ) -> None:
         self._include = [glob for pattern in include for glob in _globs(pattern)]
         self._exclude = [glob for pattern in exclude for glob in _globs(pattern)]
-        self._script = script and absolute_file(script, os.getcwd())
+        self._script = script and absolute_file(script, ".")
         self._standard_libraries: set[str] = set()
         self._library_folders = {*(os.path.join(path, "") for path in scaleprof.__path__)}
 
@@ -60,7 +60,7 @@ class Border:
 
 
 def _globs(pattern: str) -> list[str]:
-    literal = _escape(os.path.abspath(pattern))
+    literal = _escape(absolute_file(pattern, "."))
     globs = [literal, os.path.join(literal, "*")]
     if any(wildcard in pattern for wildcard in "*?["):
         globs += [pattern, f"*/{pattern}"]

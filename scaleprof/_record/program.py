@@ -3,6 +3,7 @@
 import contextlib
 import os
 import subprocess
+import sys
 import time
 from typing import NamedTuple
 
@@ -33,12 +34,13 @@ class Program:
                 native.die_with_parent(launcher_pid)
             self._relay.restore_in_child()
 
+        stderr = subprocess.DEVNULL if sys.stderr is None else 2
         self.started_unix_s, self.started_s = time.time(), time.monotonic()
         try:
             self._process = subprocess.Popen(
                 command,
                 env=_without_locale_coercion(environment),
-                stdout=2 if stdout_to_stderr else None,
+                stdout=stderr if stdout_to_stderr else None,
                 close_fds=False,
                 preexec_fn=prepare,
             )
