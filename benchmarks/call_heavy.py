@@ -1,8 +1,7 @@
 """The benchmark's workload: small Python calls, 40 frames deep.
 
 Each line of input is a number of calls to make. The answer is the seconds that they took.
-It allocates nothing, because the allocator's speed varies by several percent with what was
-imported at start-up, and that would pass for the profiler's cost or hide it.
+It allocates nothing, so that the state in which start-up leaves the heap cannot sway the result.
 """
 
 import sys
