@@ -24,11 +24,8 @@ def call(*command, cwd=None):
 
 @pytest.fixture(scope="module")
 def checkout(tmp_path_factory):
-    """A fresh copy of the working tree as a git repository, with its sdist and wheel."""
+    """A fresh copy of the working tree, with its sdist and wheel."""
     folder = shutil.copytree(ROOT, tmp_path_factory.mktemp("checkout") / "copy", ignore=NOT_SOURCE)
-    identity = ["-c", "user.name=test", "-c", "user.email=test@example.com"]
-    for arguments in (["init"], ["add", "."], [*identity, "commit", "--no-gpg-sign", "-m", "All"]):
-        call("git", *arguments, cwd=folder)
     call(sys.executable, "-m", "build", cwd=folder)
     return folder
 
@@ -54,12 +51,20 @@ def assert_main_job_works(command, script, folder):
     assert "prefers-color-scheme" in page
 
 
-@pytest.mark.parametrize("form", ["*.whl", "*.tar.gz", "git"])
+@pytest.mark.parametrize("form", ["*.whl", "*.tar.gz"])
 def test_an_installed_copy_runs_the_main_job(checkout, programs, write_script, tmp_path, form):
-    is_git = form == "git"
-    install(programs, f"git+{checkout.as_uri()}" if is_git else next(checkout.glob(f"dist/{form}")))
-    script = write_script(SPIN + "spin(0.1)")
-    assert_main_job_works([programs / "scaleprof"], script, tmp_path)
+    install(programs, next(checkout.glob(f"dist/{form}")))
+    assert_main_job_works([programs / "scaleprof"], write_script(SPIN + "spin(0.1)"), tmp_path)
+
+
+@pytest.mark.skipif(not shutil.which("git"), reason="git is not installed")
+def test_a_git_url_installs(programs, write_script, tmp_path):
+    repository = shutil.copytree(ROOT, tmp_path / "repository", ignore=NOT_SOURCE)
+    identity = ["-c", "user.name=test", "-c", "user.email=test@example.com"]
+    for arguments in (["init"], ["add", "."], [*identity, "commit", "--no-gpg-sign", "-m", "All"]):
+        call("git", *arguments, cwd=repository)
+    install(programs, f"git+{repository.as_uri()}")
+    assert_main_job_works([programs / "scaleprof"], write_script(SPIN + "spin(0.1)"), tmp_path)
 
 
 def test_it_runs_from_the_root_of_an_unbuilt_checkout(checkout, programs, write_script):

@@ -88,6 +88,14 @@ def test_a_wait_that_never_ended_runs_to_the_last_heartbeat():
     assert costs == {1: (0, 0, 700)}
 
 
+def test_a_wait_that_ended_just_before_the_process_did_is_kept():
+    waited = sample(10, 1, flags=SAMPLE_STANDING, wait_ms=10)
+    ran = sample(704, 2, user_ms=4), sample(708, 2, user_ms=4)
+    assert fold(waited, *ran, heartbeat_ms=709) == {1: (0, 0, 700), 2: (8, 0, 0)}
+    reported = sample(701, 1, wait_ms=691)
+    assert fold(waited, *ran, reported, heartbeat_ms=709) == {1: (0, 0, 701), 2: (8, 0, 0)}
+
+
 @pytest.mark.parametrize(
     "data",
     [

@@ -48,9 +48,15 @@ class _Thread:
     group: Group
     last_cpu: tuple[Cost, bool] | None = None  # where it last ran, and whether natively
     has_waited: bool = False
-    standing: StackNode | None = None
-    standing_until_ns: int = 0
+    # The observer reports a long wait in parts, and its end only at its next round.
+    open_wait: StackNode | None = None
+    reported_until_ns: int = 0
+    woke_ns: int | None = None  # by the first CPU sample since then
     last_ran_ns: int = 0
+
+    @property
+    def standing(self) -> StackNode | None:
+        return self.open_wait if self.woke_ns is None else None
 
 
 class Fold:
@@ -82,12 +88,13 @@ class Fold:
                 self._thread_end(*fields)
 
     def finish(self, heartbeat_ns: int) -> None:
-        """Charges waits that were still going on when the process was last known to be alive."""
+        """Charges the waits whose ends were never reported, since the process ended first."""
         for thread in self._threads.values():
-            if thread.standing and heartbeat_ns > thread.standing_until_ns:
-                wait_ns = heartbeat_ns - thread.standing_until_ns
-                self._wait(thread, thread.standing, wait_ns)
-                self._span(thread, thread.standing, heartbeat_ns, wait_ns, is_wait=True)
+            end_ns = heartbeat_ns if thread.woke_ns is None else thread.woke_ns
+            if thread.open_wait:
+                wait_ns = end_ns - thread.reported_until_ns
+                self._wait(thread, thread.open_wait, wait_ns)
+                self._span(thread, thread.open_wait, end_ns, wait_ns, is_wait=True)
         self._threads.clear()
         self._recent_native.clear()
 
@@ -144,8 +151,8 @@ class Fold:
                 wait_ns, group.unseen_wait_ns = wait_ns + group.unseen_wait_ns, 0
                 thread.has_waited = True
             self._wait(thread, node, wait_ns)
-            thread.standing = node if flags & SAMPLE_STANDING else None
-            thread.standing_until_ns = time_ns
+            thread.open_wait = node if flags & SAMPLE_STANDING else None
+            thread.reported_until_ns, thread.woke_ns = time_ns, None
             return
 
         cost, is_native = group.costs[node], bool(flags & SAMPLE_NATIVE)
@@ -157,7 +164,9 @@ class Fold:
         cost.system_s += system_ns * NANOSECOND
         cost.wait_s += wait_ns * NANOSECOND
         cost.samples += 1
-        thread.last_cpu, thread.last_ran_ns, thread.standing = (cost, is_native), time_ns, None
+        thread.last_cpu, thread.last_ran_ns = (cost, is_native), time_ns
+        if thread.woke_ns is None:
+            thread.woke_ns = time_ns - cpu_ns
         if is_native:
             self._recent_native.append((time_ns, cost, cpu_ns))
         else:
