@@ -27,3 +27,4 @@ class Span(NamedTuple):
     thread: ThreadKey
     line: LineKey
     waits_for_others: bool  # in a join, queue, future or the like of the standard library
+    is_wait: bool = False  # placed by the observer, not by a CPU sample

@@ -4,7 +4,6 @@ Field names are the JSON's keys, which docs/profile-format.md defines. None mean
 """
 
 from dataclasses import dataclass, field
-from typing import Any
 
 
 @dataclass(slots=True, kw_only=True)
@@ -43,11 +42,13 @@ class LineDevice:
     """A device's state while one line ran or waited."""
 
     utilization_pct: float | None = None
+    error_pct: float | None = None  # the line's own utilization is within this many points
     busy_s: float | None = None
     idle_s: float | None = None
     peak_memory_bytes: int | None = None
     energy_j: float | None = None
     resolved: bool = False  # if false, utilization_pct is the average around the line
+    group: int | None = None  # shared by unresolved lines whose joint figure is known
 
 
 @dataclass(slots=True, kw_only=True)
@@ -96,6 +97,7 @@ class Device:
     uuid: str | None = None
     name: str | None = None
     used_by_job: bool | None = None
+    follows_job: bool = False  # whether its idle time may be blamed on the job's lines
     utilization_pct: float | None = None
     busy_s: float | None = None
     idle_s: float | None = None
@@ -106,6 +108,8 @@ class Device:
     energy_j: float | None = None
     job_utilization_pct: float | None = None
     job_peak_memory_bytes: int | None = None
+    window_s: float | None = None  # what the driver's utilization was found to average over
+    delay_s: float | None = None  # and how long ago that window ends
     # Lists of equal length: time_s, and one for each kind of reading.
     timeline: dict[str, list[float | None]] = field(default_factory=dict)
     statistics: dict[str, Statistics] = field(default_factory=dict)
@@ -150,6 +154,23 @@ class StackCost(Cost):
 
 
 @dataclass(slots=True, kw_only=True)
+class Place:
+    file: str
+    line: int
+
+
+@dataclass(slots=True, kw_only=True)
+class Finding:
+    kind: str
+    file: str | None = None
+    line: int | None = None
+    cause: Place | None = None
+    text: str
+    lost_s: float | None = None
+    devices: list[str] = field(default_factory=list)
+
+
+@dataclass(slots=True, kw_only=True)
 class Profile:
     command: list[str]
     exit_code: int | None = None
@@ -162,7 +183,7 @@ class Profile:
     sampled_lines: bool = True  # false from `monitor`
     watched_devices: bool = True  # false with `--device none`
     warnings: list[str] = field(default_factory=list)
-    findings: list[dict[str, Any]] = field(default_factory=list)
+    findings: list[Finding] = field(default_factory=list)
     lines: list[Line]  # by ranked_s, largest first
     processes: list[Process] = field(default_factory=list)
     devices: list[Device] = field(default_factory=list)

@@ -178,7 +178,6 @@ _SCALAR_READERS: dict[Any, _Reader] = {
     int: _read_integer,
     bool: lambda value: _expect(value, bool, "true or false"),
     str: lambda value: _expect(value, str, "text"),
-    Any: lambda value: value,
 }
 
 

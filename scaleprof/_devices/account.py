@@ -30,6 +30,7 @@ class Account:
         self.holders = holders
         self.pace = Pace(poll_period_s)
         self.plausibility = Plausibility(identity.total_memory_bytes)
+        self.was_busy = False
         self.latest: Interval | None = None
         self.last_reading_s = self._started_s = started_s
         self._last_listing_s = started_s
@@ -49,6 +50,7 @@ class Account:
         self.latest = Interval(start_s, time_s, reading)
         self._recent.append(self.latest)
         if reading.utilization_pct is not None:
+            self.was_busy = self.was_busy or reading.utilization_pct > 0
             self.pace.note_period(time_s - self.last_reading_s)
             self._settling.add(time_s, reading.utilization_pct)
         self.last_reading_s = time_s
@@ -94,6 +96,7 @@ class Account:
             **dataclasses.asdict(self.identity),
             host=platform.node(),
             used_by_job=used_by_job,
+            follows_job=used_by_job is True,
             peak_memory_bytes=sums.peak_memory_bytes,
             mean_power_w=totals.mean_power_w,
             mean_voltage_v=totals.voltage_v.value,

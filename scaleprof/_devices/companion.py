@@ -101,6 +101,11 @@ class Companion:
             not vendor.opened.is_set() or vendor.watched for vendor in self._vendors
         )
 
+    def is_driven_by(self, pid: int) -> bool:
+        """Whether the process may hold a device that has been busy."""
+        with self._lock:
+            return self._ledger.is_driven_by(pid)
+
     def add_spans(self, spans: list[Span]) -> None:
         with self._faults_as_warnings(), self._lock:
             self._ledger.add_spans(spans)

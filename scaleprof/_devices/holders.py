@@ -54,6 +54,11 @@ class Holders:
         holding = {listed.job_pid for listed in self._listed.values()}
         return [pid for pid in active_pids if pid in holding] or active_pids[:1]
 
+    def may_include(self, pid: int) -> bool:
+        if self._job_was_listed:
+            return any(listed.job_pid == pid for listed in self._listed.values())
+        return self.used_by_job(None) is None
+
     def used_by_job(self, utilization_pct: float | None) -> bool | None:
         if self._job_was_listed:
             return True

@@ -127,6 +127,10 @@ class Ledger:
             group.batcher.end_at(ended_s)
             group.advance(ended_s + batch_s, ended_s)
 
+    def is_driven_by(self, pid: int) -> bool:
+        accounts = self._accounts.values()
+        return any(account.was_busy and account.holders.may_include(pid) for account in accounts)
+
     def latest(self) -> dict[str, tuple[float, Reading]]:
         return {
             account.identity.id: (account.latest.end_s, account.latest.reading)

@@ -32,6 +32,7 @@ class Collector:
         self.processes = ProcessTable()
         self.sources = Sources()
         self.span_sink: Callable[[list[Span]], None] | None = None
+        self.drives_a_device: Callable[[int], bool] = lambda pid: False
         self._doorway = doorway
         self._border = border
         self._stacks = StackTable(border, self.sources)
@@ -76,6 +77,7 @@ class Collector:
     def _drain(self, process: JobProcess, is_last: bool) -> None:
         reader, fold = self._spools[process].reader, self._spools[process].fold
         fold.spans = [] if self.span_sink else None
+        reader.time_waits_closely(self.drives_a_device(process.pid))
         try:
             fold.feed(reader.take(is_last))
         except ValueError as error:

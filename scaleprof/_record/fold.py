@@ -191,7 +191,8 @@ class Fold:
             return
         start_s, end_s = (end_ns - length_ns) * NANOSECOND, end_ns * NANOSECOND
         waits_for_others = is_wait and node.waits_for_others
-        self.spans.append(Span(start_s, end_s, thread.key, node.charged_line, waits_for_others))
+        line = node.charged_line
+        self.spans.append(Span(start_s, end_s, thread.key, line, waits_for_others, is_wait))
 
     def _helper_cpu(self, since_ns: int, cpu_ns: int) -> None:
         """Charges it to the lines that were in a native call, or leaves it unattributed."""

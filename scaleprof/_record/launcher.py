@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable
 
 from scaleprof._devices.companion import Companion
+from scaleprof._findings import find_all
 from scaleprof._model import Profile, total_energy_j
 from scaleprof._record.assemble import Assembler
 from scaleprof._record.border import Border
@@ -37,6 +38,8 @@ class Launcher:
 
     def run(self, stdout_to_stderr: bool) -> Profile:
         program = Program(self._command, self._sampling_environment(), stdout_to_stderr)
+        # The launcher's small matrices need no pool of threads that spin beside the program.
+        os.environ.update(OPENBLAS_NUM_THREADS="1", MKL_NUM_THREADS="1", OMP_NUM_THREADS="1")
         processes = self._collector.processes
         processes.add(program.pid, os.getpid(), self._command)
         companion = Companion(
@@ -45,6 +48,7 @@ class Launcher:
             environment=self._environment,
             device_ids=self._device_ids,
         )
+        self._collector.drives_a_device = companion.is_driven_by
         collecting = threading.Thread(target=self._collect, args=[companion], daemon=True)
         self._guarded(collecting.start)
         self._guarded(companion.start)
@@ -108,3 +112,4 @@ class Launcher:
         profile.energy_j = total_energy_j(devices.devices)
         gaps = gap_warnings(processes, sum(line.cpu_s for line in profile.lines))
         profile.warnings = [*self._faults, *gaps, *devices.warnings]
+        profile.findings = find_all(profile)

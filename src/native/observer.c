@@ -12,6 +12,8 @@
 #include "waits.h"
 
 #define ROUND_PERIOD (10 * MILLISECOND)
+#define CLOSE_ROUND_PERIOD (3 * MILLISECOND)
+#define CLOSE_ROUNDS_LAST SECOND
 #define LONGEST_ROUND_PERIOD (500 * MILLISECOND)
 #define MEMORY_PERIOD (50 * MILLISECOND)
 #define LEAST_HELPER_CPU (200 * MICROSECOND)
@@ -25,7 +27,7 @@ static _Atomic pid_t observer_tid;
 static _Atomic uint32_t should_stop;
 
 /* These outlive the thread, which is restarted around each fork. */
-static int64_t last_round_ns, next_round_ns, next_memory_ns;
+static int64_t last_round_ns, next_round_ns, next_memory_ns, close_rounds_until_ns;
 static int64_t explained_cpu_ns; /* from before we started, our own, and helpers' as reported */
 static long inherited_peak_kib;
 
@@ -89,8 +91,8 @@ static void visit_threads(void)
     for (int slot = 0; slot < count; slot++) {
         threads_lock(); /* for each, so that a starting thread never waits for a whole round */
         Thread *thread = thread_in_slot(slot);
-        if (thread)
-            waits_visit(thread);
+        if (thread && waits_visit(thread) && LOAD(spool->times_waits_closely))
+            close_rounds_until_ns = last_round_ns + CLOSE_ROUNDS_LAST;
         threads_unlock();
     }
 }
@@ -135,9 +137,9 @@ static void *observe(void *Py_UNUSED(argument))
             write_peak_memory();
             next_memory_ns = last_round_ns + MEMORY_PERIOD;
         }
+        int64_t period = last_round_ns < close_rounds_until_ns ? CLOSE_ROUND_PERIOD : ROUND_PERIOD;
+        period = smaller(larger(work_ns * REST_PER_WORK, period), LONGEST_ROUND_PERIOD);
         /* Jitter, so that rounds cannot fall in step with the program. */
-        int64_t period = larger(work_ns * REST_PER_WORK, ROUND_PERIOD);
-        period = smaller(period, LONGEST_ROUND_PERIOD);
         uint64_t jitter = hash_with(0, (uint64_t)last_round_ns) % (uint64_t)period;
         next_round_ns = last_round_ns + period / 2 + (int64_t)jitter;
     }

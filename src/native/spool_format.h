@@ -26,6 +26,7 @@ typedef struct {
     _Atomic int64_t peak_rss_bytes; /* 0 while unknown */
     _Atomic int64_t lost_cpu_ns[LOSS_COUNT];
     _Atomic uint64_t reader_has_left;
+    _Atomic uint64_t times_waits_closely; /* set by the reader while the process drives a device */
     _Alignas(64) _Atomic uint64_t head; /* words reserved by writers, ever */
     _Alignas(64) _Atomic uint64_t tail; /* words taken by the reader, ever */
     _Alignas(64) _Atomic uint64_t ring[RING_WORDS];

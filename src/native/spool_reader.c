@@ -93,7 +93,15 @@ static PyObject *reader_status(PyObject *object, PyObject *Py_UNUSED(ignored))
                          (long long)LOAD(spool->lost_cpu_ns[3]));
 }
 
+static PyObject *reader_time_waits_closely(PyObject *object, PyObject *is_wanted)
+{
+    STORE(((SpoolReader *)object)->spool->times_waits_closely, is_wanted == Py_True);
+    Py_RETURN_NONE;
+}
+
 static PyMethodDef reader_methods[] = {
+    {"time_waits_closely", reader_time_waits_closely, METH_O,
+     "time_waits_closely(is_wanted): look more often while waits follow each other directly."},
     {"take", reader_take, METH_O,
      "take(is_last): the finished records since the last call; if is_last, past any gaps."},
     {"status", reader_status, METH_NOARGS,

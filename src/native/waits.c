@@ -41,12 +41,12 @@ static uint64_t find_wait(Thread *thread, int64_t wall_ns, int64_t cpu_ns, bool 
     return walk_name_stack(&walk) == LOOKUP_OK ? walk.stack : NO_STACK;
 }
 
-void waits_visit(Thread *thread)
+bool waits_visit(Thread *thread)
 {
     int64_t cpu_ns = read_clock(thread_clock(thread->tid, CPU_EXACT)), wall_ns = now_ns();
     if (cpu_ns < thread->observed_cpu_ns) {
         thread_remove(thread);
-        return;
+        return false;
     }
     int64_t ran = thread_observe(thread, cpu_ns);
     int64_t off_cpu = wall_ns - thread->observed_wall_ns - ran;
@@ -55,11 +55,12 @@ void waits_visit(Thread *thread)
     if (ran == 0 && thread->standing_at) {
         if (wall_ns - thread->reported_wall_ns >= LONGEST_UNREPORTED_WAIT)
             thread_report_wait(thread, wall_ns, INT64_MAX, wall_ns, SAMPLE_STANDING);
-        return;
+        return false;
     }
 
     uint64_t stack = find_wait(thread, wall_ns, cpu_ns, ran > 0);
-    if (thread->standing_at && thread->standing_at != stack) {
+    bool has_moved_on = thread->standing_at && thread->standing_at != stack;
+    if (has_moved_on) {
         /* It moved on at some moment in this round. If it waits again, the two waits share it. */
         int64_t for_next = stack ? larger(off_cpu, 0) / 2 : 0;
         int64_t owed = thread_owed_wait(thread, wall_ns, cpu_ns);
@@ -68,4 +69,5 @@ void waits_visit(Thread *thread)
     thread->standing_at = stack;
     if (stack)
         thread_report_wait(thread, wall_ns, INT64_MAX, wall_ns, SAMPLE_STANDING);
+    return has_moved_on && stack && ran < MILLISECOND;
 }

@@ -4,7 +4,8 @@
 
 #include "threads.h"
 
-/* Observer, with the threads' lock. Removes the thread if it has gone. */
-void waits_visit(Thread *thread);
+/* Observer, with the threads' lock. Removes the thread if it has gone.
+ * Tells whether it went straight from one wait to another, at a moment that no clock shows. */
+bool waits_visit(Thread *thread);
 
 #endif

@@ -1,0 +1,1 @@
+"""Recovers the lines' own figures from averaged readings. Importing its modules loads NumPy."""

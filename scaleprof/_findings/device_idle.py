@@ -1,0 +1,92 @@
+"""The lines on which a device that the job holds stands idle."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from scaleprof._findings.naming import place_name
+from scaleprof._model import Device, Finding, Line, LineDevice, Profile
+
+# Of the device's time: the least that is worth a finding, and worth blaming a line for.
+_LEAST_IDLE_SHARE = 0.15
+_LEAST_BLAMED_SHARE = 0.08
+_LEAST_BLAMED_S = 0.5
+# A line that keeps the device this busy is where the work is done, not where it is held up.
+_BUSY_PCT = 70
+_MOST_FINDINGS = 5
+_MOST_NAMED = 3
+
+
+class _Blame(NamedTuple):
+    device: Device
+    lines: list[Line]  # several if they cannot be told apart, most idle time first
+    idle_s: float
+    is_placed: bool  # if not, the readings do not tell where the idle time passes
+
+
+def idle_devices(profile: Profile) -> list[Finding]:
+    """Most idle time first. Devices that idle on the same line share a finding."""
+    by_line: defaultdict[tuple[str, int, bool], list[_Blame]] = defaultdict(list)
+    for device in profile.devices:
+        for blame in _blames(device, profile.lines):
+            by_line[blame.lines[0].file, blame.lines[0].line, blame.is_placed].append(blame)
+    findings = [_finding(profile, blames) for blames in by_line.values()]
+    return sorted(findings, key=lambda finding: -(finding.lost_s or 0))[:_MOST_FINDINGS]
+
+
+def _watched_s(device: Device) -> float:
+    return (device.busy_s or 0) + (device.idle_s or 0)
+
+
+def _blames(device: Device, lines: list[Line]) -> Iterator[_Blame]:
+    watched_s = _watched_s(device)
+    if not device.follows_job or (device.idle_s or 0) < _LEAST_IDLE_SHARE * watched_s:
+        return
+    suspects: defaultdict[object, list[tuple[Line, LineDevice]]] = defaultdict(list)
+    for line in lines:
+        if (figure := line.devices.get(device.id)) and figure.idle_s:
+            suspects[id(line) if figure.resolved else ("group", figure.group)].append(
+                (line, figure)
+            )
+    for members in suspects.values():
+        members.sort(key=lambda member: -(member[1].idle_s or 0))
+        idle_s = sum(figure.idle_s or 0 for _, figure in members)
+        busy_s = sum(figure.busy_s or 0 for _, figure in members)
+        is_large = idle_s >= max(_LEAST_BLAMED_SHARE * watched_s, _LEAST_BLAMED_S)
+        if is_large and 100 * busy_s < _BUSY_PCT * (busy_s + idle_s):
+            figure = members[0][1]
+            is_placed = figure.resolved or figure.group is not None
+            yield _Blame(device, [line for line, _ in members], idle_s, is_placed)
+
+
+def _finding(profile: Profile, blames: list[_Blame]) -> Finding:
+    worst = max(blames, key=lambda blame: blame.idle_s)
+    watched_s = sum(_watched_s(blame.device) for blame in blames)
+    lost_s = sum(blame.idle_s for blame in blames)
+    idle_pct = 100 * sum(blame.device.idle_s or 0 for blame in blames) / watched_s
+    ids = [blame.device.id for blame in blames]
+    places = _listed([place_name(profile, line.file, line.line) for line in worst.lines], "lines")
+    text = (
+        f"{_listed(ids, 'devices')} {'is' if len(ids) == 1 else 'are'} idle {idle_pct:.0f}% of the "
+        f"run; {'' if worst.is_placed else 'about '}{100 * lost_s / watched_s:.0f} of those points "
+        f"pass on {places}"
+    )
+    if len(worst.lines) > 1:
+        text += ", which the readings cannot tell apart"
+    elif not worst.is_placed:
+        text += ", which the readings cannot tell from its neighbours"
+    first = worst.lines[0]
+    return Finding(
+        kind="device_idle",
+        file=first.file,
+        line=first.line,
+        text=f"{text}.",
+        lost_s=lost_s,
+        devices=ids,
+    )
+
+
+def _listed(names: list[str], plural: str) -> str:
+    if len(names) > _MOST_NAMED:
+        names = [*names[: _MOST_NAMED - 1], f"{len(names) - _MOST_NAMED + 1} more {plural}"]
+    return " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))

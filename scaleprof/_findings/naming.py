@@ -1,0 +1,16 @@
+"""How a finding's text names a line."""
+
+import os
+
+from scaleprof._model import Profile
+
+
+def place_name(profile: Profile, file: str, line: int) -> str:
+    """`train.py:88`, with as many folders as it takes to tell the file from its namesakes."""
+    parts = file.split(os.sep)
+    namesakes = {other.file for other in profile.lines if other.file.endswith(os.sep + parts[-1])}
+    rivals = [other.split(os.sep) for other in namesakes - {file}]
+    length = 1
+    while length < len(parts) and any(rival[-length:] == parts[-length:] for rival in rivals):
+        length += 1
+    return f"{os.sep.join(parts[-length:])}:{line}"
