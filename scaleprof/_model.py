@@ -14,6 +14,11 @@ class Cost:
     wait_s: float = 0.0
     parked_s: float = 0.0  # the part of wait_s in which the thread had nothing to do
     samples: int = 0
+    helper_s: float = 0.0  # the part of native_s that threads with no Python frames used
+    import_cpu_s: float = 0.0  # the part of cpu_s spent importing modules
+    import_wait_s: float = 0.0  # and of blocked_s
+    # The rest of blocked_s by kind of wait, as far as the kind is known.
+    waits_s: dict[str, float] = field(default_factory=dict)
 
     @property
     def cpu_s(self) -> float:
@@ -28,6 +33,27 @@ class Cost:
     def ranked_s(self) -> float:
         return self.cpu_s + self.blocked_s
 
+    @property
+    def steady_cpu_s(self) -> float:
+        return _remainder(self.cpu_s, self.import_cpu_s)
+
+    @property
+    def steady_wait_s(self) -> float:
+        return _remainder(self.blocked_s, self.import_wait_s)
+
+    @property
+    def steady_s(self) -> float:
+        return self.steady_cpu_s + self.steady_wait_s
+
+    @property
+    def import_s(self) -> float:
+        return self.import_cpu_s + self.import_wait_s
+
+    @property
+    def wall_s(self) -> float:
+        """The time that passed for the threads themselves."""
+        return _remainder(self.cpu_s, self.helper_s) + self.wait_s
+
     def add(self, other: "Cost") -> None:
         self.python_s += other.python_s
         self.native_s += other.native_s
@@ -35,6 +61,16 @@ class Cost:
         self.wait_s += other.wait_s
         self.parked_s += other.parked_s
         self.samples += other.samples
+        self.helper_s += other.helper_s
+        self.import_cpu_s += other.import_cpu_s
+        self.import_wait_s += other.import_wait_s
+        for kind, seconds in other.waits_s.items():
+            self.waits_s[kind] = self.waits_s.get(kind, 0.0) + seconds
+
+
+def _remainder(whole_s: float, part_s: float) -> float:
+    """Saved figures are rounded, so a few microseconds are nothing."""
+    return whole_s - part_s if not part_s or whole_s - part_s > 1e-5 else 0.0
 
 
 @dataclass(slots=True, kw_only=True)
@@ -66,10 +102,15 @@ class Line(Cost):
 
 @dataclass(slots=True, kw_only=True)
 class Process:
+    """One process, or `count` short-lived ones of one role under the pid of the first."""
+
     pid: int
     parent_pid: int | None = None
     host: str | None = None
-    rank: int | None = None
+    role: str | None = None
+    count: int = 1
+    rank: int | None = None  # only of the rank itself
+    owner_rank: int | None = None  # of the rank that it descends from
     command: list[str] = field(default_factory=list)
     cpu_s: float | None = None
     peak_rss_bytes: int | None = None
@@ -145,12 +186,14 @@ class ThreadGroup:
     name: str
     count: int = 1
     is_main: bool = False
+    wall_s: float | None = None  # summed over the threads
 
 
 @dataclass(slots=True, kw_only=True)
 class StackCost(Cost):
     thread: int
     stack: int
+    waits_for: str | None = None  # the kind of wait, whether the thread sleeps or spins in it
 
 
 @dataclass(slots=True, kw_only=True)
