@@ -4,7 +4,7 @@ import contextlib
 import os
 import signal
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TextIO
 
 from scaleprof._cli.deliver import deliver
@@ -22,15 +22,19 @@ def deliver_or_rescue(
     as_json: bool,
     tables_to: TextIO | None,
     already_saved: Sequence[str] = (),
+    first: Callable[[], object] = lambda: None,
 ) -> bool:
-    """Returns whether all was delivered. If not, the profile is saved in the temporary folder."""
+    """Returns whether all was delivered. If not, the profile is saved in the temporary folder.
+
+    `first` is called beforehand, and can be interrupted as the delivery can.
+    """
     outcomes: list[list[str]] = []
-    delivery = threading.Thread(
-        target=lambda: outcomes.append(
-            deliver(profile, outputs, as_json, tables_to, already_saved)
-        ),
-        daemon=True,
-    )
+
+    def deliver_all() -> None:
+        first()
+        outcomes.append(deliver(profile, outputs, as_json, tables_to, already_saved))
+
+    delivery = threading.Thread(target=deliver_all, daemon=True)
     try:
         delivery.start()
     except RuntimeError:  # the job has used up the threads

@@ -3,6 +3,7 @@
 import argparse
 import sys
 
+from scaleprof._cli.checkpoints import Checkpoints
 from scaleprof._cli.device_options import DEVICE_OPTIONS, add_device_options, choose_devices
 from scaleprof._cli.finish import deliver_or_rescue, end_as_program
 from scaleprof._cli.options import Parser
@@ -39,8 +40,10 @@ def run(arguments: list[str]) -> int:
 
     border = Border(options.include, options.exclude, target.script)
     launcher = Launcher(target.command, choice.environment, border, choice.ids)
-    profile = launcher.run(stdout_to_stderr=options.json)
-    deliver_or_rescue(profile, outputs, options.json, None if options.quiet else sys.stderr)
+    checkpoints = Checkpoints(launcher.snapshot, outputs)
+    profile = launcher.run(stdout_to_stderr=options.json, when_started=checkpoints.start)
+    tables_to = None if options.quiet else sys.stderr
+    deliver_or_rescue(profile, outputs, options.json, tables_to, first=checkpoints.stop)
     return end_as_program(profile)
 
 

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 class _OpenSpool:
     reader: "SpoolReader"
     fold: Fold
+    lost_ns: tuple[int, ...] = (0,) * len(LOSS_CAUSES)
 
 
 class Collector:
@@ -75,7 +76,8 @@ class Collector:
         self._spools[process] = _OpenSpool(reader, fold)
 
     def _drain(self, process: JobProcess, is_last: bool) -> None:
-        reader, fold = self._spools[process].reader, self._spools[process].fold
+        spool = self._spools[process]
+        reader, fold = spool.reader, spool.fold
         fold.spans = [] if self.span_sink else None
         reader.time_waits_closely(self.drives_a_device(process.pid))
         try:
@@ -84,10 +86,12 @@ class Collector:
             process.trouble, is_last = str(error), True
         heartbeat_ns, cpu_ns, peak_rss_bytes, lost_ns = reader.status()
         process.note_usage(cpu_ns * NANOSECOND, peak_rss_bytes)
+        for cause, total_ns, known_ns in zip(LOSS_CAUSES, lost_ns, spool.lost_ns, strict=True):
+            if total_ns != known_ns:
+                process.lost_cpu_s[cause] += (total_ns - known_ns) * NANOSECOND
+        spool.lost_ns = lost_ns
         if is_last:
             fold.finish(heartbeat_ns)
-            for cause, nanoseconds in zip(LOSS_CAUSES, lost_ns, strict=True):
-                process.lost_cpu_s[cause] += nanoseconds * NANOSECOND
             del self._spools[process]
         if self.span_sink and fold.spans:
             self.span_sink(fold.spans)

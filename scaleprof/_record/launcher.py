@@ -33,10 +33,15 @@ class Launcher:
         self._device_ids = device_ids
         self._doorway = Doorway()
         self._collector = Collector(self._doorway, border)
+        self._collector_lock = threading.Lock()
+        self._started: tuple[Program, Companion] | None = None
         self._has_ended = threading.Event()
         self._faults: list[str] = []
 
-    def run(self, stdout_to_stderr: bool) -> Profile:
+    def run(
+        self, stdout_to_stderr: bool, when_started: Callable[[], object] = lambda: None
+    ) -> Profile:
+        """For the main thread. Other threads may be started only from `when_started` on."""
         program = Program(self._command, self._sampling_environment(), stdout_to_stderr)
         # The launcher's small matrices need no pool of threads that spin beside the program.
         os.environ.update(OPENBLAS_NUM_THREADS="1", MKL_NUM_THREADS="1", OMP_NUM_THREADS="1")
@@ -50,29 +55,46 @@ class Launcher:
         )
         self._collector.drives_a_device = companion.is_driven_by
         collecting = threading.Thread(target=self._collect, args=[companion], daemon=True)
-        self._guarded(collecting.start)
-        self._guarded(companion.start)
+        self._started = program, companion
+        for step in (collecting.start, companion.start, when_started):
+            self._guarded(step)
         ending = program.wait()
 
         self._has_ended.set()
         self._doorway.interrupt_wait()
         if collecting.is_alive():
             collecting.join()
-        self._guarded(lambda: self._collector.collect(is_last=True))
-        self._doorway.close()
+        with self._collector_lock:
+            self._guarded(lambda: self._collector.collect(is_last=True))
+            self._doorway.close()
         companion.stop(ending.ended_s)
 
-        profile = Profile(
+        profile = self._blank_profile(program, ending.ended_s)
+        profile.exit_code, profile.cpu_s = ending.exit_code, ending.cpu_s
+        self._fill(profile, companion)
+        return profile
+
+    def snapshot(self) -> Profile:
+        """The profile so far. For any thread, at any time; the final figures stay the same."""
+        if self._started is None:
+            return Profile(command=self._command, complete=False, elapsed_s=None, lines=[])
+        program, companion = self._started
+        with self._collector_lock:
+            if not self._has_ended.is_set():
+                self._guarded(self._collector.collect)
+        profile = self._blank_profile(program, time.monotonic())
+        profile.complete = False
+        self._fill(profile, companion)
+        return profile
+
+    def _blank_profile(self, program: Program, until_s: float) -> Profile:
+        return Profile(
             command=self._command,
-            exit_code=ending.exit_code,
             started_unix_s=program.started_unix_s,
-            elapsed_s=ending.ended_s - program.started_s,
-            cpu_s=ending.cpu_s,
+            elapsed_s=until_s - program.started_s,
             watched_devices=self._device_ids != [],
             lines=[],
         )
-        self._fill(profile, companion)
-        return profile
 
     def _sampling_environment(self) -> dict[str, str]:
         paths = filter(None, [_BOOTSTRAP_FOLDER, self._environment.get("PYTHONPATH")])
@@ -86,12 +108,13 @@ class Launcher:
     def _collect(self, companion: Companion) -> None:
         next_round_s = time.monotonic()
         while not self._has_ended.is_set():
-            self._collector.span_sink = companion.add_spans if companion.wants_spans else None
-            if time.monotonic() < next_round_s:
-                self._guarded(self._collector.admit)
-            else:
-                next_round_s = time.monotonic() + _COLLECT_PERIOD_S
-                self._guarded(self._collector.collect)
+            with self._collector_lock:
+                self._collector.span_sink = companion.add_spans if companion.wants_spans else None
+                if time.monotonic() < next_round_s:
+                    self._guarded(self._collector.admit)
+                else:
+                    next_round_s = time.monotonic() + _COLLECT_PERIOD_S
+                    self._guarded(self._collector.collect)
             self._doorway.wait(next_round_s - time.monotonic())
 
     def _guarded(self, step: Callable[[], object]) -> None:
@@ -103,13 +126,15 @@ class Launcher:
                 self._faults.append(f"Samples may be missing: scaleprof failed with {error!r}.")
 
     def _fill(self, profile: Profile, companion: Companion) -> None:
-        devices, processes = companion.report(), self._collector.processes.all
-        assembler = Assembler(profile, self._collector.sources)
-        for process in processes:
-            assembler.add_process(process)
-        assembler.finish(devices.lines)
+        devices = companion.report()
+        with self._collector_lock:
+            processes = self._collector.processes.all
+            assembler = Assembler(profile, self._collector.sources)
+            for process in processes:
+                assembler.add_process(process)
+            assembler.finish(devices.lines)
+            gaps = gap_warnings(processes, sum(line.cpu_s for line in profile.lines))
         profile.devices = devices.devices
         profile.energy_j = total_energy_j(devices.devices)
-        gaps = gap_warnings(processes, sum(line.cpu_s for line in profile.lines))
         profile.warnings = [*self._faults, *gaps, *devices.warnings]
         profile.findings = find_all(profile)
