@@ -5,10 +5,13 @@ import errno
 import io
 import os
 import stat
+import sys
 from collections.abc import Callable
 
 from scaleprof._errors import UsageError
 from scaleprof._model import Profile
+from scaleprof._output_claims import Claim
+from scaleprof._output_names import filled_in, kept_apart, private_name
 from scaleprof._profile_json import to_json
 
 
@@ -38,23 +41,32 @@ _FOREIGN_ENDINGS = (".speedscope.json", ".trace.json")
 
 
 class Output:
-    def __init__(self, name: str, formats: tuple[str, ...] = PROFILE_FORMATS) -> None:
-        """Raises UsageError unless the file can be written. Leaves an existing one as it is."""
-        self.name = name
+    def __init__(
+        self, name: str, formats: tuple[str, ...] = PROFILE_FORMATS, *, is_recording: bool = True
+    ) -> None:
+        """Raises UsageError unless the file can be written. Leaves an existing one as it is.
+
+        A recording may be one of several at once, so it keeps clear of the others' files.
+        """
         self.extension = os.path.splitext(name)[1].lower()
         if self.extension not in formats or name.lower().endswith(_FOREIGN_ENDINGS):
             raise UsageError(
                 f"{name!r} names no format that this command writes; "
                 f"use a name like {' or '.join('profile' + ending for ending in formats)}"
             )
+        pattern = kept_apart(name, os.environ, sys.argv) if is_recording else name
+        self.name = filled_in(pattern, os.environ, sys.argv)
         try:
-            self.path = os.path.realpath(name)  # a link stays a link
+            if os.path.dirname(self.name) != os.path.dirname(name):  # nobody could have made it
+                os.makedirs(os.path.dirname(self.name), exist_ok=True)
+            self.path = os.path.realpath(self.name)  # a link stays a link
             self._check_writable()
         except OSError as error:
             raise UsageError(
-                f"cannot write {name} ({error.strerror}); "
+                f"cannot write {self.name} ({error.strerror}); "
                 "give -o a file in a folder that exists and that you can write to"
             ) from None
+        self._claim = Claim(self.path) if is_recording else None
 
     def save(self, profile: Profile) -> None:
         self.replace_with(_RENDERERS[self.extension](profile).encode())
@@ -68,11 +80,25 @@ class Output:
                 stream.write(data)
                 stream.flush()
                 os.fsync(stream.fileno())
-            os.replace(draft, self.path)
+            self._put_in_place(draft, data)
         except BaseException:
             with contextlib.suppress(OSError):
                 os.unlink(draft)
             raise
+
+    def _put_in_place(self, draft: str, data: bytes) -> None:
+        if self._claim:
+            with self._claim.turn() as is_ours:
+                if is_ours:
+                    os.replace(draft, self.path)
+                    self._claim.note_written(data)
+                    if self.extension == ".csv":
+                        self._claim.hold()
+                    return
+            is_link = os.path.basename(self.name) != os.path.basename(self.path)
+            self.path = private_name(self.path)
+            self.name, self._claim = self.path if is_link else private_name(self.name), None
+        os.replace(draft, self.path)
 
     def _check_writable(self) -> None:
         with contextlib.suppress(FileNotFoundError):

@@ -14,21 +14,42 @@ class Rank(NamedTuple):
 _VARIABLES = (
     ("RANK", "LOCAL_RANK", "WORLD_SIZE"),
     ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_LOCAL_RANK", "OMPI_COMM_WORLD_SIZE"),
-    ("PMI_RANK", "MPI_LOCALRANKID", "PMI_SIZE"),
     ("MV2_COMM_WORLD_RANK", "MV2_COMM_WORLD_LOCAL_RANK", "MV2_COMM_WORLD_SIZE"),
-    ("SLURM_PROCID", "SLURM_LOCALID", "SLURM_NTASKS"),
+    ("PMI_RANK", "MPI_LOCALRANKID", "PMI_SIZE"),
+    ("PALS_RANKID", "PALS_LOCAL_RANKID", ""),
+    ("SLURM_PROCID", "SLURM_LOCALID", "SLURM_STEP_NUM_TASKS"),
     ("PMIX_RANK", "", ""),
 )
 
 
 def rank_in(environment: Mapping[str, str]) -> Rank | None:
+    ranks = ranks_in(environment)
+    return ranks[0] if ranks else None
+
+
+def ranks_in(environment: Mapping[str, str]) -> list[Rank]:
+    """What each starter says, innermost first."""
+    ranks = []
     for names in _VARIABLES:
-        number, on_host, size = (_whole_number(environment.get(name, "")) for name in names)
-        if number is not None:
-            return Rank(number, on_host, size)
-    return None
+        number, on_host, size = (whole_number(environment.get(name, "")) for name in names)
+        if number is None:
+            continue
+        if names[0] == "SLURM_PROCID":
+            if number == 0 and not _is_started_by_srun(environment):
+                continue
+            size = size or whole_number(environment.get("SLURM_NTASKS", ""))
+        ranks.append(Rank(number, on_host, size))
+    return ranks
 
 
-def _whole_number(text: str) -> int | None:
+def _is_started_by_srun(environment: Mapping[str, str]) -> bool:
+    """The script of sbatch and the shell of salloc are task 0 too, of no step or a reserved one."""
+    step = environment.get("SLURM_STEP_ID") or environment.get("SLURM_STEPID")
+    if step is None:
+        return "SLURM_STEP_NUM_TASKS" in environment
+    return whole_number(step) is not None  # the reserved ones are just under 2**32
+
+
+def whole_number(text: str) -> int | None:
     text = text.strip()
     return int(text) if text.isascii() and text.isdigit() and len(text) < 10 else None
