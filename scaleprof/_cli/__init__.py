@@ -7,7 +7,7 @@ from scaleprof._cli.options import tell
 from scaleprof._errors import UsageError
 
 # Each is a function of that name in a module of that name.
-_COMMANDS = ("run", "view", "devices", "monitor")
+_COMMANDS = ("run", "view", "merge", "devices", "monitor")
 
 
 def main() -> int:

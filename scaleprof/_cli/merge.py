@@ -1,0 +1,45 @@
+"""`scaleprof merge`: joins the profiles of several hosts or ranks."""
+
+import gc
+import os
+import sys
+
+from scaleprof._cli.deliver import deliver
+from scaleprof._cli.options import Parser
+from scaleprof._errors import UsageError
+from scaleprof._merge import Merger
+from scaleprof._outputs import Output
+from scaleprof._profile_json import load_profile
+
+
+def merge(arguments: list[str]) -> int:
+    parser = Parser(
+        prog="scaleprof merge",
+        usage="%(prog)s PROFILE... [-o FILE]...",
+        description="Join the profiles of several hosts or ranks into one.",
+    )
+    parser.add_report_options()
+    parser.add_argument(
+        "profiles", nargs="+", metavar="PROFILE", help="a .json file that scaleprof wrote"
+    )
+    options = parser.parse_intermixed_args(arguments)
+
+    outputs = [Output(name, is_recording=False) for name in dict.fromkeys(options.output)]
+    if options.quiet and not outputs and not options.json:
+        parser.error("with --quiet the result would go nowhere, so give -o FILE")
+    written = {output.path for output in outputs}
+    for name in options.profiles:
+        if os.path.realpath(name) in written:
+            raise UsageError(f"-o would replace {name}, which is being read; pick a new name")
+
+    gc.disable()  # millions of objects and no cycles: it would only scan them again and again
+    merger = Merger()
+    for name in options.profiles:
+        merger.add(name, load_profile(name))
+    profile = merger.finish()
+    del merger  # the parts' own lines and timelines
+
+    tables_to = None if options.quiet or options.json else sys.stdout
+    if failures := deliver(profile, outputs, options.json, tables_to):
+        raise UsageError(" and ".join(failures))
+    return 0

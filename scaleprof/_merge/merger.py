@@ -1,0 +1,96 @@
+"""Puts the merged profile together."""
+
+import signal
+
+from scaleprof._findings import find_all
+from scaleprof._merge import notes
+from scaleprof._merge.devices import join_devices
+from scaleprof._merge.lines import join_lines
+from scaleprof._merge.parts import Part, Register, align
+from scaleprof._merge.stacks import StackPool
+from scaleprof._merge.unknowns import total
+from scaleprof._model import Profile, total_energy_j
+
+
+class Merger:
+    """Takes profiles one at a time, so that what they have in common is held only once."""
+
+    def __init__(self) -> None:
+        self._parts: list[Part] = []
+        self._register = Register()
+        self._stacks = StackPool()
+        self._texts: dict[str, str] = {}
+
+    def add(self, name: str, profile: Profile) -> None:
+        """Uses the profile up. Raises UsageError if it holds a run that was added before."""
+        self._register.enter(name, profile)
+        self._stacks.take(profile)
+        for file, text in profile.sources.items():
+            profile.sources[file] = self._texts.setdefault(text, text)
+        self._parts.append(Part(name, profile))
+
+    def finish(self, *, ran_together: bool = True) -> Profile:
+        """Once, after one profile or more. Parts that `ran_together` are expected to overlap."""
+        parts = sorted(self._parts, key=lambda part: part.order)
+        profiles = [part.profile for part in parts]
+        started_unix_s = align(parts)
+        devices = join_devices(parts)
+        is_timed = any(profile.elapsed_s is not None for profile in profiles)
+        merged = Profile(
+            command=next((profile.command for profile in profiles if profile.command), []),
+            exit_code=_exit_code(parts),
+            complete=all(profile.complete for profile in profiles),
+            started_unix_s=started_unix_s,
+            elapsed_s=max(part.end_s for part in parts) if is_timed else None,
+            cpu_s=total(profile.cpu_s for profile in profiles),
+            unattributed_cpu_s=total(profile.unattributed_cpu_s for profile in profiles),
+            sampled_lines=any(profile.sampled_lines for profile in profiles),
+            watched_devices=any(profile.watched_devices for profile in profiles),
+            lines=join_lines(parts, devices),
+            devices=[joined.device for joined in devices],
+            frames=self._stacks.frames,
+            stacks=self._stacks.stacks,
+        )
+        merged.energy_j = total_energy_j(merged.devices)
+        for profile in profiles:
+            _append_processes(merged, profile)
+        if ran_together:
+            merged.warnings += [*notes.warnings_about_fit(parts), *notes.about_unfinished(parts)]
+        merged.warnings += notes.about_sources(_take_sources(merged, parts))
+        merged.warnings += notes.carried_warnings(parts)
+        merged.findings = find_all(merged)
+        return merged
+
+
+def _exit_code(parts: list[Part]) -> int | None:
+    """That of the first to fail. Its starter then ends the others with SIGTERM."""
+    if failed := [part for part in parts if part.profile.exit_code]:
+        first = min(
+            failed, key=lambda part: (part.profile.exit_code == -signal.SIGTERM, part.end_s)
+        )
+        return first.profile.exit_code
+    have_ended = all(part.profile.complete for part in parts)
+    return 0 if have_ended and any(part.profile.exit_code == 0 for part in parts) else None
+
+
+def _append_processes(merged: Profile, profile: Profile) -> None:
+    for thread in profile.threads:
+        thread.process += len(merged.processes)
+    first_thread = len(merged.threads)
+    for cost in profile.stack_costs:
+        cost.thread += first_thread
+    merged.processes += profile.processes
+    merged.threads += profile.threads
+    merged.stack_costs += profile.stack_costs
+
+
+def _take_sources(merged: Profile, parts: list[Part]) -> dict[str, tuple[str, str]]:
+    """Returns the files whose text differs, each with two parts that disagree."""
+    givers: dict[str, str] = {}
+    differing: dict[str, tuple[str, str]] = {}
+    for part in parts:
+        for file, text in part.profile.sources.items():
+            giver = givers.setdefault(file, part.name)
+            if merged.sources.setdefault(file, text) != text:
+                differing.setdefault(file, (giver, part.name))
+    return differing
