@@ -1,0 +1,83 @@
+"""Turns a collector's recording into a profile of the job's workers."""
+
+import linecache
+import os
+import re
+from collections.abc import Mapping
+
+from scaleprof._model import Cost, Frame, Profile
+
+_COMMAND = ["ray::worker"]
+
+_RAYS_OWN = re.compile(r"/ray/(_private|_common|util/tracing)/")
+_PYTHONS_OWN = re.compile(r"^<frozen |/lib[^/]*/python3[^/]*/(?!(site|dist)-packages/)")
+
+
+def drop_placeholder(profile: Profile) -> None:
+    """The collector's own program is the first process, and is not sampled."""
+    del profile.processes[:1]
+    for thread in profile.threads:
+        thread.process -= 1
+    profile.exit_code = None
+
+
+def name_workers(profile: Profile, actors: Mapping[int, str], node_tag: str) -> None:
+    """Takes the class of each actor by its pid."""
+    workers = [
+        process
+        for process in profile.processes
+        if any(word.endswith("default_worker.py") for word in process.command)
+    ]
+    pids = {process.pid for process in profile.processes}
+    for process in workers:
+        # Ray's command line is long, and can hold the password of its store.
+        process.command = list(_COMMAND)
+        if process.parent_pid not in pids:  # or else it is a worker's fork, with a role of its own
+            actor = actors.get(process.pid) if process.count == 1 else None
+            process.role = (f"{actor} actor" if actor else "Ray worker") + node_tag
+
+
+def park_idle_waits(profile: Profile) -> None:
+    """A thread that waits with only Ray's plumbing on its stack has no task."""
+    is_plumbing = [_is_plumbing(frame) for frame in profile.frames]
+    is_idle: list[bool] = []
+    for stack in profile.stacks:
+        is_idle.append(is_plumbing[stack.frame] and (stack.caller is None or is_idle[stack.caller]))
+    lines = {(line.file, line.line): line for line in profile.lines}
+    in_workers = [profile.processes[each.process].command == _COMMAND for each in profile.threads]
+    for cost in profile.stack_costs:
+        if is_idle[cost.stack] and in_workers[cost.thread]:
+            frame = profile.frames[profile.stacks[cost.stack].frame]
+            if line := lines.get((frame.file, frame.line)):
+                _park(line, cost)
+            _park(cost, cost)
+            cost.waits_for = None
+
+
+def _is_plumbing(frame: Frame) -> bool:
+    return not frame.is_user_code and bool(
+        _RAYS_OWN.search(frame.file) or _PYTHONS_OWN.search(frame.file)
+    )
+
+
+def _park(whole: Cost, part: Cost) -> None:
+    left_s = {kind: s - part.waits_s.get(kind, 0.0) for kind, s in whole.waits_s.items()}
+    whole.waits_s = {kind: seconds for kind, seconds in left_s.items() if seconds > 1e-5}
+    whole.import_wait_s = max(0.0, whole.import_wait_s - part.import_wait_s)
+    whole.parked_s = min(whole.wait_s, whole.parked_s + part.blocked_s)
+
+
+def take_drivers_sources(profile: Profile, script: str | None) -> None:
+    """A function that was sent by value names a file of the driver's machine.
+
+    A node may lack that file or, if it is the script, have an older one under its name.
+    """
+    for file in {frame.file for frame in profile.frames if frame.is_user_code}:
+        is_missing = file not in profile.sources and (
+            os.path.isabs(file) or file in linecache.cache
+        )
+        if (is_missing or file == script) and (text := linecache.getlines(file)):
+            profile.sources[file] = "".join(text)
+            for line in profile.lines:
+                if line.file == file:
+                    line.source = linecache.getline(file, line.line).rstrip("\n")[:1000] or None
