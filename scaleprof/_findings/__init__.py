@@ -1,9 +1,17 @@
 """What to fix first. Findings come from the profile alone, so a merged one gets its own."""
 
 from scaleprof._findings.device_idle import idle_devices
+from scaleprof._findings.loader_wait import loader_waits
+from scaleprof._findings.loops import Loops
+from scaleprof._findings.pool_wait import pool_waits
+from scaleprof._findings.straggler import stragglers
+from scaleprof._job import Job
 from scaleprof._model import Finding, Profile
 
 
 def find_all(profile: Profile) -> list[Finding]:
     """Device findings first, then by the seconds lost."""
-    return idle_devices(profile)
+    job = Job(profile)
+    loops = Loops(job)
+    waits = [*loader_waits(job, loops), *pool_waits(job, loops), *stragglers(job)]
+    return idle_devices(profile) + sorted(waits, key=lambda finding: -(finding.lost_s or 0))

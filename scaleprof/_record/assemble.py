@@ -16,38 +16,33 @@ from scaleprof._model import (
 )
 from scaleprof._record.fold import Group
 from scaleprof._record.processes import JobProcess
+from scaleprof._record.roles import Identity, identify
 from scaleprof._record.sources import Sources
 from scaleprof._record.stacks import StackNode
+from scaleprof._record.wait_kinds import Setting, waits_for, waits_for_gradients
+
+_LEAST_PART_S = 1e-6
 
 
 class Assembler:
-    """Fills a profile that has only its run's own facts so far."""
+    """Fills a profile that has only its run's own facts so far. Changes nothing collected."""
 
     def __init__(self, profile: Profile, sources: Sources) -> None:
         self._profile = profile
         self._sources = sources
+        self._processes: list[JobProcess] = []
+        self._kinds: dict[tuple[StackNode, Setting], str | None] = {}
         self._lines: dict[LineKey, Line] = {}
         self._stack_indexes: dict[StackNode, int] = {}
         self._frame_indexes: dict[tuple[str, int, str, bool], int] = {}
 
     def add_process(self, process: JobProcess) -> None:
-        for fold in process.folds:
-            for group in fold.groups.values():
-                self._add_threads(group, process_index=len(self._profile.processes))
-        self._profile.processes.append(
-            Process(
-                pid=process.pid,
-                parent_pid=process.parent_pid,
-                host=os.uname().nodename,
-                command=process.command,
-                cpu_s=process.cpu_s,
-                peak_rss_bytes=process.peak_rss_bytes,
-                profiled=bool(process.folds),
-            )
-        )
+        self._processes.append(process)
 
     def finish(self, devices_by_line: dict[LineKey, dict[str, LineDevice]]) -> None:
         profile = self._profile
+        for process, identity in identify(self._processes).items():
+            self._list(process, identity, has_device=any(devices_by_line.values()))
         for key, line in self._lines.items():
             line.devices = devices_by_line.get(key, {})
             line.source = self._sources.line(*key)
@@ -62,7 +57,31 @@ class Assembler:
         profile.cpu_s = max(profile.cpu_s or 0.0, listed_s, attributed_s)
         profile.unattributed_cpu_s = profile.cpu_s - attributed_s
 
-    def _add_threads(self, group: Group, process_index: int) -> None:
+    def _list(self, process: JobProcess, identity: Identity, has_device: bool) -> None:
+        setting = Setting(identity.rank is not None, has_device)
+        for fold in process.folds:
+            for group in fold.groups.values():
+                self._add_threads(group, len(self._profile.processes), setting)
+        parent = process.parent
+        self._profile.processes.append(
+            Process(
+                pid=process.pid,
+                parent_pid=parent.entry.pid
+                if parent and parent.merged_into
+                else process.parent_pid,
+                host=os.uname().nodename,
+                role=identity.role,
+                count=process.count,
+                rank=identity.rank,
+                owner_rank=identity.owner_rank,
+                command=process.command,
+                cpu_s=process.cpu_s,
+                peak_rss_bytes=process.peak_rss_bytes,
+                profiled=bool(process.folds),
+            )
+        )
+
+    def _add_threads(self, group: Group, process_index: int, setting: Setting) -> None:
         threads = self._profile.threads
         is_parked = group.is_idle_daemon
         for node, cost in group.costs.items():
@@ -70,13 +89,36 @@ class Assembler:
             entry.add(cost)
             if is_parked:
                 entry.parked_s = entry.wait_s
+            self._explain(entry, node, setting)
             self._profile.stack_costs.append(entry)
             self._line(node).add(entry)
         threads.append(
             ThreadGroup(
-                process=process_index, name=group.name, count=group.count, is_main=group.is_main
+                process=process_index,
+                name=group.name,
+                count=group.count,
+                is_main=group.is_main,
+                wall_s=sum(cost.wall_s for cost in group.costs.values()),
             )
         )
+
+    def _explain(self, entry: StackCost, node: StackNode, setting: Setting) -> None:
+        """Says what the time is. The samples alone tell only of waits for a core or the GIL."""
+        sampled, entry.waits_s = entry.waits_s, {}
+        if node.is_importing:
+            entry.import_cpu_s, entry.import_wait_s = entry.cpu_s, entry.blocked_s
+            return
+        if (node, setting) not in self._kinds:
+            self._kinds[node, setting] = waits_for(node, setting, self._sources)
+        kind = entry.waits_for = self._kinds[node, setting]
+        if waits_for_gradients(node, setting):
+            kind = "collective"
+        core_s = min(sampled.get("core", 0.0), entry.blocked_s)
+        rest_s = entry.blocked_s - core_s
+        if kind is None:
+            kind, rest_s = "lock", min(rest_s, sampled.get("lock", 0.0))
+        parts = {kind: rest_s, "core": core_s}
+        entry.waits_s = {kind: part_s for kind, part_s in parts.items() if part_s >= _LEAST_PART_S}
 
     def _line(self, node: StackNode) -> Cost:
         key, frame = node.charged_line, node.charged_frame

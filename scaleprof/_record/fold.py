@@ -7,6 +7,7 @@ from collections import defaultdict, deque
 from dataclasses import dataclass, field
 
 from scaleprof._activity import Span, ThreadKey
+from scaleprof._landmarks import CHILD
 from scaleprof._model import Cost
 from scaleprof._record.spool import SAMPLE_NATIVE, SAMPLE_STANDING, Kind, parse_records
 from scaleprof._record.stacks import StackNode, StackTable
@@ -18,6 +19,8 @@ _IDLE_DAEMON_CPU_SHARE = 0.01
 
 # A running thread's CPU clock reaches the process's clock up to a scheduler tick late.
 _HELPER_LAG_NS = 5_000_000
+# A thread that holds the GIL all along gives a sample at least this often.
+_GIL_HOLDER_LAG_NS = 20_000_000
 
 
 @dataclass(eq=False)
@@ -41,6 +44,17 @@ class Group:
         never_ended = self.running == self.count and not self.is_main
         return never_ended and cpu_s < wait_s * _IDLE_DAEMON_CPU_SHARE
 
+    def absorb(self, other: "Group") -> None:
+        """Both have ended. Whether they were idle daemons is settled first, each by itself."""
+        for group in (self, other):
+            if group.running and group.is_idle_daemon:
+                for cost in group.costs.values():
+                    cost.parked_s = cost.wait_s
+            group.running = 0
+        self.count += other.count
+        for node, cost in other.costs.items():
+            self.costs[node].add(cost)
+
 
 @dataclass(eq=False, slots=True)
 class _Thread:
@@ -63,6 +77,7 @@ class Fold:
     def __init__(self, pid: int, folder: str, is_first_process: bool, table: StackTable) -> None:
         self.groups: dict[tuple[str, bool], Group] = {}
         self.spans: list[Span] | None = None  # collected while it is a list
+        self.role: str | None = None  # as the main thread's stacks show it
         self._pid = pid
         self._folder = folder
         self._is_first_process = is_first_process
@@ -70,6 +85,8 @@ class Fold:
         self._threads: dict[int, _Thread] = {}
         self._recent_native: deque[tuple[int, Cost, int]] = deque(maxlen=256)
         self._last_python_ns = 0
+        # The two threads that ran last, the latest first.
+        self._runners: tuple[_Thread | None, _Thread | None] = None, None
 
     def feed(self, data: bytes) -> None:
         sample_kind, stack_kind = Kind.SAMPLE.value, Kind.STACK.value
@@ -98,6 +115,13 @@ class Fold:
         self._threads.clear()
         self._recent_native.clear()
 
+    def absorb(self, other: "Fold") -> None:
+        """Takes over the costs of another process. Both have finished."""
+        if self.role in (None, CHILD):
+            self.role = other.role or self.role
+        for group in other.groups.values():
+            self._group(group.name, group.is_main).absorb(group)
+
     def _function(self, function_id: int, name: str, file: str) -> None:
         folders = [self._folder]
         if not file.startswith(("/", "<")):
@@ -105,12 +129,15 @@ class Fold:
                 folders.insert(0, os.readlink(f"/proc/{self._pid}/cwd"))
         self._table.define_function(function_id, name, file, folders)
 
-    def _thread_start(self, number: int, is_main: int, raw_name: bytes) -> _Thread:
-        name = re.sub(r"\d+", "N", raw_name.rstrip(b"\0").decode(errors="ignore"))
-        key = name, bool(is_main)
+    def _group(self, name: str, is_main: bool) -> Group:
+        key = name, is_main
         if key not in self.groups and len(self.groups) >= _MOST_THREAD_GROUPS:
             key = "other threads", False
-        group = self.groups.get(key) or self.groups.setdefault(key, Group(*key))
+        return self.groups.get(key) or self.groups.setdefault(key, Group(*key))
+
+    def _thread_start(self, number: int, is_main: int, raw_name: bytes) -> _Thread:
+        name = re.sub(r"\d+", "N", raw_name.rstrip(b"\0").decode(errors="ignore"))
+        group = self._group(name, bool(is_main))
         group.count += 1
         group.running += 1
         self._threads[number] = _Thread(ThreadKey(self._pid, number, bool(is_main)), group)
@@ -145,12 +172,16 @@ class Fold:
         thread = self._threads.get(number) or self._thread_start(number, False, b"unnamed thread")
         group, cpu_ns = thread.group, user_ns + system_ns
         self._span(thread, node, time_ns, cpu_ns + wait_ns, is_wait=not cpu_ns)
+        if node.role and thread.key.is_main and (node.role != CHILD or not self.role):
+            self.role = node.role
 
         if not cpu_ns:
             if not thread.has_waited:
                 wait_ns, group.unseen_wait_ns = wait_ns + group.unseen_wait_ns, 0
                 thread.has_waited = True
             self._wait(thread, node, wait_ns)
+            if self._waited_for_gil(thread, node, since_ns=time_ns - wait_ns):
+                _add_wait_kind(group.costs[node], "lock", wait_ns)
             thread.open_wait = node if flags & SAMPLE_STANDING else None
             thread.reported_until_ns, thread.woke_ns = time_ns, None
             return
@@ -162,8 +193,12 @@ class Fold:
             group.unseen_cpu_ns = 0
         _add_user_time(cost, is_native, user_ns)
         cost.system_s += system_ns * NANOSECOND
-        cost.wait_s += wait_ns * NANOSECOND
+        if wait_ns:  # it never blocked, so it stood in line for a core
+            cost.wait_s += wait_ns * NANOSECOND
+            _add_wait_kind(cost, "core", wait_ns)
         cost.samples += 1
+        if self._runners[0] is not thread:
+            self._runners = thread, self._runners[0]
         thread.last_cpu, thread.last_ran_ns = (cost, is_native), time_ns
         if thread.woke_ns is None:
             thread.woke_ns = time_ns - cpu_ns
@@ -172,9 +207,17 @@ class Fold:
         else:
             self._last_python_ns = time_ns
 
+    def _waited_for_gil(self, thread: _Thread, node: StackNode, since_ns: int) -> bool:
+        """Whether it stood where it otherwise runs bytecode, while another thread ran."""
+        rival = self._runners[self._runners[0] is thread]
+        if rival is None or rival.last_ran_ns < since_ns - _GIL_HOLDER_LAG_NS:
+            return False
+        cost = thread.group.costs.get(node)
+        return cost is not None and cost.python_s > cost.native_s - cost.helper_s + cost.system_s
+
     def _is_parked(self, thread: _Thread, node: StackNode) -> bool:
         if thread.key.is_main:
-            return node.in_worker_loop and not self._is_first_process
+            return node.supervises or (node.in_worker_loop and not self._is_first_process)
         return node.waits_for_others
 
     def _wait(self, thread: _Thread, node: StackNode, wait_ns: int) -> None:
@@ -202,10 +245,10 @@ class Fold:
         if recent:
             total_ns = sum(weight for _, _, weight in recent)
             for _, cost, weight in recent:
-                cost.native_s += cpu_ns * NANOSECOND * weight / total_ns
+                _add_helper_time(cost, cpu_ns * weight / total_ns)
         elif caller := self._blocked_caller(since_ns):
             thread, node = caller
-            thread.group.costs[node].native_s += cpu_ns * NANOSECOND
+            _add_helper_time(thread.group.costs[node], cpu_ns)
 
     def _blocked_caller(self, since_ns: int) -> tuple[_Thread, StackNode] | None:
         """The thread that most likely waits for the helpers, as in `loss.backward()`."""
@@ -225,3 +268,12 @@ def _add_user_time(cost: Cost, is_native: bool, user_ns: int) -> None:
         cost.native_s += user_ns * NANOSECOND
     else:
         cost.python_s += user_ns * NANOSECOND
+
+
+def _add_helper_time(cost: Cost, cpu_ns: float) -> None:
+    cost.native_s += cpu_ns * NANOSECOND
+    cost.helper_s += cpu_ns * NANOSECOND
+
+
+def _add_wait_kind(cost: Cost, kind: str, wait_ns: int) -> None:
+    cost.waits_s[kind] = cost.waits_s.get(kind, 0.0) + wait_ns * NANOSECOND

@@ -1,14 +1,23 @@
 """The processes of the job, sampled or not."""
 
+import re
 import time
 from collections import defaultdict
 from dataclasses import dataclass, field
 
+from scaleprof._landmarks import RANK
+from scaleprof._ranks import Rank, rank_in
 from scaleprof._record import procfs
 from scaleprof._record.fold import Fold
+from scaleprof._record.roles import identify
 
 _LONGEST_REFRESH_S = 2.0
 _DEEPEST_ANCESTRY = 64
+
+# Against the job's age, so that a longer run lists no more processes than a short one.
+_LONG_LIFE_SHARE = 0.25
+_MOST_LISTED_SHORT_LIVES = 8  # of one kind
+_BARELY_SAMPLED_STACKS = 3
 
 
 @dataclass(eq=False)
@@ -23,6 +32,37 @@ class JobProcess:
     trouble: str | None = None  # why it was not sampled, or not to its end
     first_seen_s: float = field(default_factory=time.monotonic)
     next_refresh_s: float = 0.0
+    ended_s: float | None = None
+    parent: "JobProcess | None" = None
+    given_rank: Rank | None = None  # by its variables, which may be inherited
+    count: int = 1
+    merged_into: "JobProcess | None" = None
+
+    @property
+    def entry(self) -> "JobProcess":
+        """The listed process that stands for this one."""
+        return self.merged_into.entry if self.merged_into else self
+
+    @property
+    def role_shown(self) -> str | None:
+        return self.folds[-1].role if self.folds else None
+
+    @property
+    def is_barely_sampled(self) -> bool:
+        groups = [group for fold in self.folds for group in fold.groups.values()]
+        stack_count = sum(len(group.costs) for group in groups)
+        return bool(self.folds) and self.count == 1 and stack_count < _BARELY_SAMPLED_STACKS
+
+    def absorb(self, other: "JobProcess") -> None:
+        other.merged_into = self
+        self.count += other.count
+        if other.cpu_s is not None:
+            self.cpu_s = (self.cpu_s or 0.0) + other.cpu_s
+        self.note_usage(None, other.peak_rss_bytes)
+        for cause, seconds in other.lost_cpu_s.items():
+            self.lost_cpu_s[cause] += seconds
+        for fold in other.folds:
+            self.folds[-1].absorb(fold)
 
     def note_usage(self, cpu_s: float | None, peak_rss_bytes: int | None) -> None:
         if cpu_s:  # a count of zero ticks says only that it was read too early
@@ -46,11 +86,17 @@ class ProcessTable:
         self._alive: dict[int, JobProcess] = {}
         self._known_pids = procfs.all_pids()
         self._newest_pid: int | None = None
+        self._has_retired = False
+        self._started_s = time.monotonic()
 
     def add(self, pid: int, parent_pid: int | None, command: list[str]) -> JobProcess:
         if pid not in self._alive:
-            self._alive[pid] = JobProcess(pid, parent_pid, command)
+            parent = self._listed_parent(parent_pid)
+            self._alive[pid] = JobProcess(pid, parent_pid, command, parent=parent)
+            self._alive[pid].given_rank = parent.given_rank if parent else None
             self.all.append(self._alive[pid])
+        if environment := procfs.environment(pid):  # again after an exec
+            self._alive[pid].given_rank = rank_in(environment)
         return self._alive[pid]
 
     def find_ended(self) -> list[JobProcess]:
@@ -58,6 +104,8 @@ class ProcessTable:
 
     def retire(self, process: JobProcess) -> None:
         del self._alive[process.pid]
+        process.ended_s = time.monotonic()
+        self._has_retired = True
 
     def refresh(self, everything: bool = False) -> None:
         self._find_descendants()
@@ -65,6 +113,9 @@ class ProcessTable:
         for process in self._alive.values():
             if everything or now_s >= process.next_refresh_s:
                 process.refresh(now_s)
+        if self._has_retired or everything:
+            self._has_retired = False
+            self._merge_short_lives(now_s)
 
     def job_process_of(self, pid: int) -> int | None:
         """The nearest sampled process at or above `pid`. Safe to call from any thread."""
@@ -79,6 +130,44 @@ class ProcessTable:
                 break
             ancestor = stat.parent_pid
         return pid if is_in_job else None
+
+    def _listed_parent(self, pid: int | None) -> JobProcess | None:
+        """A child may announce itself before the shell that started it has been found."""
+        unlisted: list[tuple[int, int]] = []
+        while self._alive and pid and len(unlisted) < _DEEPEST_ANCESTRY:
+            if pid in self._alive:
+                parent = self._alive[pid]
+                for child_pid, parent_pid in reversed(unlisted):
+                    parent = self.add(child_pid, parent_pid, procfs.command(child_pid) or [])
+                return parent
+            if (stat := procfs.stat(pid)) is None:
+                break
+            unlisted.append((pid, stat.parent_pid))
+            pid = stat.parent_pid
+        return self.all[0] if self.all else None  # the line of descent has been cut
+
+    def _merge_short_lives(self, now_s: float) -> None:
+        """Where many of one kind have come and gone, the first stands for them all."""
+        kinds: defaultdict[object, list[JobProcess]] = defaultdict(list)
+        for process, identity in identify(self.all).items():
+            # A spawned rank is numbered by its place among the others.
+            if process.ended_s is None or process is self.all[0] or process.role_shown == RANK:
+                continue
+            life_s, job_age_s = process.ended_s - process.first_seen_s, now_s - self._started_s
+            if process.count > 1 or life_s < _LONG_LIFE_SHARE * job_age_s:
+                role = re.sub(r"\d+", "N", identity.role)
+                parent = process.parent and process.parent.entry
+                kind = role, identity.rank, parent, bool(process.folds), process.trouble
+                kinds[kind].append(process)
+        has_merged = False
+        for first, *others in kinds.values():
+            if first.count + sum(other.count for other in others) > _MOST_LISTED_SHORT_LIVES:
+                for other in others:
+                    first.absorb(other)
+                    has_merged = True
+        if has_merged:
+            self.all = [process for process in self.all if not process.merged_into]
+            self._merge_short_lives(now_s)  # their children are siblings now
 
     def _find_descendants(self) -> None:
         newest_pid = procfs.newest_pid()

@@ -31,6 +31,12 @@ def command(pid: int) -> list[str] | None:
     return [os.fsdecode(word) for word in words.split(b"\0")] if words else None
 
 
+def environment(pid: int) -> dict[str, str] | None:
+    """As it was at the last exec."""
+    pairs = (entry.partition("=") for entry in os.fsdecode(_read(f"{pid}/environ")).split("\0"))
+    return {name: value for name, _, value in pairs if name} or None
+
+
 def peak_rss_bytes(pid: int) -> int | None:
     words = _read(f"{pid}/status").partition(b"\nVmHWM:")[2].split(maxsplit=1)
     return int(words[0]) * 1024 if words else None

@@ -4,6 +4,7 @@ import os
 from dataclasses import dataclass
 
 from scaleprof._activity import LineKey
+from scaleprof._landmarks import AGENT, role_shown_by, starts_a_process
 from scaleprof._record.border import Border, absolute_file, is_pseudo_file
 from scaleprof._record.sources import Sources
 from scaleprof._record.spool import NO_STACK, TRUNCATED_STACK
@@ -22,6 +23,7 @@ _COORDINATION_FILES = frozenset(
 _WORKER_LOOPS = frozenset(
     {
         ("concurrent/futures/process.py", "_process_worker"),
+        ("joblib/externals/loky/process_executor.py", "_process_worker"),
         ("multiprocessing/forkserver.py", "main"),
         ("multiprocessing/managers.py", "serve_forever"),
         ("multiprocessing/pool.py", "worker"),
@@ -29,6 +31,9 @@ _WORKER_LOOPS = frozenset(
         ("torch/utils/data/_utils/worker.py", "_worker_loop"),
     }
 )
+
+_SPAWN_JOIN = ("torch/multiprocessing/spawn.py", "join")
+_IMPORT_MACHINERY = "<frozen importlib._bootstrap"
 
 _COMPREHENSIONS = ("<genexpr>", "<listcomp>", "<setcomp>", "<dictcomp>")
 
@@ -39,6 +44,8 @@ class Function:
     file: str
     in_user_file: bool
     library_path: str | None = None
+    role: str | None = None
+    starts_a_process: bool = False
 
     @property
     def short_name(self) -> str:
@@ -52,8 +59,11 @@ class StackNode:
         "caller",
         "function",
         "in_worker_loop",
+        "is_importing",
         "is_user_code",
         "line",
+        "role",
+        "supervises",
         "user_frame",
         "waits_for_others",
     )
@@ -63,11 +73,22 @@ class StackNode:
         self.function = function
         self.line = line
         self.is_user_code = _is_user_code(function, caller)
-        self.user_frame: StackNode | None = None
-        if self.is_user_code:
-            self.user_frame = self
-        elif caller and not _is_started_by_multiprocessing(function, caller):
-            self.user_frame = caller.user_frame
+        own_caller = None if function.starts_a_process else caller
+        self.role: str | None = function.role or (own_caller.role if own_caller else None)
+        self.user_frame: StackNode | None = self
+        # The top level of the user's own modules is their code like any other, not an import.
+        self.is_importing = False
+        self.supervises = False  # it only waits for the ranks that it has started
+        if not self.is_user_code:
+            self.user_frame = own_caller.user_frame if own_caller else None
+            self.is_importing = function.file.startswith(_IMPORT_MACHINERY) or bool(
+                own_caller and own_caller.is_importing
+            )
+            self.supervises = (
+                function.role == AGENT
+                or (function.library_path, function.short_name) == _SPAWN_JOIN
+                or bool(own_caller and own_caller.supervises)
+            )
         self.waits_for_others = function.library_path in _COORDINATION_FILES
         self.in_worker_loop: bool = (function.library_path, function.short_name) in _WORKER_LOOPS
         if caller and caller.in_worker_loop and self.waits_for_others:
@@ -105,16 +126,6 @@ def _is_user_code(function: Function, caller: StackNode | None) -> bool:
     return caller.is_user_code and (caller.function.file == function.file or not looks_generated)
 
 
-def _is_started_by_multiprocessing(function: Function, caller: StackNode) -> bool:
-    """Whether the caller is the `python -c` line that multiprocessing starts a child with."""
-    return (
-        caller.caller is None
-        and caller.function.file == "<string>"
-        and (function.library_path or "").startswith("multiprocessing/")
-        and function.name in ("spawn_main", "main")
-    )
-
-
 class StackTable:
     """Ids are hashes of content, so all processes share one table."""
 
@@ -135,8 +146,14 @@ class StackTable:
         is_user_file = self._border.is_user_file(file)
         if is_user_file:
             self._sources.lines(file)
-        library_path = self._border.library_path(file)
-        self._functions[function_id] = Function(name, file, is_user_file, library_path)
+        self._functions[function_id] = Function(
+            name,
+            file,
+            is_user_file,
+            self._border.library_path(file),
+            role_shown_by(file, name),
+            starts_a_process(file, name),
+        )
 
     def define_stack(self, stack_id: int, caller_id: int, function_id: int, line: int) -> None:
         if stack_id in self.nodes:

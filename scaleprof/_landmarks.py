@@ -1,0 +1,44 @@
+"""Library functions that tell what a process is for."""
+
+MAIN = "main"
+RANK = "rank"
+LOADER_WORKER = "DataLoader worker"
+POOL_WORKER = "pool worker"
+CHILD = "child process"
+AGENT = "torchrun agent"
+FORK_SERVER = "fork server"
+RESOURCE_TRACKER = "resource tracker"
+
+_ROLES = {
+    "_bootstrap": {"multiprocessing/process.py": CHILD},
+    "_process_worker": {
+        "concurrent/futures/process.py": POOL_WORKER,
+        "loky/process_executor.py": POOL_WORKER,
+    },
+    "_run_server": {"multiprocessing/managers.py": "manager"},
+    "_serve_one": {"multiprocessing/forkserver.py": CHILD},
+    "_worker_loop": {"torch/utils/data/_utils/worker.py": LOADER_WORKER},
+    "_wrap": {"torch/multiprocessing/spawn.py": RANK},
+    "launch_agent": {"torch/distributed/launcher/api.py": AGENT},
+    "main": {
+        "multiprocessing/forkserver.py": FORK_SERVER,
+        "multiprocessing/resource_tracker.py": RESOURCE_TRACKER,
+        "loky/backend/resource_tracker.py": RESOURCE_TRACKER,
+    },
+    "main_loop": {"ray/_private/worker.py": "Ray worker"},
+    "spawn_main": {"multiprocessing/spawn.py": CHILD},
+    "worker": {"multiprocessing/pool.py": POOL_WORKER},
+}
+
+
+def role_shown_by(file: str, function: str) -> str | None:
+    """The role of a process whose main thread is inside this function."""
+    for ending, role in _ROLES.get(function.rpartition(".")[2], {}).items():
+        if file.endswith("/" + ending):
+            return role
+    return None
+
+
+def starts_a_process(file: str, function: str) -> bool:
+    """Whether its callers are only left over: a forking parent's frames, or a `python -c` line."""
+    return role_shown_by(file, function) in (CHILD, FORK_SERVER, RESOURCE_TRACKER)

@@ -1,0 +1,130 @@
+"""What a thread waits for, by its stack. C functions have no frame, so the source line tells."""
+
+import re
+from typing import NamedTuple
+
+from scaleprof._record.sources import Sources
+from scaleprof._record.stacks import Function, StackNode
+
+# Files and functions in which any wait, however deep, is of one kind.
+_CALLS = {
+    "torch/utils/data/dataloader.py": "loader",
+    "torch/distributed/distributed_c10d.py": "collective",
+    "torch/distributed/_functional_collectives.py": "collective",
+    "jax/experimental/multihost_utils.py": "collective",
+    "horovod/torch/mpi_ops.py": "collective",
+    "deepspeed/comm/comm.py": "collective",
+    "torch/cuda/__init__.py:synchronize": "device",
+    "torch/cuda/streams.py:synchronize": "device",
+    "torch/accelerator/__init__.py:synchronize": "device",
+    "torch/xpu/__init__.py:synchronize": "device",
+    "torch_xla/core/xla_model.py:wait_device_ops": "device",
+    "jax/_src/api.py:block_until_ready": "device",
+    "concurrent/futures/_base.py": "workers",
+    "concurrent/futures/process.py:shutdown": "workers",
+    "joblib/parallel.py:_retrieve": "workers",
+    "multiprocessing/pool.py:get": "workers",
+    "multiprocessing/pool.py:next": "workers",
+    "multiprocessing/pool.py:wait": "workers",
+    "multiprocessing/process.py:join": "workers",
+    "subprocess.py": "workers",
+    "threading.py:join": "workers",
+    "threading.py:_shutdown": "workers",
+    "multiprocessing/queues.py": "queue",
+    "queue.py": "queue",
+}
+# Here the loader has called the data set, whose waits are its own.
+_FETCHER = "torch/utils/data/_utils/fetch.py"
+
+# These tell only as the innermost frame, since they also run other code.
+_INNERMOST_FILES = {
+    "torch/nn/parallel/distributed.py": "collective",
+    "multiprocessing/synchronize.py": "lock",
+    "threading.py": "lock",
+    "multiprocessing/connection.py": "io",
+    "selectors.py": "io",
+    "shutil.py": "io",
+    "socket.py": "io",
+    "ssl.py": "io",
+    "torch/serialization.py": "io",
+}
+
+
+def _call_of(names: str, before: str = r"\b") -> str:
+    return rf"{before}({'|'.join(names.split())})\s*\("
+
+
+_COLLECTIVE = re.compile(
+    _call_of("Barrier Bcast Allreduce Allgatherv? Alltoallv? Waitall Waitany", r"(?<!threading)\.")
+    + "|"
+    + _call_of(
+        "barrier bcast (all)?reduce (all)?gatherv? scatterv? alltoall (send)?[rR]ecv Reduce Gather",
+        r"(?i:\b\w*comm(_\w+)?)\.",
+    ),
+)
+_HANDLE_WAIT = re.compile(_call_of("[wW]ait", r"\."))
+_DEVICE = re.compile(_call_of("synchronize block_until_ready", r"\."))
+_DEVICE_COPY = re.compile(_call_of("item cpu cuda numpy tolist to copy_", r"\."))
+_PLAIN_KINDS = {
+    "sleep": re.compile(_call_of("sleep")),
+    "lock": re.compile(
+        _call_of("acquire flock lockf") + r"|^\s*with\s[^(]*(?i:(?<![bc])lock|mutex)\w*\s*[:,]"
+    ),
+    "workers": re.compile(_call_of(r"wait\w* system", r"\bos\.")),
+    "io": re.compile(
+        _call_of(
+            r"open input print p?read(into|lines?|_bytes|_text)? p?write(lines|_bytes|_text)? flush"
+            r" f(data)?sync recv\w* send(all|to|msg|file) accept connect listdir scandir"
+            r" getaddrinfo select\.select"
+        )
+    ),
+}
+_STRING_OR_COMMENT = re.compile(r"""(?<!f)"[^"]*"|(?<!f)'[^']*'|#.*""")
+
+
+class Setting(NamedTuple):
+    """What gives a call its meaning: `.item()` waits for nothing in a job with no device."""
+
+    is_rank: bool
+    has_device: bool
+
+
+def waits_for(node: StackNode, setting: Setting, sources: Sources) -> str | None:
+    """The kind of wait that the stack stands for, whether the thread sleeps or spins there."""
+    kind = None
+    for function in _library_calls(node):  # the outermost says the most
+        path = function.library_path
+        if path == _FETCHER:
+            kind = None
+        elif path and not kind:
+            kind = _CALLS.get(path) or _CALLS.get(f"{path}:{function.short_name}")
+    if kind:
+        return kind
+    source = sources.line(node.function.file, node.line) or ""
+    return _INNERMOST_FILES.get(node.function.library_path or "") or kind_of_line(source, setting)
+
+
+def kind_of_line(source: str, setting: Setting) -> str | None:
+    code = _STRING_OR_COMMENT.sub("", source)
+    kinds = [kind for kind, pattern in _PLAIN_KINDS.items() if pattern.search(code)]
+    if _COLLECTIVE.search(code) or (setting.is_rank and not kinds and _HANDLE_WAIT.search(code)):
+        return "collective"
+    if _DEVICE.search(code) or (setting.has_device and _DEVICE_COPY.search(code)):
+        return "device"
+    return kinds[0] if len(kinds) == 1 else None
+
+
+def waits_for_gradients(node: StackNode, setting: Setting) -> bool:
+    """On a CPU the backward pass runs on its caller's thread, which stops only for other ranks."""
+    in_autograd = (node.function.library_path or "").startswith("torch/autograd/")
+    return in_autograd and setting.is_rank and not setting.has_device
+
+
+def _library_calls(leaf: StackNode) -> list[Function]:
+    """The frames inside the innermost line of the user's, outermost first."""
+    calls = []
+    node: StackNode | None = leaf
+    while node and not node.is_user_code and not node.function.starts_a_process:
+        calls.append(node.function)
+        node = node.caller
+    return calls[::-1]
