@@ -1,4 +1,4 @@
-"""Library functions that tell what a process is for."""
+"""Library functions that tell what a process is for, and the names that a profile gives."""
 
 MAIN = "main"
 RANK = "rank"
@@ -8,6 +8,8 @@ CHILD = "child process"
 AGENT = "torchrun agent"
 FORK_SERVER = "fork server"
 RESOURCE_TRACKER = "resource tracker"
+
+BRIEF_CALLS = "<brief library calls>"  # the frame that stands for those folded away
 
 _ROLES = {
     "_bootstrap": {"multiprocessing/process.py": CHILD},

@@ -225,6 +225,7 @@ class Profile:
     energy_j: float | None = None
     sampled_lines: bool = True  # false from `monitor`
     watched_devices: bool = True  # false with `--device none`
+    focus: list[str] = field(default_factory=list)  # `--process`; it narrows only the reports
     warnings: list[str] = field(default_factory=list)
     findings: list[Finding] = field(default_factory=list)
     lines: list[Line]  # by ranked_s, largest first

@@ -243,8 +243,8 @@ def test_processes_include_those_not_profiled():
 def test_hosts_and_ranks_get_columns_where_there_are_any():
     processes = [Process(pid=5, host="a", rank=0), Process(pid=6, host="b")]
     table = page_of(make_profile(processes=processes)).find(".//section[@id='processes']//table")
-    assert text_of(table.find("thead")) == "Host PID Parent Rank CPU Peak memory Command"
-    assert [text_of(cell) for cell in table.find("tbody/tr")[:4]] == ["a", "5", "unknown", "0"]
+    assert text_of(table.find("thead")) == "Host PID Parent Role CPU Peak memory Command"
+    assert [text_of(cell) for cell in table.find("tbody/tr")[:4]] == ["a", "5", "unknown", "rank 0"]
 
 
 def test_markup_and_surrogates_stay_text():

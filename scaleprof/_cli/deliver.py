@@ -4,12 +4,15 @@ import contextlib
 import os
 import sys
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import TextIO
 
 from scaleprof._cli.options import tell
+from scaleprof._errors import UsageError
 from scaleprof._model import Profile
 from scaleprof._outputs import Output
 from scaleprof._profile_json import to_json
+from scaleprof._reports.narrowing import narrowed
 
 
 def deliver(
@@ -21,9 +24,10 @@ def deliver(
 ) -> list[str]:
     """Returns what went wrong. Files come first, and no failure stops the other forms."""
     failures, saved = [], list(already_saved)
+    shown = _narrowed_or_whole(profile)
     for output in outputs:
         try:
-            output.save(profile)
+            output.save(profile if output.extension == ".json" else shown)
             saved.append(output.name)
         except Exception as error:
             failures.append(f"could not write {output.name} ({_reason(error)})")
@@ -33,11 +37,20 @@ def deliver(
         )
     if tables_to is not None:
         failures += print_guarded(
-            tables_to, "the tables", lambda stream: _print_tables(profile, stream)
+            tables_to, "the tables", lambda stream: _print_tables(shown, stream)
         )
         if saved:
             tell(f"wrote {' and '.join(saved)}")
     return failures
+
+
+def _narrowed_or_whole(profile: Profile) -> Profile:
+    """A run's processes are known only at its end, when a wrong choice must not cost the report."""
+    try:
+        return narrowed(profile)
+    except UsageError as error:
+        tell(f"showing the whole job, since {error}.")
+        return replace(profile, focus=[])
 
 
 def _print_tables(profile: Profile, stream: TextIO) -> None:

@@ -45,5 +45,14 @@ class Parser(argparse.ArgumentParser):
             "-q", "--quiet", action="store_true", help="print no tables and no messages but errors"
         )
 
+    def add_process_option(self) -> None:
+        self.add_argument(
+            "--process",
+            action="append",
+            default=[],
+            metavar="WHICH",
+            help="narrow the tables and the page to a role, a rank or a pid; can be repeated",
+        )
+
     def error(self, message: str) -> NoReturn:
         raise UsageError(f"{message}; see `{self.prog} --help`")

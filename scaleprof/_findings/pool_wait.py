@@ -43,7 +43,8 @@ def pool_waits(job: Job, loops: Loops) -> list[Finding]:
         _, size, at_work = max(members, key=lambda member: member[0].lost_s)
         text = (
             f"{shared.subject(job, stalls)} waits {shared.extent(stalls)} for {size} pool workers, "
-            f"of which only {at_work:.1f} work at a time; they spend {shared.on_cause(job, stalls)}."
+            f"of which only {at_work:.1f} work at a time; they spend "
+            f"{shared.on_cause(job, stalls)}."
         )
         findings.append(shared.finding("pool_wait", stalls, text))
     return findings

@@ -19,6 +19,7 @@ from scaleprof._record.processes import JobProcess
 from scaleprof._record.roles import Identity, identify
 from scaleprof._record.sources import Sources
 from scaleprof._record.stacks import StackNode
+from scaleprof._record.thinning import Thinner
 from scaleprof._record.wait_kinds import Setting, waits_for, waits_for_gradients
 
 _LEAST_PART_S = 1e-6
@@ -41,8 +42,17 @@ class Assembler:
 
     def finish(self, devices_by_line: dict[LineKey, dict[str, LineDevice]]) -> None:
         profile = self._profile
+        groups = {
+            process: [group for fold in process.folds for group in fold.groups.values()]
+            for process in self._processes
+        }
+        thinner = Thinner([each for own in groups.values() for each in own], devices_by_line)
         for process, identity in identify(self._processes).items():
-            self._list(process, identity, has_device=any(devices_by_line.values()))
+            setting = Setting(identity.rank is not None, has_device=any(devices_by_line.values()))
+            for group in groups[process]:
+                stacks = thinner.thinned(group, groups[process], is_merged=process.count > 1)
+                self._add_threads(group, stacks, setting)
+            self._list(process, identity)
         for key, line in self._lines.items():
             line.devices = devices_by_line.get(key, {})
             line.source = self._sources.line(*key)
@@ -57,11 +67,7 @@ class Assembler:
         profile.cpu_s = max(profile.cpu_s or 0.0, listed_s, attributed_s)
         profile.unattributed_cpu_s = profile.cpu_s - attributed_s
 
-    def _list(self, process: JobProcess, identity: Identity, has_device: bool) -> None:
-        setting = Setting(identity.rank is not None, has_device)
-        for fold in process.folds:
-            for group in fold.groups.values():
-                self._add_threads(group, len(self._profile.processes), setting)
+    def _list(self, process: JobProcess, identity: Identity) -> None:
         parent = process.parent
         self._profile.processes.append(
             Process(
@@ -81,20 +87,27 @@ class Assembler:
             )
         )
 
-    def _add_threads(self, group: Group, process_index: int, setting: Setting) -> None:
+    def _add_threads(
+        self, group: Group, stacks: dict[StackNode, StackNode], setting: Setting
+    ) -> None:
+        """For the process that is listed next."""
         threads = self._profile.threads
         is_parked = group.is_idle_daemon
+        entries: dict[tuple[StackNode, str | None, bool], StackCost] = {}
         for node, cost in group.costs.items():
-            entry = StackCost(thread=len(threads), stack=self._stack_index(node))
+            entry = StackCost(thread=len(threads), stack=self._stack_index(stacks[node]))
             entry.add(cost)
             if is_parked:
                 entry.parked_s = entry.wait_s
             self._explain(entry, node, setting)
-            self._profile.stack_costs.append(entry)
-            self._line(node).add(entry)
+            self._line(stacks[node]).add(entry)
+            alike = entries.setdefault((stacks[node], entry.waits_for, node.is_importing), entry)
+            if alike is not entry:
+                alike.add(entry)
+        self._profile.stack_costs += entries.values()
         threads.append(
             ThreadGroup(
-                process=process_index,
+                process=len(self._profile.processes),
                 name=group.name,
                 count=group.count,
                 is_main=group.is_main,

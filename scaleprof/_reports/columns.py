@@ -21,6 +21,7 @@ class Column(NamedTuple):
     heading: str
     cells: list[str]
     style: str = ""
+    is_text: bool = False  # set flush left
 
     @property
     def width(self) -> int:
@@ -45,6 +46,11 @@ class Layout(NamedTuple):
 
 def figures_fit(columns: Sequence[Column], width: int) -> bool:
     return _LEAST_PLACE_WIDTH + _figures_width(columns) <= width
+
+
+def spare_width(columns: Sequence[Column], width: int) -> int:
+    """What one more column could take."""
+    return width - _LEAST_PLACE_WIDTH - _figures_width(columns) - len(_GAP)
 
 
 def plan_layout(places: Sequence[Place], tables: Sequence[Sequence[Column]], width: int) -> Layout:
@@ -111,7 +117,8 @@ def _head(text: str, width: int) -> str:
 
 
 def _cell(text: str, column: Column) -> str:
-    return _GAP + " " * (column.width - cell_len(text)) + text
+    padding = " " * (column.width - cell_len(text))
+    return _GAP + (text + padding if column.is_text else padding + text)
 
 
 def _figures_width(columns: Sequence[Column]) -> int:

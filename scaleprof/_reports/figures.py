@@ -1,11 +1,16 @@
 """How every report writes a number. None is always written as unknown."""
 
+import math
+
 from scaleprof._model import Cost, Device, LineDevice
 
 UNKNOWN = "unknown"
 UNRESOLVED_MARK = "~"
 CPU_KINDS = ("Python", "native", "system")
+GROUP_LEGEND = "Lines with the same letter cannot be told apart: the figure is their joint one."
 
+_WAIT_KINDS = {"loader": "data loader", "io": "I/O", "lock": "lock or GIL", "core": "a free core"}
+_LEAST_KIND_SHARE = 0.5
 _BYTE_UNITS = ("B", "KiB", "MiB", "GiB", "TiB")
 _ENERGY_UNITS = ("J", "kJ", "MJ", "GJ")
 
@@ -38,10 +43,27 @@ def cpu_split(cost: Cost) -> dict[str, str]:
     return {kind: percent(100 * part_s / cost.cpu_s) for kind, part_s in parts}
 
 
+def wait_kind(cost: Cost) -> str:
+    """What most of the waiting is for."""
+    if not cost.waits_s or sum(cost.waits_s.values()) < _LEAST_KIND_SHARE * cost.steady_wait_s:
+        return UNKNOWN
+    kind = max(cost.waits_s, key=lambda kind: cost.waits_s[kind])
+    return _WAIT_KINDS.get(kind, kind)
+
+
 def line_utilization(figure: LineDevice | None) -> str:
     if figure is None or figure.utilization_pct is None:
         return UNKNOWN
-    return ("" if figure.resolved else UNRESOLVED_MARK) + percent(figure.utilization_pct)
+    if figure.resolved:
+        return percent(figure.utilization_pct)
+    return UNRESOLVED_MARK + percent(figure.utilization_pct)
+
+
+def error_bar(figure: LineDevice | None, sign: str = "±") -> str:
+    """Only a resolved figure is the line's own, which is what the bar is about."""
+    if figure is None or figure.utilization_pct is None or figure.error_pct is None:
+        return ""
+    return f"{sign}{math.ceil(figure.error_pct)}" if figure.resolved else ""
 
 
 def size(byte_count: int | None) -> str:

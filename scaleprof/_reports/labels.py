@@ -4,6 +4,7 @@ import shlex
 from collections import Counter
 from collections.abc import Iterable
 from pathlib import PurePosixPath
+from string import ascii_lowercase
 
 from scaleprof._model import Line, Profile
 
@@ -28,9 +29,31 @@ def source_text(line: Line) -> str:
     return shortened((line.source or "").strip().replace("\t", " "), _LONGEST_SOURCE)
 
 
+def source_at(profile: Profile, file: str, number: int) -> str:
+    """A line that only calls other code of the user's has no entry, but its file is kept."""
+    listed = (line for line in profile.lines if (line.file, line.line) == (file, number))
+    rows = profile.sources.get(file, "").split("\n")
+    text = rows[number - 1] if 0 < number <= len(rows) else None
+    return source_text(next(listed, Line(file=file, line=number, source=text)))
+
+
 def function_name(line: Line) -> str:
     """Empty at the top level of a module, where the file's name says it all."""
-    return "" if line.function in (None, "<module>") else str(line.function)
+    return "" if line.function in (None, "<module>", line.file) else str(line.function)
+
+
+def group_letters(lines: Iterable[Line]) -> dict[tuple[str, int | None], str]:
+    """A letter for each device's groups of lines that cannot be told apart."""
+    letters: dict[tuple[str, int | None], str] = {}
+    used: Counter[str] = Counter()
+    for line in lines:
+        for id_, figure in line.devices.items():
+            is_grouped = figure.group is not None and not figure.resolved
+            if is_grouped and (id_, figure.group) not in letters:
+                laps, place = divmod(used[id_], len(ascii_lowercase))
+                letters[id_, figure.group] = f"({ascii_lowercase[place]}{laps or ''})"
+                used[id_] += 1
+    return letters
 
 
 def shortened(text: str, length: int) -> str:

@@ -3,41 +3,90 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from scaleprof._landmarks import BRIEF_CALLS
 from scaleprof._model import Line, LineDevice, Profile
 
 _SCREEN_CPU_LINES = 8
 _SCREEN_WAIT_LINES = 4
 _SCREEN_DEVICE_LINES = 3
+_SCREEN_IDLE_LINES = 4
+_SCREEN_IMPORT_LINES = 2
 # Against the hottest line and not the job, so that a flat profile still shows its top.
 _LEAST_SHARE_OF_HOTTEST = 0.01
 _LEAST_WAIT_SHARE_OF_RUN = 0.01
+_LEAST_IDLE_SHARE = 0.01
+_LEAST_IMPORT_SHARE_OF_RUN = 0.05
 
 _PAGE_LINES = 300
 _LEAST_LIBRARY_SHARE_OF_HOTTEST = 0.001
 
 
+class Waste(NamedTuple):
+    """The device time that passes unused on a line."""
+
+    line: Line
+    idle_s: float
+    watched_s: float  # all the time of the devices that follow the job
+    is_resolved: bool
+
+
 class FirstScreen(NamedTuple):
+    by_waste: list[Waste]
     by_cpu: list[Line]
     by_wait: list[Line]
-    by_device: list[Line]  # only lines that are in neither list above
+    by_device: list[Line]  # only lines that are in no list above
+    by_import: list[Line]
     left_out: int
 
 
 def first_screen(profile: Profile) -> FirstScreen:
+    by_waste = most_wasteful(profile, _SCREEN_IDLE_LINES)
     by_cpu, by_wait = _hottest(profile.lines), _longest_waits(profile)
-    shown = {(line.file, line.line) for line in by_cpu + by_wait}
-    others = [line for line in profile.lines if (line.file, line.line) not in shown]
+    by_import = slowest_imports(profile, _SCREEN_IMPORT_LINES)
+    shown = {id(line) for line in [*by_cpu, *by_wait, *by_import, *(w.line for w in by_waste)]}
+    others = [line for line in profile.lines if id(line) not in shown]
     by_device = _busiest_devices(others)
-    return FirstScreen(by_cpu, by_wait, by_device, len(others) - len(by_device))
+    left_out = len(others) - len(by_device)
+    return FirstScreen(by_waste, by_cpu, by_wait, by_device, by_import, left_out)
+
+
+def most_wasteful(profile: Profile, most: int) -> list[Waste]:
+    devices = [device for device in profile.devices if device.follows_job]
+    watched_s = sum((device.busy_s or 0.0) + (device.idle_s or 0.0) for device in devices)
+    ids = {device.id for device in devices}
+    wastes = []
+    for line in profile.lines:
+        figures = [each for id_, each in line.devices.items() if id_ in ids and each.idle_s]
+        idle_s = sum(each.idle_s or 0.0 for each in figures)
+        if figures and idle_s >= _LEAST_IDLE_SHARE * watched_s:
+            wastes.append(Waste(line, idle_s, watched_s, all(each.resolved for each in figures)))
+    return sorted(wastes, key=lambda waste: -waste.idle_s)[:most]
+
+
+def import_s(profile: Profile) -> float:
+    return sum(line.import_s for line in profile.lines)
+
+
+def slowest_imports(profile: Profile, most: int) -> list[Line]:
+    """None, where imports are no real part of the run."""
+    total_s = import_s(profile)
+    if not total_s or total_s < _LEAST_IMPORT_SHARE_OF_RUN * (profile.elapsed_s or 0.0):
+        return []
+    top = sorted(profile.lines, key=lambda line: -line.import_s)[:most]
+    return [line for line in top if line.import_s >= 0.05 * top[0].import_s]
 
 
 def page_lines(profile: Profile) -> list[Line]:
-    """The costliest lines and, however cheap, those that tell something about a device."""
-    ranked = sorted(profile.lines, key=lambda line: line.ranked_s, reverse=True)
+    """The costliest lines and, however cheap, those that tell about a device or are linked to."""
+    linked = {(each.file, each.line) for each in profile.findings}
+    linked |= {(each.cause.file, each.cause.line) for each in profile.findings if each.cause}
+    ranked = sorted(profile.lines, key=lambda line: line.steady_s, reverse=True)
     return [
         line
         for rank, line in enumerate(ranked)
-        if _tells_about_device(line) or (rank < _PAGE_LINES and _costs_enough(line, ranked[0]))
+        if _tells_about_device(line)
+        or (line.file, line.line) in linked
+        or (rank < _PAGE_LINES and _costs_enough(line, ranked[0]))
     ]
 
 
@@ -52,16 +101,35 @@ def any_unresolved(lines: Iterable[Line]) -> bool:
     return any(not each.resolved for line in lines for each in _known_figures(line).values())
 
 
+def any_error_bar(lines: Iterable[Line]) -> bool:
+    figures = (each for line in lines for each in _known_figures(line).values())
+    return any(each.resolved and each.error_pct is not None for each in figures)
+
+
+def _is_rankable(line: Line) -> bool:
+    """The sum of many brief calls is nothing that could be fixed."""
+    return line.file != BRIEF_CALLS
+
+
 def _hottest(lines: list[Line]) -> list[Line]:
-    running = (line for line in lines if line.cpu_s > 0)
-    top = sorted(running, key=lambda line: line.cpu_s, reverse=True)[:_SCREEN_CPU_LINES]
-    return [line for line in top if line.cpu_s >= _LEAST_SHARE_OF_HOTTEST * top[0].cpu_s]
+    running = (line for line in lines if line.steady_cpu_s > 0 and _is_rankable(line))
+    top = sorted(running, key=lambda line: line.steady_cpu_s, reverse=True)[:_SCREEN_CPU_LINES]
+    return [
+        line for line in top if line.steady_cpu_s >= _LEAST_SHARE_OF_HOTTEST * top[0].steady_cpu_s
+    ]
 
 
 def _longest_waits(profile: Profile) -> list[Line]:
     least_s = _LEAST_WAIT_SHARE_OF_RUN * (profile.elapsed_s or 0.0)
-    waiting = (line for line in profile.lines if line.blocked_s > 0 and line.blocked_s >= least_s)
-    return sorted(waiting, key=lambda line: line.blocked_s, reverse=True)[:_SCREEN_WAIT_LINES]
+    waiting = [line for line in profile.lines if _is_rankable(line) and _own_wait_s(line) > 0]
+    top = sorted(waiting, key=_own_wait_s, reverse=True)[:_SCREEN_WAIT_LINES]
+    long_enough = (line for line in top if _own_wait_s(line) >= least_s)
+    return sorted(long_enough, key=lambda line: line.steady_wait_s, reverse=True)
+
+
+def _own_wait_s(line: Line) -> float:
+    """On a crowded machine every hot line waits for a core, which would hide the real waits."""
+    return line.steady_wait_s - line.waits_s.get("core", 0.0)
 
 
 def _busiest_devices(lines: list[Line]) -> list[Line]:
@@ -87,5 +155,5 @@ def _tells_about_device(line: Line) -> bool:
 
 
 def _costs_enough(line: Line, hottest: Line) -> bool:
-    least_s = 0.0 if line.is_user_code else _LEAST_LIBRARY_SHARE_OF_HOTTEST * hottest.ranked_s
-    return line.ranked_s > least_s
+    least_s = 0.0 if line.is_user_code else _LEAST_LIBRARY_SHARE_OF_HOTTEST * hottest.steady_s
+    return line.steady_s > least_s

@@ -13,6 +13,8 @@ INCOMPLETE = "Incomplete: this profile was saved before the job ended."
 # Start-up alone leaves some CPU time on no line, which is not worth a mention.
 _MATERIAL_UNATTRIBUTED_SHARE = 0.05
 _MATERIAL_UNATTRIBUTED_S = 0.1
+_MATERIAL_CORE_WAIT_S = 0.5
+_MATERIAL_CORE_WAIT_SHARE = 0.1
 
 
 class Fact(NamedTuple):
@@ -26,12 +28,17 @@ def why_no_devices(profile: Profile) -> str:
     return NO_ACCELERATOR if profile.watched_devices else "No accelerator was watched."
 
 
+def narrowing(profile: Profile) -> str:
+    remark = " Device figures are still the whole job's." if profile.devices else ""
+    return f"Narrowed by --process to: {', '.join(profile.focus)}.{remark}"
+
+
 def run_facts(profile: Profile) -> list[Fact]:
     elapsed = Fact("elapsed", figures.seconds(profile.elapsed_s))
     if labels.is_bare_monitor(profile):
         return [elapsed, *_energy(profile)]
     facts = [elapsed, _cpu(profile)]
-    if len(profile.processes) > 1:
+    if sum(process.count for process in profile.processes) > 1:
         facts.append(_processes(profile))
     facts += [_ending(profile.exit_code), *_energy(profile)]
     unattributed_s = profile.unattributed_cpu_s or 0.0
@@ -39,6 +46,9 @@ def run_facts(profile: Profile) -> list[Fact]:
     if unattributed_s >= least_s and profile.sampled_lines:
         share = figures.share(unattributed_s, profile.cpu_s) if profile.cpu_s else ""
         facts.append(Fact("CPU on no line", figures.seconds(unattributed_s), share))
+    core_s = sum(line.waits_s.get("core", 0.0) for line in profile.lines)
+    if core_s >= max(_MATERIAL_CORE_WAIT_S, _MATERIAL_CORE_WAIT_SHARE * (profile.cpu_s or 0.0)):
+        facts.append(Fact("waiting for a free core", figures.seconds(core_s)))
     return facts
 
 
@@ -59,9 +69,9 @@ def _cpu(profile: Profile) -> Fact:
 
 
 def _processes(profile: Profile) -> Fact:
-    unprofiled = sum(not process.profiled for process in profile.processes)
+    unprofiled = sum(process.count for process in profile.processes if not process.profiled)
     remark = f"{unprofiled:,} not profiled" if unprofiled else ""
-    return Fact("processes", f"{len(profile.processes):,}", remark)
+    return Fact("processes", f"{sum(process.count for process in profile.processes):,}", remark)
 
 
 def _ending(exit_code: int | None) -> Fact:

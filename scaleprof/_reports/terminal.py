@@ -1,30 +1,25 @@
 """The terminal report: one short screen."""
 
+import textwrap
 from collections.abc import Iterator
-from typing import NamedTuple, TextIO
+from typing import TextIO
 
 from rich.console import RenderableType
 from rich.text import Text
 
 from scaleprof._model import Line, Profile
 from scaleprof._reports import figures, labels, selection, summary
-from scaleprof._reports.columns import Column, Place, figures_fit, plan_layout, table_rows
-from scaleprof._reports.device_tables import DEVICE_STYLE, device_parts
+from scaleprof._reports.by_process import ByProcess
+from scaleprof._reports.columns import Place, plan_layout, table_rows
+from scaleprof._reports.device_tables import device_parts
+from scaleprof._reports.process_table import process_parts
 from scaleprof._reports.screen import print_parts
+from scaleprof._reports.sections import Section, Sections
 from scaleprof._reports.text import encodable
 
 _COMMAND_ROWS = 2
-_UNRESOLVED_LEGEND = (
-    f"{figures.UNRESOLVED_MARK} marks the average around a line too brief for the driver to "
-    "tell apart."
-)
-
-
-class _Section(NamedTuple):
-    title: str
-    meaning: str
-    lines: list[Line]
-    columns: list[Column]
+_MOST_FINDINGS = 8
+_LEAST_TEXT_WIDTH = 20
 
 
 def print_report(profile: Profile, stream: TextIO, width: int | None = None) -> None:
@@ -43,6 +38,7 @@ class _Report:
 
     def parts(self) -> Iterator[RenderableType]:
         yield from self._header()
+        yield from self._findings()
         yield from device_parts(self._profile, self._encoding)
         if self._profile.sampled_lines:
             yield from self._lines()
@@ -57,6 +53,8 @@ class _Report:
         yield from self._facts()
         if not self._profile.complete:
             yield Text(summary.INCOMPLETE, "yellow")
+        if self._profile.focus:
+            yield Text(self._safe(summary.narrowing(self._profile)), "yellow")
         for warning in self._profile.warnings:
             yield Text.assemble(("warning: ", "yellow"), self._safe(warning))
 
@@ -76,51 +74,43 @@ class _Report:
             row = joined
         yield row
 
-    def _lines(self) -> Iterator[Text]:
+    def _findings(self) -> Iterator[Text]:
+        findings = self._profile.findings
+        if not findings:
+            return
+        yield Text()
+        yield Text("Findings", "bold")
+        width = max(self._width - len("1. "), _LEAST_TEXT_WIDTH)
+        for number, finding in enumerate(findings[:_MOST_FINDINGS], 1):
+            rows = textwrap.wrap(self._safe(finding.text), width, break_on_hyphens=False)
+            for index, row in enumerate(rows):
+                text = Text.assemble(("   " if index else f"{number}. ", "bold"), row)
+                text.highlight_regex(r"\S+\.\w+:\d+", "cyan")
+                yield text
+        if len(findings) > _MOST_FINDINGS:
+            left_out = figures.counted(len(findings) - _MOST_FINDINGS, "more finding")
+            yield Text(f"{left_out} left out.", "dim")
+        if not self._profile.devices:
+            yield Text()
+
+    def _lines(self) -> Iterator[RenderableType]:
         yield Text()
         if not self._profile.lines:
             yield Text(summary.NO_LINES)
             return
         screen = selection.first_screen(self._profile)
-        shown = screen.by_cpu + screen.by_wait + screen.by_device
-        device_ids = selection.device_columns(self._profile, shown)
-        sections = self._sections(screen)
-        has_range = len(device_ids) > 1 and not all(
-            figures_fit(each.columns + self._device_columns(each.lines, device_ids), self._width)
-            for each in sections
-        )
-        for section in sections:
-            if has_range:
-                section.columns.append(_range_column(section.lines))
-            else:
-                section.columns.extend(self._device_columns(section.lines, device_ids))
-        yield from self._tables(sections)
-        if device_ids:
-            yield Text(_device_legend(len(device_ids), has_range), "dim")
-        if selection.any_unresolved(shown):
-            yield Text(_UNRESOLVED_LEGEND, "dim")
+        by_process = ByProcess(self._profile)
+        sections = Sections(self._profile, screen, by_process, self._width, self._encoding)
+        yield from self._tables(sections.tables)
+        if self._profile.threads and (parts := list(process_parts(by_process, self._encoding))):
+            yield from parts
+            yield Text()
+        for legend in sections.legends:
+            yield Text(legend, "dim")
         if screen.left_out:
             yield Text(f"{figures.counted(screen.left_out, 'more line')} left out.", "dim")
 
-    def _sections(self, screen: selection.FirstScreen) -> list[_Section]:
-        sections = [
-            _cpu_section(screen.by_cpu, self._profile.cpu_s),
-            _wait_section(screen.by_wait, self._profile.elapsed_s),
-            _device_section(screen.by_device),
-        ]
-        return [section for section in sections if section.lines]
-
-    def _device_columns(self, lines: list[Line], device_ids: list[str]) -> list[Column]:
-        return [
-            Column(
-                self._safe(id_),
-                [figures.line_utilization(line.devices.get(id_)) for line in lines],
-                DEVICE_STYLE,
-            )
-            for id_ in device_ids
-        ]
-
-    def _tables(self, sections: list[_Section]) -> Iterator[Text]:
+    def _tables(self, sections: list[Section]) -> Iterator[Text]:
         if not sections:
             return
         places = [[self._place(line) for line in section.lines] for section in sections]
@@ -142,49 +132,3 @@ class _Report:
             function=self._safe(labels.function_name(line)),
             source=self._safe(labels.source_text(line)),
         )
-
-
-def _cpu_section(lines: list[Line], job_cpu_s: float | None) -> _Section:
-    splits = [figures.cpu_split(line) for line in lines]
-    columns = [
-        Column("CPU", [figures.seconds(line.cpu_s) for line in lines], "bold"),
-        Column("of job", [figures.share(line.cpu_s, job_cpu_s) for line in lines], "bold"),
-        *(Column(kind, [split[kind] for split in splits]) for kind in figures.CPU_KINDS),
-    ]
-    return _Section("Hottest lines", "time on a CPU", lines, columns)
-
-
-def _wait_section(lines: list[Line], elapsed_s: float | None) -> _Section:
-    columns = [
-        Column("wait", [figures.seconds(line.blocked_s) for line in lines], "bold"),
-        Column("of run", [figures.share(line.blocked_s, elapsed_s) for line in lines], "bold"),
-    ]
-    return _Section("Longest waits", "time off the CPU, summed over threads", lines, columns)
-
-
-def _device_section(lines: list[Line]) -> _Section:
-    columns = [
-        Column("CPU", [figures.seconds(line.cpu_s) for line in lines]),
-        Column("wait", [figures.seconds(line.blocked_s) for line in lines]),
-    ]
-    return _Section("Other lines", "highest device utilization first", lines, columns)
-
-
-def _range_column(lines: list[Line]) -> Column:
-    return Column("devices", [_utilization_range(line) for line in lines], DEVICE_STYLE)
-
-
-def _utilization_range(line: Line) -> str:
-    reported = (each.utilization_pct for each in line.devices.values())
-    percents = [pct for pct in reported if pct is not None]
-    if not percents:
-        return figures.UNKNOWN
-    lowest, highest = figures.percent(min(percents)), figures.percent(max(percents))
-    span = highest if lowest == highest else f"{lowest.removesuffix('%')}-{highest}"
-    return figures.UNRESOLVED_MARK + span if selection.any_unresolved([line]) else span
-
-
-def _device_legend(device_count: int, has_range: bool) -> str:
-    if has_range:
-        return f"devices: the least and most busy of {device_count} while the line ran or waited."
-    return "A device's column says how busy it was while the line ran or waited."

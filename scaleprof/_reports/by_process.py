@@ -1,0 +1,173 @@
+"""The figures that tell a job's processes and threads apart."""
+
+import statistics
+from collections import defaultdict
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from scaleprof._activity import LineKey
+from scaleprof._job import Job, process_name, role_of, steady_wall_s
+from scaleprof._model import Cost, Line, Profile
+from scaleprof._reports import figures
+
+_LEAST_SHARE_OF_RANK = 0.02
+
+
+class Waiter(NamedTuple):
+    """The thread that waits most on a line, and the share of its time that this takes."""
+
+    name: str
+    share: str
+
+
+class Role(NamedTuple):
+    name: str
+    process_count: int
+    cpu_s: float | None
+    peak_rss_bytes: int | None
+    main_threads: Cost
+    top_line: LineKey | None
+
+
+class RankRow(NamedTuple):
+    line: Line
+    pct_by_rank: dict[int, float]  # of the rank's time
+
+
+class ByProcess:
+    def __init__(self, profile: Profile) -> None:
+        self._profile = profile
+        self._job = job = Job(profile)
+        self._waits: defaultdict[LineKey, defaultdict[int, float]]
+        self._waits = defaultdict(lambda: defaultdict(float))
+        self._runners: defaultdict[LineKey, defaultdict[int, float]]
+        self._runners = defaultdict(lambda: defaultdict(float))
+        for cost in profile.stack_costs:
+            line = job.charged_line(cost.stack)
+            if wait_s := cost.steady_wait_s:
+                self._waits[line][cost.thread] += wait_s
+            if cpu_s := cost.steady_cpu_s:
+                self._runners[line][cost.thread] += cpu_s
+
+    def waiter(self, line: Line) -> Waiter | None:
+        waits = self._waits.get((line.file, line.line))
+        if not waits:
+            return None
+        threads = self._foremost(waits)
+        wall_s = sum(self._job.steady_wall_of[thread] for thread in threads)
+        share = figures.share(sum(waits[thread] for thread in threads), wall_s)
+        return Waiter(self._thread_name(threads), share)
+
+    def runner(self, line: Line) -> str:
+        """The processes that run the line most. Empty in a job of one."""
+        runners = self._runners.get((line.file, line.line))
+        if not runners or len(self._profile.processes) < 2:
+            return ""
+        return process_name([self._job.process_of(thread) for thread in self._foremost(runners)])
+
+    def _foremost(self, seconds: dict[int, float]) -> list[int]:
+        """The threads of one role and name that have the most, less those with far less."""
+        alike: defaultdict[tuple[str, str], list[int]] = defaultdict(list)
+        for thread in seconds:
+            alike[role_of(self._job.process_of(thread)), self._own_name(thread)].append(thread)
+        threads = max(alike.values(), key=lambda each: sum(seconds[thread] for thread in each))
+        if self._job.process_of(threads[0]).rank is None:
+            return threads
+        most_s = max(seconds[thread] for thread in threads)
+        return [thread for thread in threads if seconds[thread] >= most_s / 2]
+
+    def _own_name(self, thread: int) -> str:
+        group = self._profile.threads[thread]
+        return "" if group.is_main else group.name
+
+    def _thread_name(self, threads: list[int]) -> str:
+        """A main thread goes by its process's name."""
+        process = process_name([self._job.process_of(thread) for thread in threads])
+        if not (name := self._own_name(threads[0])):
+            return process
+        return name if len(self._profile.processes) < 2 else f"{process}: {name}"
+
+    def roles(self, most_ranks: int) -> list[Role]:
+        """Each rank by itself, unless there are more than `most_ranks`."""
+        processes = self._profile.processes
+        is_apart = len({process.rank for process in processes} - {None}) <= most_ranks
+        alike: defaultdict[tuple[str, int | None], list[int]] = defaultdict(list)
+        for index, process in enumerate(processes):
+            alike[role_of(process), process.rank if is_apart else None].append(index)
+        order = {role: place for place, role in enumerate(dict.fromkeys(key[0] for key in alike))}
+        keys = sorted(alike, key=lambda key: (order[key[0]], key[1] or 0))
+        return [self._role(alike[key]) for key in keys]
+
+    def _role(self, indexes: list[int]) -> Role:
+        processes = [self._profile.processes[index] for index in indexes]
+        cpu_s = [process.cpu_s for process in processes if process.cpu_s is not None]
+        peaks = [each.peak_rss_bytes for each in processes if each.peak_rss_bytes is not None]
+        lines = self._job.by_line(self._job.main_threads(indexes))
+        total = _total(lines.values())
+        top = max(lines, key=lambda line: lines[line].steady_s, default=None)
+        is_idle = top is None or lines[top].steady_s < _LEAST_SHARE_OF_RANK * total.wall_s
+        return Role(
+            name=process_name(processes),
+            process_count=sum(process.count for process in processes),
+            cpu_s=sum(cpu_s) if cpu_s else None,
+            peak_rss_bytes=max(peaks, default=None),
+            main_threads=total,
+            top_line=None if is_idle else top,
+        )
+
+    def rank_rows(self, most: int) -> list[RankRow]:
+        """The lines on which the ranks differ most, less those that none spends much on."""
+        job = self._job
+        if len(job.rank_threads) < 2:
+            return []
+        pcts: defaultdict[LineKey, dict[int, float]]
+        pcts = defaultdict(lambda: dict.fromkeys(job.rank_threads, 0.0))
+        for rank, threads in job.rank_threads.items():
+            wall_s = sum(job.steady_wall_of[thread] for thread in threads)
+            for cost in (cost for thread in threads for cost in job.costs_of[thread]):
+                if seconds := steady_wall_s(cost):
+                    pcts[job.charged_line(cost.stack)][rank] += 100 * seconds / wall_s
+        rows = [
+            RankRow(line, of_line)
+            for line in self._profile.lines
+            if (of_line := pcts.get((line.file, line.line)))
+            and max(of_line.values()) >= 100 * _LEAST_SHARE_OF_RANK
+        ]
+        rows.sort(key=lambda row: min(row.pct_by_rank.values()) - max(row.pct_by_rank.values()))
+        return rows[:most]
+
+
+def rank_cells(row: RankRow, is_summary: bool) -> dict[str, str]:
+    """By heading: a cell for each rank or, for too many, the least, the median and the most."""
+    pcts = row.pct_by_rank
+    if not is_summary:
+        return {f"rank {rank}": figures.percent(pct) for rank, pct in pcts.items()}
+    least, most = min(pcts, key=lambda rank: pcts[rank]), max(pcts, key=lambda rank: pcts[rank])
+
+    def extreme(rank: int) -> str:
+        ties = sum(pct == pcts[rank] for pct in pcts.values())
+        return f"{figures.percent(pcts[rank])} ({f'rank {rank}' if ties == 1 else f'{ties} ranks'})"
+
+    median = figures.percent(statistics.median(pcts.values()))
+    return {"least": extreme(least), "median": median, "most": extreme(most)}
+
+
+def time_split(cost: Cost) -> dict[str, float]:
+    """The parts of a thread's wall time, as percentages."""
+    if not cost.wall_s:
+        return {}
+    import_s = min(cost.import_s, max(0.0, cost.wall_s - cost.parked_s - cost.steady_wait_s))
+    parts = {
+        "running": max(0.0, cost.wall_s - cost.parked_s - cost.steady_wait_s - import_s),
+        "waiting": cost.steady_wait_s,
+        "importing": import_s,
+        "parked": cost.parked_s,
+    }
+    return {name: 100 * part_s / cost.wall_s for name, part_s in parts.items()}
+
+
+def _total(costs: Iterable[Cost]) -> Cost:
+    total = Cost()
+    for cost in costs:
+        total.add(cost)
+    return total
