@@ -97,3 +97,39 @@ void burn_with_stack_left(int bytes, int milliseconds)
     filler[0] = 0;
     burn(&milliseconds);
 }
+
+void change_mask(int how)
+{
+    sigset_t all;
+    sigfillset(&all);
+    pthread_sigmask(how, &all, NULL);
+}
+
+/* The lowest signal that waits for this thread, or 0. */
+int first_pending(void)
+{
+    sigset_t pending;
+    sigpending(&pending);
+    for (int number = 1; number < NSIG; number++)
+        if (sigismember(&pending, number) == 1)
+            return number;
+    return 0;
+}
+
+volatile sig_atomic_t signals_counted;
+
+void count_signal(int number) { signals_counted += number > 0; }
+
+void handle_every_signal(int with_counter)
+{
+    for (int number = 1; number < NSIG; number++)
+        signal(number, with_counter ? count_signal : SIG_DFL);
+}
+
+void burn_with_handler_reset(int milliseconds)
+{
+    struct sigaction reset = {.sa_handler = SIG_DFL}, before;
+    sigaction(SIGURG, &reset, &before);
+    burn(&milliseconds);
+    sigaction(SIGURG, &before, NULL);
+}

@@ -18,6 +18,8 @@ from scaleprof._record.stacks import StackTable
 if TYPE_CHECKING:
     from scaleprof._native import SpoolReader
 
+_NO_OBSERVER = "it could not start the thread that times its waits (see `ulimit -u` and `-v`)"
+
 
 @dataclass
 class _OpenSpool:
@@ -54,6 +56,14 @@ class Collector:
             self.processes.retire(process)
         self.processes.refresh(everything=is_last)
 
+    def ask_for_open_waits(self) -> None:
+        """Otherwise a wait that still lasts is reported once a second."""
+        for spool in self._spools.values():
+            spool.reader.ask_for_open_waits()
+
+    def awaits_open_waits(self) -> bool:
+        return any(spool.reader.owes_open_waits() for spool in self._spools.values())
+
     def _admit(self, greeting: Greeting) -> None:
         process = self.processes.add(greeting.pid, greeting.parent_pid, greeting.command)
         process.command = greeting.command
@@ -84,7 +94,9 @@ class Collector:
             fold.feed(reader.take(is_last))
         except ValueError as error:
             process.trouble, is_last = str(error), True
-        heartbeat_ns, cpu_ns, peak_rss_bytes, lost_ns = reader.status()
+        heartbeat_ns, cpu_ns, peak_rss_bytes, lost_ns, observer_was_refused = reader.status()
+        if observer_was_refused:
+            process.trouble = process.trouble or _NO_OBSERVER
         process.note_usage(cpu_ns * NANOSECOND, peak_rss_bytes)
         for cause, total_ns, known_ns in zip(LOSS_CAUSES, lost_ns, spool.lost_ns, strict=True):
             if total_ns != known_ns:

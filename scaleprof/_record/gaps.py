@@ -8,19 +8,22 @@ from collections import defaultdict
 from scaleprof._record.processes import JobProcess
 
 _LEAST_LOSS_S = 0.03
-# A helper thread of multiprocessing blocks every signal, so most loaders lose a little.
 _LEAST_LOSS_SHARE = 0.03
 _LEAST_UNEXPLAINED_S = 0.25
 _LEAST_UNEXPLAINED_SHARE = 0.25
+# Where most of the time is on no line, less than the above is worth a word.
+_LEAST_MAJORITY_S = 0.15
 
 _PYTHON_NAME = re.compile(r"(python|pypy)[\d.]*[a-z]?")
 _UNSAMPLED_PYTHON = (
-    "only Python {}.{} can be sampled here, without -E, -I or -S and with the launcher's "
-    "PYTHONPATH".format(*sys.version_info)
+    "only Python {}.{} can be sampled here, without -E, -I or -S, with the launcher's "
+    "PYTHONPATH and with two descriptors to spare".format(*sys.version_info)
 )
 
 
-def gap_warnings(processes: list[JobProcess], attributed_cpu_s: float) -> list[str]:
+def gap_warnings(
+    processes: list[JobProcess], attributed_cpu_s: float, job_cpu_s: float
+) -> list[str]:
     troubled: defaultdict[tuple[bool, str], list[JobProcess]] = defaultdict(list)
     lost_s: defaultdict[str, float] = defaultdict(float)
     for process in processes:
@@ -43,12 +46,28 @@ def gap_warnings(processes: list[JobProcess], attributed_cpu_s: float) -> list[s
     ]
 
     unexplained_s = cpu_s - attributed_cpu_s - sum(lost_s.values())
-    if unexplained_s > max(_LEAST_UNEXPLAINED_S, cpu_s * _LEAST_UNEXPLAINED_SHARE):
+    unsampled_s = job_cpu_s - cpu_s
+    is_mostly_missing = job_cpu_s - attributed_cpu_s > max(_LEAST_MAJORITY_S, job_cpu_s / 2)
+    needs_a_word = is_mostly_missing and not warnings
+    if needs_a_word and unsampled_s > unexplained_s:
+        warnings.append(
+            f"{unsampled_s:.2f} s of CPU time is on no line: it was spent in processes that were "
+            f"not profiled{_busiest_unsampled(processes)}."
+        )
+    elif needs_a_word or unexplained_s > max(
+        _LEAST_UNEXPLAINED_S, cpu_s * _LEAST_UNEXPLAINED_SHARE
+    ):
         warnings.append(
             f"{unexplained_s:.2f} s of CPU time is on no line: it was spent in start-up or "
             "shutdown, after an exec, or on native threads while no line was in a native call."
         )
     return warnings
+
+
+def _busiest_unsampled(processes: list[JobProcess]) -> str:
+    known = [each for each in processes if not each.folds and each.cpu_s and each.command]
+    busiest = max(known, key=lambda process: process.cpu_s or 0.0, default=None)
+    return f", such as {os.path.basename(busiest.command[0])}" if busiest else ""
 
 
 def _why_not_sampled(process: JobProcess, is_root: bool) -> str | None:

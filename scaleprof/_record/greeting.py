@@ -1,21 +1,22 @@
 """The socket at which each process of the job hands over its spool."""
 
-import contextlib
 import os
 import select
 import socket
 import struct
 import time
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 _MESSAGE_START = struct.Struct("<ii")  # outcome and parent pid; see src/native/sampler.c
 _PEER = struct.Struct("iII")
 _LONGEST_MESSAGE = 1 << 16
+_LONGEST_QUEUE = 4096
 _LONGEST_SILENCE_S = 30.0
 
 _REFUSALS = {
     ord("R"): "the kernel refuses process_vm_readv, which the sampler needs",
-    ord("M"): "it could not map memory for its samples",
+    ord("M"): "it could not map memory for its samples (see `ulimit -f`, `-n` and `-v`)",
 }
 
 
@@ -42,7 +43,7 @@ class Doorway:
         self.secret = os.urandom(16).hex()
         self._listener = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
         self._listener.bind("\0" + self.address)
-        self._listener.listen(4096)
+        self._listener.listen(_LONGEST_QUEUE)
         self._listener.setblocking(False)
         self._silent: dict[socket.socket, float] = {}
         self._poller = select.poll()
@@ -57,26 +58,33 @@ class Doorway:
             link.setblocking(False)
             link.connect_ex("\0" + self.address)
 
-    def receive(self) -> list[Greeting]:
-        now = time.monotonic()
-        with contextlib.suppress(OSError):
-            while True:
-                self._silent[self._listener.accept()[0]] = now
-        greetings = []
-        for link, since in list(self._silent.items()):
+    def receive(self) -> Iterator[Greeting]:
+        """One at a time, since a crowd at the door could use up the launcher's descriptors."""
+        for link in list(self._silent):
+            yield from self._hear(link)
+        for _ in range(_LONGEST_QUEUE):
             try:
-                if greeting := self._read(link):
-                    greetings.append(greeting)
-            except OSError as error:
-                if isinstance(error, BlockingIOError) and now - since < _LONGEST_SILENCE_S:
-                    continue
-            del self._silent[link]
-            link.close()
-        return greetings
+                link = self._listener.accept()[0]
+            except OSError:
+                return
+            self._silent[link] = time.monotonic()
+            yield from self._hear(link)
 
     def close(self) -> None:
         for link in (self._listener, *self._silent):
             link.close()
+
+    def _hear(self, link: socket.socket) -> list[Greeting]:
+        greeting = None
+        try:
+            greeting = self._read(link)
+        except OSError as error:
+            silence_s = time.monotonic() - self._silent[link]
+            if isinstance(error, BlockingIOError) and silence_s < _LONGEST_SILENCE_S:
+                return []
+        del self._silent[link]
+        link.close()
+        return [greeting] if greeting else []
 
     def _read(self, link: socket.socket) -> Greeting | None:
         link.setblocking(False)

@@ -18,6 +18,7 @@ from scaleprof._record.program import Program
 
 _BOOTSTRAP_FOLDER = os.path.join(os.path.dirname(os.path.abspath(__file__)), "bootstrap")
 _COLLECT_PERIOD_S = 0.1
+_ANSWER_PERIOD_S = 0.015
 
 
 class Launcher:
@@ -79,6 +80,7 @@ class Launcher:
         if self._started is None:
             return Profile(command=self._command, complete=False, elapsed_s=None, lines=[])
         program, companion = self._started
+        self._fetch_open_waits()
         with self._collector_lock:
             if not self._has_ended.is_set():
                 self._guarded(self._collector.collect)
@@ -86,6 +88,15 @@ class Launcher:
         profile.complete = False
         self._fill(profile, companion)
         return profile
+
+    def _fetch_open_waits(self) -> None:
+        with self._collector_lock:
+            self._collector.ask_for_open_waits()
+        deadline_s = time.monotonic() + _COLLECT_PERIOD_S  # a stopped process never answers
+        while time.monotonic() < deadline_s and not self._has_ended.wait(_ANSWER_PERIOD_S):
+            with self._collector_lock:
+                if not self._collector.awaits_open_waits():
+                    return
 
     def _blank_profile(self, program: Program, until_s: float) -> Profile:
         return Profile(
@@ -133,7 +144,8 @@ class Launcher:
             for process in processes:
                 assembler.add_process(process)
             assembler.finish(devices.lines)
-            gaps = gap_warnings(processes, sum(line.cpu_s for line in profile.lines))
+            attributed_s = sum(line.cpu_s for line in profile.lines)
+            gaps = gap_warnings(processes, attributed_s, profile.cpu_s or 0.0)
         profile.devices = devices.devices
         profile.energy_j = total_energy_j(devices.devices)
         profile.warnings = [*self._faults, *gaps, *devices.warnings]

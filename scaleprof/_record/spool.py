@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from enum import IntEnum
 from typing import Any
 
-SPOOL_VERSION = 1
+SPOOL_VERSION = 2
 
 NO_STACK = 0
 TRUNCATED_STACK = 1

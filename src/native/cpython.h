@@ -309,4 +309,17 @@ static inline bool opcode_is_call(uint8_t opcode)
 }
 #endif
 
+/* Reports the current exception as that of a thread started on `function`, where the report
+ * holds the function itself. From 3.13 it holds only the text, and this does nothing. */
+static inline bool thread_report_exception(PyObject *function)
+{
+#if AT_LEAST_3(13)
+    (void)function;
+    return false;
+#else
+    _PyErr_WriteUnraisableMsg("in thread started by", function);
+    return true;
+#endif
+}
+
 #endif

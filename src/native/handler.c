@@ -30,7 +30,7 @@ static _Atomic uint64_t walks_in_use;
 
 static _Atomic bool states_may_be_freed;
 static _Atomic int64_t frameless_cpu_ns;
-static bool signal_is_lent;
+static int loans; /* ctypes lets go of the GIL, so several threads can borrow the signal at once */
 
 static Walk *borrow_walk(void)
 {
@@ -116,6 +116,7 @@ static void take_sample(Walk *walk, Thread *thread, Mark now, const ucontext_t *
 static void sample_unless_resting(Thread *thread, const ucontext_t *context)
 {
     Mark now = thread_read_clocks(thread);
+    STORE(thread->signalled_cpu_ns, now.cpu_ns);
     Walk *walk = now.cpu_ns >= thread->rests_until_cpu_ns ? borrow_walk() : NULL;
     if (!walk)
         return;
@@ -161,10 +162,11 @@ static bool is_installed(const struct sigaction *action)
 void handler_claim_signal(void)
 {
     struct sigaction current;
-    if (signal_is_lent || sigaction(SAMPLE_SIGNAL, NULL, &current) != 0)
+    if (loans > 0 || sigaction(SAMPLE_SIGNAL, NULL, &current) != 0)
         return;
     bool is_free = current.sa_handler == SIG_DFL || current.sa_handler == SIG_IGN;
     if (is_free || (is_installed(&current) && !(current.sa_flags & SA_SIGINFO))) {
+        threads_set_signal_is_ours(false); /* a timer whose signal was ignored needs a new start */
         struct sigaction ours = {.sa_flags = SA_SIGINFO | SA_RESTART | SA_ONSTACK};
         ours.sa_sigaction = on_signal;
         sigfillset(&ours.sa_mask); /* another handler could longjmp out of ours */
@@ -176,15 +178,22 @@ void handler_claim_signal(void)
 
 void handler_lend_signal(bool is_lent)
 {
-    signal_is_lent = is_lent;
+    loans = is_lent ? loans + 1 : (int)larger(loans - 1, 0); /* a fork in between resets it */
     if (!is_lent) {
         handler_claim_signal();
         return;
     }
+    Thread *own = thread_with_tid(own_tid());
+    if (own)
+        thread_check_mask(own);
     threads_set_signal_is_ours(false);
     struct sigaction current;
-    if (sigaction(SAMPLE_SIGNAL, NULL, &current) == 0 && is_installed(&current))
-        signal(SAMPLE_SIGNAL, SIG_DFL); /* which also discards it where it is pending */
+    if (sigaction(SAMPLE_SIGNAL, NULL, &current) != 0 || !is_installed(&current))
+        return;
+    bool program_has_one_waiting = signal_waits_here();
+    signal(SAMPLE_SIGNAL, SIG_DFL); /* which also discards it where it is pending */
+    if (program_has_one_waiting)
+        kill(getpid(), SAMPLE_SIGNAL);
 }
 
 void handler_distrust_states(void)
@@ -202,7 +211,7 @@ void handler_reset(void)
 {
     atomic_store(&walks_in_use, 0);
     STORE(frameless_cpu_ns, 0);
-    signal_is_lent = false;
+    loans = 0;
 }
 
 int64_t handler_frameless_cpu(void) { return LOAD(frameless_cpu_ns); }

@@ -15,6 +15,7 @@
 #define CLOSE_ROUND_PERIOD (3 * MILLISECOND)
 #define CLOSE_ROUNDS_LAST SECOND
 #define LONGEST_ROUND_PERIOD (500 * MILLISECOND)
+#define LONGEST_PASSING_PERIOD (50 * MILLISECOND)
 #define MEMORY_PERIOD (50 * MILLISECOND)
 #define LEAST_HELPER_CPU (200 * MICROSECOND)
 
@@ -83,6 +84,7 @@ static void report_helper_cpu(int64_t process_cpu_ns)
 
 static void visit_threads(void)
 {
+    bool reports_open_waits = LOAD(spool->wants_open_waits);
     threads_lock();
     handler_claim_signal();
     discovery_scan();
@@ -91,10 +93,16 @@ static void visit_threads(void)
     for (int slot = 0; slot < count; slot++) {
         threads_lock(); /* for each, so that a starting thread never waits for a whole round */
         Thread *thread = thread_in_slot(slot);
-        if (thread && waits_visit(thread) && LOAD(spool->times_waits_closely))
+        if (thread && waits_visit(thread, reports_open_waits) && LOAD(spool->times_waits_closely))
             close_rounds_until_ns = last_round_ns + CLOSE_ROUNDS_LAST;
+        if (thread_in_slot(slot) && thread_follow_native_mask(thread)) {
+            handler_lend_signal(true); /* to be rid of the stuck signal */
+            handler_lend_signal(false);
+        }
         threads_unlock();
     }
+    if (reports_open_waits)
+        atomic_store(&spool->wants_open_waits, 0);
 }
 
 static bool sleep_until(int64_t deadline_ns)
@@ -113,10 +121,24 @@ static bool is_left_alone(void)
            !PyInterpreterState_ThreadHead(PyInterpreterState_Main());
 }
 
+/* After its pthread_exit no memory can be read, and we would keep the process alive for ever. */
+static bool first_thread_has_gone(void)
+{
+    char byte = 0;
+    return !safe_read(&byte, &byte, sizeof byte) && errno == ESRCH;
+}
+
+/* A long rest loses that much if the process is killed, so one costly round does not earn it. */
+static int64_t rest_after(int64_t work_ns, int64_t earlier_work_ns)
+{
+    int64_t longest = larger(earlier_work_ns * REST_PER_WORK, LONGEST_PASSING_PERIOD);
+    return smaller(work_ns * REST_PER_WORK, smaller(longest, LONGEST_ROUND_PERIOD));
+}
+
 static void *observe(void *Py_UNUSED(argument))
 {
     atomic_store(&observer_tid, own_tid());
-    int64_t own_cpu_ns = 0;
+    int64_t own_cpu_ns = 0, earlier_work_ns = 0;
     while (sleep_until(next_round_ns)) {
         if (is_left_alone())
             break;
@@ -134,11 +156,14 @@ static void *observe(void *Py_UNUSED(argument))
 
         last_round_ns = now_ns();
         if (last_round_ns >= next_memory_ns) {
+            if (first_thread_has_gone())
+                break;
             write_peak_memory();
             next_memory_ns = last_round_ns + MEMORY_PERIOD;
         }
         int64_t period = last_round_ns < close_rounds_until_ns ? CLOSE_ROUND_PERIOD : ROUND_PERIOD;
-        period = smaller(larger(work_ns * REST_PER_WORK, period), LONGEST_ROUND_PERIOD);
+        period = larger(rest_after(work_ns, earlier_work_ns), period);
+        earlier_work_ns = work_ns;
         /* Jitter, so that rounds cannot fall in step with the program. */
         uint64_t jitter = hash_with(0, (uint64_t)last_round_ns) % (uint64_t)period;
         next_round_ns = last_round_ns + period / 2 + (int64_t)jitter;
@@ -162,6 +187,8 @@ bool observer_start(void)
     is_running = pthread_create(&observer, &attributes, observe, NULL) == 0;
     pthread_sigmask(SIG_SETMASK, &before, NULL);
     pthread_attr_destroy(&attributes);
+    if (!is_running)
+        STORE(spool->observer_was_refused, 1);
     return is_running;
 }
 

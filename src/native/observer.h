@@ -1,5 +1,6 @@
-/* The thread that watches the others by the wall clock. It never takes the GIL, opens no
- * descriptor and receives no signal. These functions are for the GIL's holder. */
+/* The thread that watches the others by the wall clock. It never takes the GIL, takes none of
+ * the program's descriptors and receives no signal.
+ * These functions are for the GIL's holder. */
 #ifndef SCALEPROF_OBSERVER_H
 #define SCALEPROF_OBSERVER_H
 

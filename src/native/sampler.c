@@ -1,6 +1,7 @@
 #include "handler.h"
 
 #include <pthread.h>
+#include <sys/resource.h>
 
 #include "discovery.h"
 #include "native_time.h"
@@ -24,7 +25,7 @@ static pid_t sampled_pid;
 
 bool sampler_is_running(void) { return is_running; }
 
-static void begin(void)
+static bool hand_over_spool(void)
 {
     bool can_read = safe_read_init();
     int descriptor = can_read ? spool_create() : -1;
@@ -34,11 +35,34 @@ static void begin(void)
         observer_init();
     bool is_heard = spool_announce(launcher_address, &message, message_size, descriptor);
     if (descriptor < 0)
-        return;
+        return false;
     close(descriptor); /* the program finds every descriptor as it would have */
-    if (!is_heard)
-        return;
+    return is_heard;
+}
 
+/* The spool counts as a file and needs two descriptors for a moment. No code of the program's
+ * runs meanwhile, so none can see its soft limits lifted. */
+static bool hand_over_spool_past_limits(void)
+{
+    enum { COUNT = 2 };
+    const int kinds[COUNT] = {RLIMIT_NOFILE, RLIMIT_FSIZE};
+    struct rlimit given[COUNT];
+    bool is_lifted[COUNT];
+    for (int i = 0; i < COUNT; i++)
+        is_lifted[i] = getrlimit(kinds[i], &given[i]) == 0 &&
+                       given[i].rlim_cur < given[i].rlim_max &&
+                       !setrlimit(kinds[i], &(struct rlimit){given[i].rlim_max, given[i].rlim_max});
+    bool is_done = hand_over_spool();
+    for (int i = 0; i < COUNT; i++)
+        if (is_lifted[i])
+            setrlimit(kinds[i], &given[i]);
+    return is_done;
+}
+
+static void begin(void)
+{
+    if (!hand_over_spool_past_limits())
+        return;
     sites_init();
     discovery_init();
     threads_lock();

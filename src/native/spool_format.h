@@ -7,8 +7,9 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-#define SPOOL_VERSION 1
+#define SPOOL_VERSION 2
 #define RING_WORDS (UINT64_C(1) << 18) /* 2 MiB */
+#define LARGEST_PAGE 65536
 
 /* Why CPU time went without samples. */
 typedef enum {
@@ -25,11 +26,13 @@ typedef struct {
     _Atomic int64_t cpu_ns;
     _Atomic int64_t peak_rss_bytes; /* 0 while unknown */
     _Atomic int64_t lost_cpu_ns[LOSS_COUNT];
+    _Atomic uint64_t observer_was_refused;
     _Atomic uint64_t reader_has_left;
+    _Atomic uint64_t wants_open_waits;    /* set by the reader, and cleared once they are written */
     _Atomic uint64_t times_waits_closely; /* set by the reader while the process drives a device */
     _Alignas(64) _Atomic uint64_t head; /* words reserved by writers, ever */
-    _Alignas(64) _Atomic uint64_t tail; /* words taken by the reader, ever */
-    _Alignas(64) _Atomic uint64_t ring[RING_WORDS];
+    _Alignas(64) _Atomic uint64_t tail; /* words given back by the reader, ever */
+    _Alignas(LARGEST_PAGE) _Atomic uint64_t ring[RING_WORDS];
 } Spool;
 
 typedef enum {

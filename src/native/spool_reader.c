@@ -10,7 +10,7 @@
 typedef struct {
     PyObject_HEAD
     Spool *spool;
-    uint64_t tail;
+    uint64_t tail, given_back;
 } SpoolReader;
 
 static PyObject *reader_new(PyTypeObject *type, PyObject *args, PyObject *Py_UNUSED(keywords))
@@ -49,6 +49,21 @@ static void reader_dealloc(PyObject *object)
     Py_DECREF(type);
 }
 
+/* Frees the pages that have been read, so that the spool takes up only what waits in it. */
+static void give_back_pages(SpoolReader *self)
+{
+    uint64_t until = self->tail - self->tail % ((uint64_t)sysconf(_SC_PAGESIZE) / 8);
+    while (self->given_back < until) {
+        uint64_t start = self->given_back % RING_WORDS;
+        uint64_t words = until - self->given_back;
+        if (words > RING_WORDS - start)
+            words = RING_WORDS - start;
+        madvise((void *)&self->spool->ring[start], words * 8, MADV_REMOVE);
+        self->given_back += words;
+    }
+    atomic_store_explicit(&self->spool->tail, until, memory_order_release);
+}
+
 static PyObject *reader_take(PyObject *object, PyObject *is_last)
 {
     SpoolReader *self = (SpoolReader *)object;
@@ -76,7 +91,7 @@ static PyObject *reader_take(PyObject *object, PyObject *is_last)
         }
     }
     self->tail = place;
-    atomic_store_explicit(&spool->tail, place, memory_order_release);
+    give_back_pages(self);
     _PyBytes_Resize(&records, next - PyBytes_AS_STRING(records));
     return records;
 }
@@ -85,12 +100,13 @@ static PyObject *reader_status(PyObject *object, PyObject *Py_UNUSED(ignored))
 {
     Spool *spool = ((SpoolReader *)object)->spool;
     _Static_assert(LOSS_COUNT == 4, "list every loss below");
-    return Py_BuildValue("LLL(LLLL)", (long long)LOAD(spool->heartbeat_ns),
+    return Py_BuildValue("LLL(LLLL)N", (long long)LOAD(spool->heartbeat_ns),
                          (long long)LOAD(spool->cpu_ns), (long long)LOAD(spool->peak_rss_bytes),
                          (long long)LOAD(spool->lost_cpu_ns[0]),
                          (long long)LOAD(spool->lost_cpu_ns[1]),
                          (long long)LOAD(spool->lost_cpu_ns[2]),
-                         (long long)LOAD(spool->lost_cpu_ns[3]));
+                         (long long)LOAD(spool->lost_cpu_ns[3]),
+                         PyBool_FromLong(LOAD(spool->observer_was_refused) != 0));
 }
 
 static PyObject *reader_time_waits_closely(PyObject *object, PyObject *is_wanted)
@@ -99,13 +115,28 @@ static PyObject *reader_time_waits_closely(PyObject *object, PyObject *is_wanted
     Py_RETURN_NONE;
 }
 
+static PyObject *reader_ask_for_open_waits(PyObject *object, PyObject *Py_UNUSED(ignored))
+{
+    STORE(((SpoolReader *)object)->spool->wants_open_waits, 1);
+    Py_RETURN_NONE;
+}
+
+static PyObject *reader_owes_open_waits(PyObject *object, PyObject *Py_UNUSED(ignored))
+{
+    return PyBool_FromLong(atomic_load(&((SpoolReader *)object)->spool->wants_open_waits) != 0);
+}
+
 static PyMethodDef reader_methods[] = {
+    {"ask_for_open_waits", reader_ask_for_open_waits, METH_NOARGS,
+     "ask_for_open_waits(): have the waits that still last written out at the next round."},
+    {"owes_open_waits", reader_owes_open_waits, METH_NOARGS,
+     "owes_open_waits(): whether that is yet to happen."},
     {"time_waits_closely", reader_time_waits_closely, METH_O,
      "time_waits_closely(is_wanted): look more often while waits follow each other directly."},
     {"take", reader_take, METH_O,
      "take(is_last): the finished records since the last call; if is_last, past any gaps."},
     {"status", reader_status, METH_NOARGS,
-     "status(): (heartbeat_ns, cpu_ns, peak_rss_bytes, lost CPU in ns by cause)."},
+     "status(): (heartbeat_ns, cpu_ns, peak_rss_bytes, lost ns by cause, observer_was_refused)."},
     {NULL, NULL, 0, NULL},
 };
 

@@ -10,7 +10,6 @@ typedef struct {
     PyObject_HEAD
     vectorcallfunc vectorcall; /* unlike tp_call, it uses up no level of the recursion limit */
     PyObject *function;
-    bool has_small_stack;
     char name[sizeof((ThreadStartRecord *)NULL)->name];
 } ThreadEntry;
 
@@ -32,19 +31,29 @@ static void remove_signal_stack(void *memory)
         free(memory);
 }
 
+/* As the interpreter would, but it would hand `sys.unraisablehook` the entry as the culprit. */
+static PyObject *report_uncaught_exception(PyObject *function)
+{
+    if (PyErr_ExceptionMatches(PyExc_SystemExit))
+        return NULL;
+    return thread_report_exception(function) ? Py_NewRef(Py_None) : NULL;
+}
+
 static PyObject *entry_call(PyObject *object, PyObject *const *args, size_t count,
                             PyObject *keywords)
 {
     ThreadEntry *self = (ThreadEntry *)object;
     void *signal_stack = NULL;
     if (sampler_is_running()) {
-        if (self->has_small_stack)
-            signal_stack = add_signal_stack();
         threads_lock();
-        thread_add_self(self->name, false);
+        Thread *own = thread_add_self(self->name, false);
+        if (own && own->machine_stack.end - own->machine_stack.start <= SMALL_STACK)
+            signal_stack = add_signal_stack();
         threads_unlock();
     }
     PyObject *result = PyObject_Vectorcall(self->function, args, count, keywords);
+    if (!result)
+        result = report_uncaught_exception(self->function);
     threads_lock();
     Thread *own = thread_with_tid(own_tid()); /* looked up anew, since it may have forked */
     if (own)
@@ -55,10 +64,25 @@ static PyObject *entry_call(PyObject *object, PyObject *const *args, size_t coun
     return result;
 }
 
-/* The interpreter prints this when the function raises. */
+/* Audit hooks are shown the entry, so it answers as the function would. */
 static PyObject *entry_repr(PyObject *object)
 {
     return PyObject_Repr(((ThreadEntry *)object)->function);
+}
+
+static PyObject *entry_attribute(PyObject *object, PyObject *name)
+{
+    return PyObject_GetAttr(((ThreadEntry *)object)->function, name);
+}
+
+static PyObject *entry_compare(PyObject *object, PyObject *other, int operation)
+{
+    return PyObject_RichCompare(((ThreadEntry *)object)->function, other, operation);
+}
+
+static Py_hash_t entry_hash(PyObject *object)
+{
+    return PyObject_Hash(((ThreadEntry *)object)->function);
 }
 
 static void entry_dealloc(PyObject *object)
@@ -75,6 +99,9 @@ static PyTypeObject entry_type = {
     .tp_vectorcall_offset = offsetof(ThreadEntry, vectorcall),
     .tp_call = PyVectorcall_Call,
     .tp_repr = entry_repr,
+    .tp_getattro = entry_attribute,
+    .tp_richcompare = entry_compare,
+    .tp_hash = entry_hash,
     .tp_dealloc = entry_dealloc,
 };
 
@@ -99,8 +126,6 @@ PyObject *thread_entry_new(PyObject *function)
         return NULL;
     self->vectorcall = entry_call;
     self->function = Py_NewRef(function);
-    size_t stack_size = PyThread_get_stacksize(); /* 0 for the system's default */
-    self->has_small_stack = stack_size > 0 && stack_size <= SMALL_STACK;
     copy_thread_name(function, self->name, sizeof self->name);
     return (PyObject *)self;
 }

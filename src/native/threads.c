@@ -16,6 +16,9 @@ enum { MAX_THREADS = 16384, LARGEST_TRUSTED_STACK = 8 << 20 };
 /* Timers are checked on scheduler ticks. Taking the very first lets short threads be seen. */
 #define FIRST_SAMPLE_AFTER (10 * MICROSECOND)
 
+/* More CPU time than this with no signal suggests a mask. The slowest kernels tick at 10 ms. */
+#define LONGEST_SIGNAL_SILENCE (12 * MILLISECOND)
+
 /* Never freed: a handler may be running at any time. Untouched slots cost no memory. */
 static Thread slots[MAX_THREADS];
 static int slot_count;
@@ -155,21 +158,81 @@ void threads_set_signal_is_ours(bool is_ours)
             update_timer(&slots[slot]);
 }
 
+/* The timer ran on behind a mask, so nothing since the last sample has a line. */
+static void give_way_late(Thread *thread)
+{
+    thread->blocks_signal = true;
+    update_timer(thread);
+    thread->disarmed = thread->sampled;
+    ADD(spool->lost_cpu_ns[LOSS_SIGNAL_BLOCKED],
+        larger(thread->observed_cpu_ns - thread->sampled.cpu_ns, 0));
+}
+
+/* A thread's own queue is served before the process's, so ours comes first if it is there. */
+static void take_back_own_signal(void)
+{
+    sigset_t ours = sample_signal_alone();
+    siginfo_t taken;
+    if (sigtimedwait(&ours, &taken, &(struct timespec){0}) > 0 && !thread_of_signal(&taken))
+        kill(getpid(), SAMPLE_SIGNAL);
+}
+
+void thread_check_mask(Thread *own)
+{
+    if (!own->is_armed || !own_mask_blocks_signal())
+        return;
+    give_way_late(own);
+    if (signal_waits_here())
+        take_back_own_signal();
+}
+
 void thread_hold_timer(Thread *own)
 {
+    thread_check_mask(own);
+    own->is_held = true;
     if (own->is_armed)
         set_timer(own, false);
 }
 
 void thread_follow_mask(Thread *own)
 {
-    sigset_t mask;
-    pthread_sigmask(SIG_BLOCK, NULL, &mask);
-    own->blocks_signal = sigismember(&mask, SAMPLE_SIGNAL) == 1;
-    bool was_held = own->is_armed;
+    own->is_held = false;
+    own->blocks_signal = own_mask_blocks_signal();
+    bool was_armed = own->is_armed;
     update_timer(own);
-    if (was_held && own->is_armed)
+    if (was_armed && own->is_armed)
         set_timer(own, true);
+}
+
+/* From Linux 6.13 a timer stops for good if its signal comes while native code has reset the
+ * handler for a moment. A long system call is silent too, but earns no user time. */
+static void restart_if_stalled(Thread *thread)
+{
+    int64_t user_ns = read_clock(thread_clock(thread->tid, CPU_USER_TICKS));
+    if (user_ns - thread->sampled.user_ticks_ns > 2 * LONGEST_SIGNAL_SILENCE)
+        set_timer(thread, true);
+}
+
+bool thread_follow_native_mask(Thread *thread)
+{
+    int64_t cpu_ns = thread->observed_cpu_ns;
+    int64_t known_at_ns = larger(thread->mask_read_cpu_ns, LOAD(thread->signalled_cpu_ns));
+    bool is_in_doubt = thread->is_armed || thread->blocks_signal;
+    if (!is_in_doubt || thread->is_held || cpu_ns - known_at_ns < LONGEST_SIGNAL_SILENCE)
+        return false;
+    thread->mask_read_cpu_ns = cpu_ns;
+    SignalStatus status = signal_status_of(thread->tid);
+    if (thread->is_armed && !status.is_blocked)
+        restart_if_stalled(thread);
+    if (!status.is_known || status.is_blocked == thread->blocks_signal)
+        return false;
+    if (status.is_blocked) {
+        give_way_late(thread);
+    } else {
+        thread->blocks_signal = false;
+        update_timer(thread);
+    }
+    return status.is_blocked && !status.waits_for_process;
 }
 
 /* ---- Coming and going ---- */
@@ -192,6 +255,7 @@ static Thread *add_thread(pid_t tid, unsigned long pthread, const PyThreadState 
         .state = state,
         .observed_wall_ns = wall_ns,
         .observed_cpu_ns = cpu_ns,
+        .mask_read_cpu_ns = cpu_ns,
         .charged_off_cpu_ns = wall_ns - cpu_ns,
     };
 
@@ -220,7 +284,7 @@ static Range own_machine_stack(void)
     return (Range){size > LARGEST_TRUSTED_STACK ? end - LARGEST_TRUSTED_STACK : end - size, end};
 }
 
-void thread_add_self(const char *name, bool is_main)
+Thread *thread_add_self(const char *name, bool is_main)
 {
     pid_t tid = own_tid();
     Thread *thread = thread_with_tid(tid);
@@ -228,11 +292,12 @@ void thread_add_self(const char *name, bool is_main)
         thread_remove(thread);
     thread = add_thread(tid, (unsigned long)pthread_self(), PyThreadState_Get(), name, is_main);
     if (!thread)
-        return;
+        return NULL;
     if (!is_main)
         observed_cpu_ns += thread->observed_cpu_ns; /* its start-up was no helper's work */
     thread->machine_stack = own_machine_stack();
     thread_follow_mask(thread);
+    return thread;
 }
 
 void thread_add_foreign(pid_t tid, unsigned long pthread, const PyThreadState *state)

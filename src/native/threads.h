@@ -4,10 +4,7 @@
 
 #include "stacks.h"
 
-#include <signal.h>
-
-/* Ignored by default, so a program that resets it is not killed by a late timer. */
-#define SAMPLE_SIGNAL SIGURG
+#include "masks.h"
 
 /* A thread's clocks at one moment. */
 typedef struct {
@@ -25,14 +22,17 @@ typedef struct {
     const PyThreadState *first_state;
     /* Under the lock */
     bool has_timer, is_armed, blocks_signal;
+    bool is_held; /* while it changes its own mask */
     timer_t timer;
     Mark disarmed;
     int64_t observed_wall_ns, observed_cpu_ns, reported_wall_ns;
+    int64_t mask_read_cpu_ns; /* its CPU clock when its mask was last read */
     uint64_t standing_at; /* the stack on which the observer last saw it wait, or NO_STACK */
     /* The thread's own handler's, while its timer is armed */
     Mark sampled;
     int64_t rests_until_cpu_ns;
     /* Shared */
+    _Atomic int64_t signalled_cpu_ns;     /* its CPU clock when the handler last ran */
     _Atomic(const PyThreadState *) state; /* the last seen; it may have been freed since */
     _Atomic int64_t charged_off_cpu_ns; /* wall clock less CPU clock, as far as it is charged */
 } Thread;
@@ -62,7 +62,7 @@ int threads_slot_count(void);
 Thread *thread_in_slot(int slot); /* NULL if it is free */
 Thread *thread_with_tid(pid_t tid);
 
-void thread_add_self(const char *name, bool is_main);
+Thread *thread_add_self(const char *name, bool is_main); /* NULL if there is no room */
 void thread_add_foreign(pid_t tid, unsigned long pthread, const PyThreadState *state);
 void thread_remove(Thread *thread);
 
@@ -78,7 +78,12 @@ void thread_report_wait(Thread *thread, int64_t wall_ns, int64_t most, int64_t e
 
 /* Timers run only while our handler is installed and their thread lets the signal through. */
 void threads_set_signal_is_ours(bool is_ours);
-void thread_hold_timer(Thread *own);
-void thread_follow_mask(Thread *own);
+void thread_hold_timer(Thread *own);  /* before a change of mask */
+void thread_follow_mask(Thread *own); /* after it */
+void thread_check_mask(Thread *own);  /* in case native code has changed it */
+
+/* Observer. Follows a mask that native code has changed. Tells whether a signal of ours may be
+ * stuck behind it, and none of the program's is. */
+bool thread_follow_native_mask(Thread *thread);
 
 #endif

@@ -41,7 +41,7 @@ static uint64_t find_wait(Thread *thread, int64_t wall_ns, int64_t cpu_ns, bool 
     return walk_name_stack(&walk) == LOOKUP_OK ? walk.stack : NO_STACK;
 }
 
-bool waits_visit(Thread *thread)
+bool waits_visit(Thread *thread, bool reports_open_wait)
 {
     int64_t cpu_ns = read_clock(thread_clock(thread->tid, CPU_EXACT)), wall_ns = now_ns();
     if (cpu_ns < thread->observed_cpu_ns) {
@@ -53,7 +53,7 @@ bool waits_visit(Thread *thread)
     thread->observed_wall_ns = wall_ns;
 
     if (ran == 0 && thread->standing_at) {
-        if (wall_ns - thread->reported_wall_ns >= LONGEST_UNREPORTED_WAIT)
+        if (reports_open_wait || wall_ns - thread->reported_wall_ns >= LONGEST_UNREPORTED_WAIT)
             thread_report_wait(thread, wall_ns, INT64_MAX, wall_ns, SAMPLE_STANDING);
         return false;
     }

@@ -6,6 +6,6 @@
 
 /* Observer, with the threads' lock. Removes the thread if it has gone.
  * Tells whether it went straight from one wait to another, at a moment that no clock shows. */
-bool waits_visit(Thread *thread);
+bool waits_visit(Thread *thread, bool reports_open_wait);
 
 #endif

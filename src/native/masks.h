@@ -1,0 +1,26 @@
+/* The sampler's signal, and whether a thread blocks it. */
+#ifndef SCALEPROF_MASKS_H
+#define SCALEPROF_MASKS_H
+
+#include <signal.h>
+#include <stdbool.h>
+#include <sys/types.h>
+
+/* Ignored by default, so a program that resets it is not killed by a late timer. */
+#define SAMPLE_SIGNAL SIGURG
+
+sigset_t sample_signal_alone(void);
+bool own_mask_blocks_signal(void);
+
+/* Whether the signal is blocked in the calling thread and waits for it or for the process. */
+bool signal_waits_here(void);
+
+typedef struct {
+    bool is_known, is_blocked;
+    bool waits_for_process; /* so it is the program's own: timers signal one thread */
+} SignalStatus;
+
+/* Observer only, since it takes the calling thread out of the process's table of descriptors. */
+SignalStatus signal_status_of(pid_t tid);
+
+#endif

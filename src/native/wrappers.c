@@ -1,0 +1,131 @@
+#include "wrappers.h"
+
+#include "basics.h"
+#include "handler.h"
+#include "observer.h"
+#include "sampler.h"
+#include "thread_entry.h"
+
+static PyObject *first_of(PyObject *args)
+{
+    return PyTuple_GET_SIZE(args) > 0 ? PyTuple_GET_ITEM(args, 0) : NULL;
+}
+
+/* The observer would miss threads that live for less than one of its rounds. */
+PyObject *with_thread_entry(Call call)
+{
+    PyObject *function = first_of(call.args);
+    if (!function || !PyCallable_Check(function))
+        return perform(call);
+    PyObject *entry = thread_entry_new(function);
+    PyObject *new_args = entry ? PyTuple_New(PyTuple_GET_SIZE(call.args)) : NULL;
+    if (!new_args) {
+        Py_XDECREF(entry);
+        return NULL;
+    }
+    PyTuple_SET_ITEM(new_args, 0, entry);
+    for (Py_ssize_t i = 1; i < PyTuple_GET_SIZE(call.args); i++)
+        PyTuple_SET_ITEM(new_args, i, Py_NewRef(PyTuple_GET_ITEM(call.args, i)));
+    call.args = new_args;
+    PyObject *result = perform(call);
+    Py_DECREF(new_args);
+    return result;
+}
+
+/* With our thread alive, fork would warn about threads, and unshare and setns would fail. */
+PyObject *without_observer(Call call)
+{
+    observer_stop();
+    PyObject *result = perform(call);
+    if (sampler_is_running())
+        observer_start();
+    return result;
+}
+
+static void lend_signal(bool is_lent)
+{
+    if (!sampler_is_running())
+        return;
+    threads_lock();
+    handler_lend_signal(is_lent);
+    threads_unlock();
+}
+
+/* A handler of the program's must never get a signal from our timers. */
+PyObject *with_signal_lent(Call call)
+{
+    PyObject *number = first_of(call.args);
+    int overflow;
+    if (number && PyLong_Check(number) &&
+        PyLong_AsLongAndOverflow(number, &overflow) != SAMPLE_SIGNAL)
+        return perform(call);
+    lend_signal(true);
+    PyObject *result = perform(call);
+    lend_signal(false);
+    return result;
+}
+
+static void with_own_thread(void (*action)(Thread *))
+{
+    threads_lock();
+    Thread *own = thread_with_tid(own_tid());
+    if (own)
+        action(own);
+    threads_unlock();
+}
+
+/* The thread that hands a data loader's tensors over blocks every signal, only so that those for
+ * the process go elsewhere. It runs nothing of the program's, so none can tell if ours is open. */
+static bool is_resource_sharer_starting(void)
+{
+    static const char file_name[] = "/multiprocessing/resource_sharer.py";
+    PyFrameObject *frame = PyEval_GetFrame(); /* signal.pthread_sigmask */
+    PyFrameObject *caller = frame ? PyFrame_GetBack(frame) : NULL;
+    PyCodeObject *code = caller ? PyFrame_GetCode(caller) : NULL;
+    PyObject *ending = code ? PyUnicode_FromString(file_name) : NULL;
+    bool is_it = ending && PyUnicode_Tailmatch(code->co_filename, ending, 0, PY_SSIZE_T_MAX, 1) > 0;
+    Py_XDECREF(ending);
+    Py_XDECREF(code);
+    Py_XDECREF(caller);
+    PyErr_Clear();
+    return is_it;
+}
+
+/* A blocked signal of ours would show in sigpending and end a sigwait. */
+PyObject *with_mask_followed(Call call)
+{
+    bool was_open = !own_mask_blocks_signal();
+    with_own_thread(thread_hold_timer);
+    PyObject *result = perform(call);
+    if (result && was_open && own_mask_blocks_signal() && is_resource_sharer_starting()) {
+        sigset_t ours = sample_signal_alone();
+        pthread_sigmask(SIG_UNBLOCK, &ours, NULL);
+    }
+    with_own_thread(thread_follow_mask);
+    return result;
+}
+
+/* Native code may have blocked it so lately that the observer has not noticed. */
+PyObject *with_mask_checked(Call call)
+{
+    with_own_thread(thread_check_mask);
+    return perform(call);
+}
+
+/* A worker may live for less than a round of the observer. */
+PyObject *with_last_words(Call call)
+{
+    PyObject *status = first_of(call.args);
+    int overflow;
+    bool will_exit = PyTuple_GET_SIZE(call.args) == 1 && !call.keywords && PyLong_Check(status) &&
+                     labs(PyLong_AsLongAndOverflow(status, &overflow)) <= INT_MAX && !overflow;
+    if (will_exit)
+        with_own_thread(thread_remove);
+    return with_totals_written(call);
+}
+
+PyObject *with_totals_written(Call call)
+{
+    observer_write_totals();
+    return perform(call);
+}
