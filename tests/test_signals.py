@@ -39,6 +39,7 @@ def start(tmp_path, write_script):
         def become_a_job():
             signal.signal(signal.SIGINT, signal.SIG_DFL)
             signal.signal(signal.SIGHUP, signal.SIG_DFL)
+            signal.signal(signal.SIGQUIT, signal.SIG_DFL)
             if terminal is None:
                 os.setpgid(0, 0)
             else:
@@ -74,9 +75,52 @@ def test_a_signal_arrives_once(start, send, name):
     assert launcher.wait(30) == 11
 
 
-def test_ctrl_c_arrives_once(start, terminal):
-    launcher, _ = start(COUNTER, int(signal.SIGINT), terminal=terminal[1])
-    os.write(terminal[0], b"\x03")
+@pytest.mark.parametrize(("key", "name"), [(b"\x03", "SIGINT"), (b"\x1c", "SIGQUIT")])
+def test_a_typed_signal_arrives_once(start, terminal, key, name):
+    launcher, _ = start(COUNTER, int(signal.Signals[name]), terminal=terminal[1])
+    os.write(terminal[0], key)
+    assert launcher.wait(30) == 11
+
+
+def test_a_hang_up_of_the_terminal_arrives_once(start, tmp_path):
+    keyboard, device = pty.openpty()
+    launcher, _ = start(COUNTER, int(signal.SIGHUP), terminal=device)
+    os.close(device)
+    os.close(keyboard)
+    assert launcher.wait(30) == 11
+    assert (tmp_path / "scaleprof.json").exists()
+
+
+@pytest.mark.parametrize("name", ["SIGINT", "SIGTERM", "SIGHUP", "SIGUSR1"])
+def test_a_signal_for_the_terminals_foreground_arrives_once(start, terminal, name):
+    number = int(signal.Signals[name])
+    launcher, _ = start(COUNTER, number, terminal=terminal[1])
+    os.killpg(os.tcgetpgrp(terminal[0]), number)
+    assert launcher.wait(30) == 11
+
+
+def test_signals_by_mixed_routes_all_arrive(start):
+    """These queue, so that the count cannot depend on how soon the program takes them."""
+    launcher, _ = start(COUNTER, int(signal.SIGRTMIN))
+    for send in [os.kill, os.kill, os.killpg, os.kill, os.killpg, os.killpg] * 4:
+        send(launcher.pid, signal.SIGRTMIN)
+        time.sleep(0.01)
+    assert launcher.wait(30) == 10 + 24
+
+
+def test_a_signal_that_the_program_sends_its_group_arrives_once(start):
+    source = COUNTER.replace("    count = bool", "    os.killpg(0, number)\n    count = bool")
+    launcher, _ = start(source, int(signal.SIGUSR1))
+    assert launcher.wait(30) == 11
+
+
+def test_signals_arrive_after_the_group_was_stopped_and_the_launcher_alone_continued(start):
+    launcher, program = start(COUNTER, int(signal.SIGUSR1))
+    os.killpg(launcher.pid, signal.SIGSTOP)
+    wait_until(lambda: (state_of(launcher.pid), state_of(program)) == ("T", "T"))
+    time.sleep(0.3)  # for the witness to stop too
+    launcher.send_signal(signal.SIGCONT)
+    launcher.send_signal(signal.SIGUSR1)
     assert launcher.wait(30) == 11
 
 
@@ -116,8 +160,10 @@ def test_the_job_stops_and_continues_as_one(start, send):
     assert launcher.wait(30) == -signal.SIGTERM
 
 
-def test_killing_the_launcher_kills_the_program(start):
-    launcher, program = start(SLEEPER)
+# The kernel forgets the parent-death signal in the same way when a program changes its user.
+@pytest.mark.parametrize("first", ["", "import ctypes; ctypes.CDLL(None).prctl(1, 0, 0, 0, 0)"])
+def test_killing_the_launcher_kills_the_program(start, first):
+    launcher, program = start(script(first, SLEEPER))
     assert state_of(program) in ("R", "S", "D")
     launcher.kill()
     assert wait_until(lambda: state_of(program) in ("gone", "Z"))

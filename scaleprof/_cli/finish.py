@@ -66,7 +66,8 @@ def _wait_unless_interrupted(delivery: threading.Thread, profile: Profile) -> No
     while signal.sigtimedwait(endings, 0):
         pass
     while delivery.is_alive():
-        if received := signal.sigtimedwait(endings, 0.05):
+        delivery.join(0.05)
+        if delivery.is_alive() and (received := signal.sigtimedwait(endings, 0)):
             message = "interrupted" + _rescue(profile)
             # stderr may be what is stuck.
             telling = threading.Thread(target=tell, args=[message], daemon=True)

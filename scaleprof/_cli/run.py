@@ -10,6 +10,7 @@ from scaleprof._cli.options import Parser
 from scaleprof._cli.target import parse_target
 from scaleprof._outputs import Output
 from scaleprof._record.extension import load_extension
+from scaleprof._record.inherited import inherited_descriptors, let_go
 
 _DEFAULT_OUTPUTS = ["scaleprof.json", "scaleprof.html"]
 _OPTIONS_WITH_A_VALUE = ("-o", "--output", "--include", "--exclude", *DEVICE_OPTIONS)
@@ -32,6 +33,7 @@ def run(arguments: list[str]) -> int:
     target = parse_target(words)
     names = options.output or ([] if options.json else _DEFAULT_OUTPUTS)
     outputs = [Output(name) for name in dict.fromkeys(names)]
+    programs_own = [0, *([] if options.json else [1]), *inherited_descriptors()]
     load_extension()  # says why, where the modules below would fail to import
     choice = choose_devices(options)
 
@@ -41,7 +43,12 @@ def run(arguments: list[str]) -> int:
     border = Border(options.include, options.exclude, target.script)
     launcher = Launcher(target.command, choice.environment, border, choice.ids)
     checkpoints = Checkpoints(launcher.snapshot, outputs)
-    profile = launcher.run(stdout_to_stderr=options.json, when_started=checkpoints.start)
+
+    def when_started() -> None:
+        checkpoints.start()
+        let_go(programs_own)
+
+    profile = launcher.run(stdout_to_stderr=options.json, when_started=when_started)
     tables_to = None if options.quiet else sys.stderr
     deliver_or_rescue(profile, outputs, options.json, tables_to, first=checkpoints.stop)
     return end_as_program(profile)

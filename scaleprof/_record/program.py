@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import resource
 import subprocess
 import sys
 import time
@@ -51,6 +52,10 @@ class Program:
                 "give a program on PATH, or the path of an executable file"
             ) from None
         self.pid = self._process.pid
+        with contextlib.suppress(OSError, ValueError):
+            # The program has the limits it was given. The launcher may need more.
+            for kind in (resource.RLIMIT_NOFILE, resource.RLIMIT_CPU):
+                resource.setrlimit(kind, (resource.getrlimit(kind)[1],) * 2)
 
     def wait(self) -> Ending:
         """Passes signals on until the program ends."""

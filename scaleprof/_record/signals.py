@@ -9,9 +9,12 @@ import contextlib
 import os
 import resource
 import signal
-import subprocess
-import sys
+import time
+from collections import deque
 from typing import NoReturn
+
+from scaleprof._record.foreground import pass_foreground
+from scaleprof._record.witness import Witness
 
 _KEPT_BY_LAUNCHER = {
     *(signal.SIGKILL, signal.SIGSTOP, signal.SIGCHLD, signal.SIGTTIN, signal.SIGTTOU),
@@ -21,28 +24,22 @@ _KEPT_BY_LAUNCHER = {
 }
 RELAYED = signal.valid_signals() - _KEPT_BY_LAUNCHER
 
-# It waits a moment, because a scheduler signals a job's processes one after another.
-_WITNESS = """\
-import _signal, posix  # scaleprof's signal witness
-while number := posix.read(0, 1):
-    posix.write(1, b"y" if _signal.sigtimedwait(number, 0.05) else b"n")
-"""
+_AWAITED = {*RELAYED, signal.SIGCHLD}
+
+# A scheduler signals a job's processes one after another, so the witness is given a moment.
+_WITNESS_DELAY_S = 0.05
+_POLL_PERIOD_S = 0.001
 
 
 class SignalRelay:
     """Made while the launcher has one thread, so that later ones inherit the blocked signals."""
 
     def __init__(self, command: list[str]) -> None:
-        self._original_mask = signal.pthread_sigmask(signal.SIG_BLOCK, {*RELAYED, signal.SIGCHLD})
+        self._original_mask = signal.pthread_sigmask(signal.SIG_BLOCK, _AWAITED)
         self._ignored_children = signal.signal(signal.SIGCHLD, signal.SIG_DFL) == signal.SIG_IGN
-        # With the command among its arguments, `pkill -f` picks it when it picks the program.
-        self._witness = subprocess.Popen(
-            [sys.executable, "-I", "-S", "-c", _WITNESS, *command],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.DEVNULL,
-            bufsize=0,
-        )
+        self._witness = Witness(command)
+        self._undecided: deque[tuple[float, int]] = deque()  # when to ask again, and about what
+        self._was_suspended = False
 
     def restore_in_child(self) -> None:
         """Between fork and exec: the program starts with what the launcher was given."""
@@ -54,41 +51,62 @@ class SignalRelay:
 
     def relay_until_exit(self, pid: int) -> tuple[int, float]:
         """Returns the program's exit code, and its CPU seconds with those of its children."""
-        was_suspended = False
+        self._witness.watch_over(pid)
         while True:
-            received = signal.sigwaitinfo({*RELAYED, signal.SIGCHLD})
+            received = self._next_signal(pid)
             if received.si_signo != signal.SIGCHLD:
-                was_suspended = was_suspended or received.si_signo == signal.SIGTSTP
-                self._relay(received, pid)
+                self._receive(received, pid)
                 continue
             changed, status, usage = os.wait4(pid, os.WNOHANG | os.WUNTRACED)
-            if changed and not os.WIFSTOPPED(status):
+            if changed and os.WIFSTOPPED(status):
+                self._follow_stop(pid, os.WSTOPSIG(status))
+            elif changed:
+                pass_foreground(pid, os.getpgrp())
                 return os.waitstatus_to_exitcode(status), usage.ru_utime + usage.ru_stime
-            if changed and (was_suspended or os.WSTOPSIG(status) == signal.SIGTSTP):
-                was_suspended = False
-                self._suspend_too()
 
     def close(self) -> None:
         """Signals stay blocked, so that a second Ctrl-C cannot cost the profile."""
-        self._witness.kill()
-        self._witness.communicate()
+        self._witness.close()
 
-    def _relay(self, received: signal.struct_siginfo, pid: int) -> None:
-        reached_group = self._witness_got(received.si_signo)
+    def _next_signal(self, pid: int) -> signal.struct_siginfo:
+        """Keeps taking signals while earlier ones are undecided, or two alike would merge."""
+        while self._undecided:
+            if self._undecided[0][0] <= time.monotonic():
+                number = self._undecided.popleft()[1]
+                self._pass_on(number, pid, reached_group=self._witness.got(number))
+            # With a timeout, sigtimedwait can return a made-up signal after a SIGSTOP.
+            elif received := signal.sigtimedwait(_AWAITED, 0):
+                return received
+            else:
+                time.sleep(_POLL_PERIOD_S)
+        return signal.sigwaitinfo(_AWAITED)
+
+    def _receive(self, received: signal.struct_siginfo, pid: int) -> None:
+        number = received.si_signo
+        reached_group = self._witness.got(number)
+        self._was_suspended = self._was_suspended or number == signal.SIGTSTP
+        if received.si_pid == pid:
+            return
+        if reached_group:
+            self._pass_on(number, pid, reached_group=True)
+        else:
+            self._undecided.append((time.monotonic() + _WITNESS_DELAY_S, number))
+
+    @staticmethod
+    def _pass_on(number: int, pid: int, reached_group: bool) -> None:
         with contextlib.suppress(OSError):
-            has_it = reached_group and os.getpgid(pid) == os.getpgrp()
-            if not has_it and received.si_pid != pid:
-                os.kill(pid, received.si_signo)
+            if reached_group and _leads_in_our_place(pid):
+                os.killpg(pid, number)
+            elif not reached_group or os.getpgid(pid) != os.getpgrp():
+                os.kill(pid, number)
 
-    def _witness_got(self, number: int) -> bool:
-        question, answer = self._witness.stdin, self._witness.stdout
-        assert question is not None
-        assert answer is not None
-        try:
-            question.write(bytes([number]))
-            return answer.read(1) == b"y"
-        except OSError:
-            return False
+    def _follow_stop(self, pid: int, number: int) -> None:
+        wants_terminal = number in (signal.SIGTTIN, signal.SIGTTOU) and _leads_in_our_place(pid)
+        if wants_terminal and pass_foreground(os.getpgrp(), pid):
+            os.killpg(pid, signal.SIGCONT)
+        elif wants_terminal or self._was_suspended or number == signal.SIGTSTP:
+            self._was_suspended = False
+            self._suspend_too()
 
     @staticmethod
     def _suspend_too() -> None:
@@ -96,6 +114,11 @@ class SignalRelay:
         signal.raise_signal(signal.SIGTSTP)
         signal.pthread_sigmask(signal.SIG_UNBLOCK, {signal.SIGTSTP})
         signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGTSTP})
+
+
+def _leads_in_our_place(pid: int) -> bool:
+    """Whether the program's own group is what the job's group would have been without us."""
+    return os.getpgrp() == os.getpid() and os.getpgid(pid) == pid
 
 
 def die_by_signal(number: int) -> NoReturn:
