@@ -287,6 +287,7 @@ def test_every_field_of_the_model_is_carried(is_resolved):
         parts.append(part)
     result = merged(*parts)
     result.findings = parts[0].findings  # they are found anew
+    result.focus = parts[0].focus  # an option of the command
     joined = result.lines[0].devices["x"]
     # A line is either resolved or in a group.
     joined.resolved, joined.group = (joined.resolved, 0) if is_resolved else (True, joined.group)
@@ -331,6 +332,7 @@ def test_the_command_needs_no_sampler(run_in_folder, saved):
         (["a.json", "rank*.json"], "cannot read rank*.json"),
         (["a.json", "."], "Is a directory"),
         (["a.json", "b.json", "-o", "link.json"], "would replace a.json"),
+        (["a.json", "b.json", "--process", "rank 7"], "rank 7"),
         (["a.json", "-o", "all.xyz"], "names no format"),
     ],
 )

@@ -10,15 +10,17 @@ from scaleprof._errors import UsageError
 from scaleprof._merge import Merger
 from scaleprof._outputs import Output
 from scaleprof._profile_json import load_profile
+from scaleprof._reports.narrowing import narrowed
 
 
 def merge(arguments: list[str]) -> int:
     parser = Parser(
         prog="scaleprof merge",
-        usage="%(prog)s PROFILE... [-o FILE]...",
+        usage="%(prog)s PROFILE... [-o FILE]... [--process WHICH]...",
         description="Join the profiles of several hosts or ranks into one.",
     )
     parser.add_report_options()
+    parser.add_process_option()
     parser.add_argument(
         "profiles", nargs="+", metavar="PROFILE", help="a .json file that scaleprof wrote"
     )
@@ -38,6 +40,8 @@ def merge(arguments: list[str]) -> int:
         merger.add(name, load_profile(name))
     profile = merger.finish()
     del merger  # the parts' own lines and timelines
+    profile.focus = options.process
+    narrowed(profile)  # a wrong choice is refused before anything is written
 
     tables_to = None if options.quiet or options.json else sys.stdout
     if failures := deliver(profile, outputs, options.json, tables_to):
