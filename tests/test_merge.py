@@ -3,12 +3,16 @@
 import copy
 import dataclasses
 import json
+import os
+import subprocess
 import sys
 import typing
 
 import pytest
+from conftest import SCALEPROF
 from helpers import assert_refused
 from profiles import GIB, TRAIN, make_device, make_line, make_profile
+from standin_nvml.fixtures import gpus_fixture  # noqa: F401
 
 from scaleprof._errors import UsageError
 from scaleprof._merge import Merger
@@ -157,6 +161,41 @@ def test_runs_one_after_another_add_up_and_get_a_warning():
     assert profile.devices[0].timeline["power_w"][9:12] == [400, None, 400]
     (warning,) = profile.warnings
     assert "1.json starts 5.0 s after 0.json ends" in warning
+
+
+def test_a_monitor_beside_a_run_takes_nothing_from_its_lines():
+    run = rank(0, devices=[gpu(used_by_job=None)], figures={"nvidia:0": figure()})
+    readings = make_profile(started_unix_s=NOON, devices=run.devices, sampled_lines=False)
+    assert merged(readings, run).lines[0].devices == {"nvidia:0": figure()}
+
+
+def test_real_launchers_on_one_host_count_each_gpu_once(scaleprof, write_script, gpus, tmp_path):
+    write_script(
+        """
+        import os, time
+        from standin_nvml import set_gpu
+        rank = int(os.environ["RANK"])
+        set_gpu(rank, held_by=os.getpid())
+        open(f"ready{rank}", "w").close()
+        while not os.path.exists(f"ready{1 - rank}"): time.sleep(0.01)
+        if rank == 0: time.sleep(2)  # first
+        if rank == 1: time.sleep(2)  # second
+        """
+    )
+    env = {**os.environ, **gpus({"utilization": 100}, {"utilization": 25}), "WORLD_SIZE": "2"}
+    launchers = [
+        subprocess.Popen([*SCALEPROF, "-q", "script.py"], cwd=tmp_path, env=env | {"RANK": number})
+        for number in "01"
+    ]
+    assert [launcher.wait(120) for launcher in launchers] == [0, 0]
+    run = scaleprof("merge", "scaleprof.rank0.json", "scaleprof.rank1.json", "-o", "scaleprof.json")
+    assert run.profile["energy_j"] == pytest.approx(
+        (250 + 100) * run.profile["elapsed_s"], rel=0.15
+    )
+    for marker, device, pct in (("# first", "nvidia:0", 100), ("# second", "nvidia:1", 25)):
+        figures = run.line(marker)["devices"]
+        assert list(figures) == [device]
+        assert figures[device]["utilization_pct"] == pytest.approx(pct, abs=5)
 
 
 def test_ranks_that_each_call_their_own_gpu_the_first_keep_them_apart():

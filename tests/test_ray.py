@@ -13,9 +13,11 @@ import pytest
 import ray_cluster
 from helpers import SPIN, cpu, script, wait_until
 from sockets import family_of, listening_addresses
+from standin_nvml.fixtures import gpus_fixture  # noqa: F401
 
 pytestmark = pytest.mark.skipif(not importlib.util.find_spec("ray"), reason="needs ray")
 
+TESTS = os.path.dirname(__file__)
 PRELUDE = script(
     SPIN,
     """
@@ -53,7 +55,7 @@ def cluster():
 def drive(cluster, write_script, run_in_folder):
     def run(source):
         write_script(script(PRELUDE, source))
-        return run_in_folder(sys.executable, "script.py", env=cluster)
+        return run_in_folder(sys.executable, "script.py", env={**cluster, "TESTS": TESTS})
 
     return run
 
@@ -186,6 +188,59 @@ def test_a_worker_without_scaleprof_runs_on_and_is_named_in_a_warning(drive, wri
     assert run.stderr.count("scaleprof: wrote") == 1
 
 
+def test_a_gpu_that_both_nodes_of_one_host_watch_counts_once(drive, gpus, write_script):
+    write_script(SPIN, "code/shipped.py")
+    run = drive(
+        f"""
+        class Holder:
+            def work(self):
+                import shipped, standin_nvml
+                standin_nvml.set_gpu(held_by=os.getpid())
+                shipped.spin(0.3)
+                time.sleep(2)  # on the GPU
+
+        mine = {{"env_vars": {gpus({"utilization": 100})}, "working_dir": "code"}}
+        ray.init(runtime_env=scaleprof.RayEnv(mine))
+        holder = on("right", Holder, max_concurrency=2).remote()
+        ray.get([on("left", spin).remote(0.01), holder.work.remote()])
+        """
+    )
+    assert run.returncode == 0, run.stderr
+    (device,) = run.profile["devices"]
+    assert (device["id"], device["used_by_job"]) == ("nvidia:0", True)
+    assert 250 * 2 < run.profile["energy_j"] < 250 * 1.05 * run.profile["elapsed_s"]
+    assert run.line("# on the GPU")["devices"]["nvidia:0"]["utilization_pct"] > 95
+    (shipped,) = [
+        line
+        for line in run.profile["lines"]
+        if line["file"].endswith("shipped.py") and "# spinning" in line["source"]
+    ]
+    assert cpu(shipped) == pytest.approx(0.3, rel=0.2)
+
+
+def test_a_node_that_falls_silent_leaves_its_last_profile_and_harms_no_worker(drive, cluster):
+    run = drive(
+        """
+        import scaleprof._ray.gather
+        sys.path.append(os.environ["TESTS"])
+        from test_ray import collectors
+
+        env = scaleprof.RayEnv()
+        ray.init(runtime_env=env)
+        ray.get(on("left", spin).remote(0.3))
+        env.save("early.json")
+        for pid in collectors(os.environ):
+            os.kill(pid, signal.SIGKILL)
+        print(ray.get(on("left", lambda: spin(0.1) or "ran").remote()))
+        scaleprof._ray.gather._LONGEST_WAIT_S = 2
+        """
+    )
+    assert (run.returncode, run.stdout) == (0, "ran\n"), run.stderr
+    assert not run.profile["complete"]
+    assert "so its last part is missing" in run.profile["warnings"][0]
+    assert cpu(run.line("# spinning")) > 0.24
+
+
 def test_a_killed_driver_leaves_no_collector(drive, cluster):
     run = drive(
         """
@@ -217,7 +272,7 @@ def test_a_cluster_that_the_driver_starts_is_read_before_it_ends(write_script, r
         """
     write_script(script(PRELUDE, source))
     with offline() as environment:
-        path = {"PYTHONPATH": os.path.dirname(__file__)}
+        path = {"PYTHONPATH": TESTS}
         run = run_in_folder(sys.executable, "script.py", env=environment | path)
         wait_until(lambda: not collectors(environment))
     assert run.returncode == 1

@@ -47,10 +47,11 @@ def _local_id(device: Device) -> str:
     return device.id.removeprefix(f"{device.host}/").partition("#")[0]
 
 
-def _certainty(watch: Watch) -> tuple[bool, bool, bool]:
-    """That the watch's own processes hold the device."""
+def _certainty(watch: Watch) -> tuple[bool, ...]:
+    """That the watch's own lines hold the device."""
     device = watch.device
-    return device.used_by_job is True, device.follows_job, device.used_by_job is None
+    is_held, may_be_held = device.used_by_job is True, device.used_by_job is None
+    return watch.part.profile.sampled_lines, is_held, device.follows_job, may_be_held
 
 
 def _join(watches: list[Watch], end_s: float) -> JoinedDevice:

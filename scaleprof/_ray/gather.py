@@ -54,7 +54,7 @@ def gather(mailbox: Mailbox, request: str, script: str | None) -> Profile:
     if not is_empty:
         profile = merger.finish(ran_together=False)
     profile.command = list(sys.orig_argv)
-    profile.complete = profile.complete and request == STOP
+    profile.complete = request == STOP and set(answers.values()) <= {FINAL}
     profile.warnings[:0] = warnings
     return profile
 

@@ -1,4 +1,4 @@
-"""Starts the sampler in a Ray worker. It loads nothing that Ray has not loaded already."""
+"""Starts the sampler in a Ray worker. It needs only Ray and the standard library."""
 
 import contextlib
 import errno
