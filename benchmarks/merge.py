@@ -7,6 +7,7 @@ Exits 1 if the time or the memory is above its target. Run it on an otherwise id
 """
 
 import argparse
+import contextlib
 import json
 import multiprocessing
 import os
@@ -150,6 +151,15 @@ def write_ranks(files: list[Path]) -> None:
     )
 
 
+def peaks_of_children(pid: int) -> dict[str, int]:
+    peaks = {}
+    with contextlib.suppress(OSError, IndexError):  # they may just have ended
+        for child in Path(f"/proc/{pid}/task/{pid}/children").read_text().split():
+            status = Path(f"/proc/{child}/status").read_text()
+            peaks[child] = int(status.split("VmHWM:")[1].split()[0]) * 1024
+    return peaks
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--ranks", type=int, default=256)
@@ -165,8 +175,13 @@ def main() -> int:
         command = [sys.executable, "-m", "scaleprof", "merge", *files, "-o", result]
         started_s = time.monotonic()
         merging = subprocess.Popen(command, stdout=subprocess.DEVNULL)
-        _, merging.returncode, usage = os.wait4(merging.pid, 0)
-        elapsed_s, peak_bytes = time.monotonic() - started_s, usage.ru_maxrss * 1024
+        readers_bytes: dict[str, int] = {}
+        while not (ended := os.wait4(merging.pid, os.WNOHANG))[0]:
+            readers_bytes |= peaks_of_children(merging.pid)
+            time.sleep(0.05)
+        _, merging.returncode, usage = ended
+        elapsed_s = time.monotonic() - started_s
+        peak_bytes = usage.ru_maxrss * 1024 + sum(readers_bytes.values())
         if merging.returncode:
             return 1
         merged = json.loads(result.read_text())
@@ -174,8 +189,8 @@ def main() -> int:
     assert {process["rank"] for process in merged["processes"]} == {None, *range(ranks)}
 
     cpu_s = usage.ru_utime + usage.ru_stime
-    print(f"merge: {elapsed_s:.1f} s (target {TARGET_S:.0f} s), of which {cpu_s:.1f} s on a CPU")
-    print(f"peak memory: {peak_bytes / 1e6:.0f} MB (target {TARGET_BYTES / 1e6:.0f} MB)")
+    print(f"merge: {elapsed_s:.1f} s (target {TARGET_S:.0f} s) and {cpu_s:.1f} s of CPU time")
+    print(f"peak memory, summed: {peak_bytes / 1e6:.0f} MB (target {TARGET_BYTES / 1e6:.0f} MB)")
     return int(elapsed_s > TARGET_S or peak_bytes > TARGET_BYTES)
 
 

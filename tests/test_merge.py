@@ -354,6 +354,19 @@ def test_the_command_writes_each_form_under_the_name_given_even_as_a_rank(scalep
     assert scaleprof("merge", "b.json", "a.json", "--json").stdout.count('"rank":') == 2
 
 
+def test_large_files_give_the_same_result_and_the_same_refusals(scaleprof, tmp_path):
+    parts = [rank(number, devices=[gpu()]) for number in range(5)]
+    names = [f"{number}.json" for number in range(5)]
+    for name, part in zip(names, parts, strict=True):
+        (tmp_path / name).write_text(to_json(part) + " " * 4_000_000)  # enough for several readers
+    assert json.loads(scaleprof("merge", *names, "--json").stdout) == json.loads(
+        to_json(merged(*parts))
+    )
+    assert_refused(scaleprof("merge", "0.json", *names), "0.json is given twice")
+    (tmp_path / "2.json").write_text("{" + " " * 4_000_000)
+    assert_refused(scaleprof("merge", *names), "2.json is cut off")
+
+
 def test_the_command_needs_no_sampler(run_in_folder, saved):
     code = "import sys; from scaleprof.__main__ import main; main(); print(*sys.modules)"
     run = run_in_folder(sys.executable, "-c", code, "merge", "a.json", "b.json", "-qo", "all.json")

@@ -1,5 +1,6 @@
 """`scaleprof merge`: joins the profiles of several hosts or ranks."""
 
+import contextlib
 import gc
 import os
 import sys
@@ -8,8 +9,8 @@ from scaleprof._cli.deliver import deliver
 from scaleprof._cli.options import Parser
 from scaleprof._errors import UsageError
 from scaleprof._merge import Merger
+from scaleprof._merge.reading import load_profiles
 from scaleprof._outputs import Output
-from scaleprof._profile_json import load_profile
 from scaleprof._reports.narrowing import narrowed
 
 
@@ -36,8 +37,9 @@ def merge(arguments: list[str]) -> int:
 
     gc.disable()  # millions of objects and no cycles: it would only scan them again and again
     merger = Merger()
-    for name in options.profiles:
-        merger.add(name, load_profile(name))
+    with contextlib.closing(load_profiles(options.profiles)) as loaded:
+        for name, (part, stacks) in zip(options.profiles, loaded, strict=True):
+            merger.add(name, part, stacks)
     profile = merger.finish()
     del merger  # the parts' own lines and timelines
     profile.focus = options.process

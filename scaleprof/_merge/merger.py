@@ -7,7 +7,7 @@ from scaleprof._merge import notes
 from scaleprof._merge.devices import join_devices
 from scaleprof._merge.lines import join_lines
 from scaleprof._merge.parts import Part, Register, align
-from scaleprof._merge.stacks import StackPool
+from scaleprof._merge.stacks import PackedStacks, StackPool, take_stacks
 from scaleprof._merge.unknowns import total
 from scaleprof._model import Profile, total_energy_j
 
@@ -21,10 +21,10 @@ class Merger:
         self._stacks = StackPool()
         self._texts: dict[str, str] = {}
 
-    def add(self, name: str, profile: Profile) -> None:
+    def add(self, name: str, profile: Profile, stacks: PackedStacks | None = None) -> None:
         """Uses the profile up. Raises UsageError if it holds a run that was added before."""
         self._register.enter(name, profile)
-        self._stacks.take(profile)
+        profile.stack_costs = self._stacks.add(stacks or take_stacks(profile))
         for file, text in profile.sources.items():
             profile.sources[file] = self._texts.setdefault(text, text)
         self._parts.append(Part(name, profile))
@@ -48,8 +48,8 @@ class Merger:
             watched_devices=any(profile.watched_devices for profile in profiles),
             lines=join_lines(parts, devices),
             devices=[joined.device for joined in devices],
-            frames=self._stacks.frames,
-            stacks=self._stacks.stacks,
+            frames=self._stacks.frames(),
+            stacks=self._stacks.stacks(),
         )
         merged.energy_j = total_energy_j(merged.devices)
         for profile in profiles:

@@ -1,32 +1,56 @@
 """One table of frames and stacks for all parts."""
 
-from scaleprof._model import Frame, Profile, Stack
+import dataclasses
+from operator import attrgetter
+from typing import Any, NamedTuple
+
+from scaleprof._model import Frame, Profile, Stack, StackCost
+
+_FRAME_FIELDS = [field.name for field in dataclasses.fields(Frame)]
+_COST_FIELDS = [field.name for field in dataclasses.fields(StackCost)]
+
+
+class PackedStacks(NamedTuple):
+    """The bulk of a profile as plain values, which pass between processes many times faster."""
+
+    frames: list[tuple[Any, ...]]
+    stack_frames: list[int]
+    stack_callers: list[int | None]
+    costs: list[tuple[Any, ...]]
+
+
+def take_stacks(profile: Profile) -> PackedStacks:
+    """Leaves the profile without them."""
+    packed = PackedStacks(
+        list(map(attrgetter(*_FRAME_FIELDS), profile.frames)),
+        [stack.frame for stack in profile.stacks],
+        [stack.caller for stack in profile.stacks],
+        list(map(attrgetter(*_COST_FIELDS), profile.stack_costs)),
+    )
+    profile.frames, profile.stacks, profile.stack_costs = [], [], []
+    return packed
 
 
 class StackPool:
     def __init__(self) -> None:
-        self.frames: list[Frame] = []
-        self.stacks: list[Stack] = []
-        self._frame_indexes: dict[tuple[str, int, str, bool], int] = {}
-        self._stack_indexes: dict[tuple[int, int | None], int] = {}
+        self._frames: dict[tuple[Any, ...], int] = {}
+        self._stacks: dict[tuple[int, int | None], int] = {}
 
-    def take(self, profile: Profile) -> None:
-        """Moves the profile's frames and stacks here, and points its costs at them."""
-        frames = []
-        for frame in profile.frames:
-            key = frame.file, frame.line, frame.function, frame.is_user_code
-            frames.append(self._frame_indexes.setdefault(key, len(self.frames)))
-            if frames[-1] == len(self.frames):
-                self.frames.append(frame)
+    def add(self, packed: PackedStacks) -> list[StackCost]:
+        """Returns the costs, which now refer to the pool's stacks."""
+        all_frames, all_stacks = self._frames, self._stacks
+        frames = [all_frames.setdefault(frame, len(all_frames)) for frame in packed.frames]
         stacks: list[int] = []
-        for stack in profile.stacks:
-            link = frames[stack.frame], None if stack.caller is None else stacks[stack.caller]
-            index = self._stack_indexes.get(link)
-            if index is None:
-                index = self._stack_indexes[link] = len(self.stacks)
-                stack.frame, stack.caller = link
-                self.stacks.append(stack)
-            stacks.append(index)
-        for cost in profile.stack_costs:
+        for frame, caller in zip(packed.stack_frames, packed.stack_callers, strict=True):
+            link = frames[frame], None if caller is None else stacks[caller]
+            stacks.append(all_stacks.setdefault(link, len(all_stacks)))
+        costs = [StackCost(**dict(zip(_COST_FIELDS, row, strict=True))) for row in packed.costs]
+        for cost in costs:
             cost.stack = stacks[cost.stack]
-        profile.frames, profile.stacks = [], []
+        return costs
+
+    def frames(self) -> list[Frame]:
+        return [Frame(**dict(zip(_FRAME_FIELDS, row, strict=True))) for row in self._frames]
+
+    def stacks(self) -> list[Stack]:
+        return [Stack(frame=frame, caller=caller) for frame, caller in self._stacks]
