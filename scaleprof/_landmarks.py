@@ -10,6 +10,7 @@ FORK_SERVER = "fork server"
 RESOURCE_TRACKER = "resource tracker"
 
 BRIEF_CALLS = "<brief library calls>"  # the frame that stands for those folded away
+SPINNING_KINDS = ("collective", "device")  # of wait, in which a thread may stay on the CPU
 
 _ROLES = {
     "_bootstrap": {"multiprocessing/process.py": CHILD},

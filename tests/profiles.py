@@ -1,12 +1,25 @@
 """Example profiles for the tests of the reports."""
 
-from scaleprof._model import Device, Line, LineDevice, Process, Profile
+from scaleprof._job import Job
+from scaleprof._model import (
+    Device,
+    Finding,
+    Frame,
+    Line,
+    LineDevice,
+    Place,
+    Process,
+    Profile,
+    Stack,
+    StackCost,
+    ThreadGroup,
+)
 
 GIB = 1024**3
 TRAIN = "/home/ada/project/train.py"
 LONG_SOURCE = "loss = criterion(model(batch.to(device, non_blocking=True)), labels).mean()"
 # What profile_with_text puts before the text, in the fields that both reports show.
-TEXT_FIELDS = ("command", "warning", "id", "name", "file", "function", "source")
+TEXT_FIELDS = ("command", "warning", "id", "name", "file", "function", "source", "finding")
 
 
 def make_line(number, source=None, *, file=TRAIN, **fields):
@@ -136,9 +149,108 @@ def profile_with_text(text):
         [line],
         command=[f"command{text}"],
         warnings=[f"warning{text}"],
+        findings=[Finding(kind="any", text=f"finding{text}", file=line.file, line=1)],
         devices=[Device(id=device_id, name=f"name{text}", used_by_job=False)],
         processes=[
             Process(pid=1, host=f"host{text}", command=[f"child{text}"]),
             Process(pid=2, host="other"),
         ],
     )
+
+
+def idling_profile():
+    """A device that the job leaves idle, with every sort of figure, beside one of another job."""
+
+    def figure(pct, idle_s, **fields):
+        own = LineDevice(utilization_pct=pct, idle_s=idle_s, busy_s=0.0, **fields)
+        return {"nvidia:0": own, "nvidia:1": LineDevice(idle_s=9.0)}
+
+    lines = [
+        make_line(
+            10, "step()", python_s=5.0, devices=figure(95.0, 0.25, resolved=True, error_pct=3.2)
+        ),
+        make_line(
+            11, "log()", python_s=2.0, devices=figure(0.0, 2.0, resolved=True, error_pct=11.0)
+        ),
+        make_line(12, "left()", python_s=1.0, devices=figure(20.0, 0.8, group=7, error_pct=80.0)),
+        make_line(13, "right()", python_s=0.9, devices=figure(20.0, 0.7, group=7)),
+        make_line(14, "brief()", python_s=0.1, devices=figure(62.0, 0.05)),
+    ]
+    text = "nvidia:0 is idle 38% of the run; 20 of those points pass on train.py:11."
+    cause = Place(file=TRAIN, line=14)
+    return make_profile(
+        lines,
+        devices=[make_device(0, follows_job=True), make_device(1)],
+        findings=[Finding(kind="device_idle", file=TRAIN, line=11, cause=cause, text=text)],
+    )
+
+
+class JobBuilder:
+    """Makes up a job. A frame is a line of TRAIN, or a library's `file:function`."""
+
+    def __init__(self, source=""):
+        self.profile = make_profile(sources={TRAIN: source})
+
+    def process(self, role, parent=None, **fields):
+        """Returns its main thread."""
+        processes = self.profile.processes
+        if parent is not None:
+            fields["parent_pid"] = processes[self.profile.threads[parent].process].pid
+        processes.append(Process(**{"pid": 100 + len(processes), "role": role, **fields}))
+        thread = ThreadGroup(process=len(processes) - 1, name="MainThread", is_main=True)
+        self.profile.threads.append(thread)
+        return len(self.profile.threads) - 1
+
+    def thread(self, sibling, name):
+        threads = self.profile.threads
+        threads.append(ThreadGroup(process=threads[sibling].process, name=name))
+        return len(threads) - 1
+
+    def spend(self, thread, *frames, waits=None, **fields):
+        """`waits` is a kind and its seconds."""
+        profile, stack = self.profile, None
+        for each in frames:
+            if isinstance(each, int):
+                profile.frames.append(Frame(file=TRAIN, line=each, function="train"))
+            else:
+                file, function = f"/venv/{each}".split(":")
+                profile.frames.append(
+                    Frame(file=file, line=1, function=function, is_user_code=False)
+                )
+            profile.stacks.append(Stack(frame=len(profile.frames) - 1, caller=stack))
+            stack = len(profile.stacks) - 1
+        if waits:
+            fields = {"wait_s": waits[1], "waits_s": dict([waits]), "waits_for": waits[0]} | fields
+        profile.stack_costs.append(StackCost(thread=thread, stack=stack, **fields))
+
+    def finished(self):
+        profile = self.profile
+        profile.lines = []
+        for (file, number), cost in Job(profile).by_line(range(len(profile.threads))).items():
+            profile.lines.append(make_line(number, file=file, is_user_code=file == TRAIN))
+            profile.lines[-1].add(cost)
+        return profile
+
+
+def ranks_profile(count, slow=(1,), extra_s=4.0):
+    """Each rank computes on line 1 and meets the others on line 3. Slow ones also run line 2."""
+    job = JobBuilder()
+    for rank in range(count):
+        thread = job.process("rank", rank=rank, cpu_s=5.0)
+        job.spend(thread, 9, python_s=3.0, import_cpu_s=3.0)
+        job.spend(thread, 1, python_s=5.0)
+        if rank in slow:
+            job.spend(thread, 2, python_s=extra_s)
+        job.spend(thread, 3, waits=("collective", 1.0 if rank in slow else 1.0 + extra_s))
+        worker = job.process("DataLoader worker", thread, owner_rank=rank, count=20, cpu_s=1.0)
+        job.spend(worker, 20, python_s=1.0)
+        job.spend(worker, "queue.py:get", wait_s=9.0, parked_s=9.0)
+    return job.finished()
+
+
+def job_with_text(text):
+    job = JobBuilder()
+    job.profile.focus = [f"focus{text}"]
+    thread = job.thread(job.process(f"role{text}", job.process("main")), f"thread{text}")
+    job.spend(thread, 1, waits=(f"kind{text}", 1.0))
+    return job.finished()

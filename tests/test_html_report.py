@@ -12,16 +12,20 @@ import pytest
 from profiles import (
     LONG_SOURCE,
     TEXT_FIELDS,
+    TRAIN,
     busy,
+    idling_profile,
+    job_with_text,
     make_device,
     make_line,
     make_profile,
     profile_with_text,
+    ranks_profile,
     training_profile,
     unknown_profile,
 )
 
-from scaleprof._model import Process
+from scaleprof._model import Finding, Process
 from scaleprof._reports.html import render_html
 
 ROOT = Path(__file__).parent.parent
@@ -272,3 +276,54 @@ def test_templates_inside_the_package_come_before_those_beside_it(tmp_path):
         [sys.executable, "-c", code], cwd=tmp_path, env=environment, encoding="utf-8"
     )
     assert output.startswith(f"{tmp_path}/scaleprof/_reports/html.py <!DOCTYPE html>")
+
+
+def test_a_finding_comes_first_and_links_to_its_line_and_its_cause():
+    page = page_of(idling_profile())
+    findings = page.find(".//main/section")
+    assert text_of(findings.find(".//li/p")).startswith("nvidia:0 is idle 38%")
+    rows = line_rows(page)
+    assert [link.get("href") for link in findings.iter("a")] == [
+        "#" + rows[place].get("id") for place in ("train.py:11", "train.py:14")
+    ]
+
+
+def test_a_finding_on_a_line_with_no_row_shows_its_source_and_no_dead_link():
+    finding = Finding(kind="any", file=TRAIN, line=2, text="Slow.")
+    page = page_of(make_profile(findings=[finding], sources={TRAIN: "first()\n  second()"}))
+    assert text_of(page.find(".//li")) == "Slow. at train.py:2 second()"
+    assert page.find(".//a") is None
+
+
+def test_waste_error_bars_and_groups():
+    page = page_of(idling_profile())
+    wastes = [text_of(row) for row in page.findall(".//section[@id='waste']//tbody/tr")]
+    assert wastes[:2] == ["train.py:11 log() 2.00 s 20.0%", "train.py:12 left() ~0.800 s 8.0%"]
+    rows = line_rows(page)
+    assert text_of(rows["train.py:10"][-1]).endswith("95% ±4")
+    assert text_of(rows["train.py:12"][-1]).endswith("~20% (a)")
+
+
+def test_a_job_of_ranks():
+    page = page_of(ranks_profile(2))
+
+    def rows(name):
+        return [text_of(row) for row in page.findall(f".//section[@id='{name}']//tbody/tr")]
+
+    assert sorted(rows("ranks")) == [
+        "train.py:1 50% 50%",
+        "train.py:2 0% 40%",
+        "train.py:3 50% 10%",
+    ]
+    assert rows("roles")[2].endswith("train.py:20 running 10% parked 90%")
+    assert rows("imports") == ["train.py:9 6.00 s 0 s"]
+    assert "train.py:9" not in line_rows(page)
+    assert text_of(line_rows(page)["train.py:3"][2]) == "6.00 s collective 50.0% of rank 0"
+    assert rows("processes")[1].startswith("101 and 19 more 100 rank 0's DataLoader workers")
+
+
+def test_names_of_roles_threads_and_kinds_stay_text():
+    page = page_of(job_with_text("<script>"))
+    assert page.find(".//script") is None
+    for field in ("role", "thread", "kind", "focus"):
+        assert field + "<script>" in text_of(page)

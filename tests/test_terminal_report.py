@@ -10,17 +10,22 @@ from profiles import (
     LONG_SOURCE,
     TEXT_FIELDS,
     busy,
+    idling_profile,
+    job_with_text,
     make_device,
     make_line,
     make_profile,
     profile_with_text,
+    ranks_profile,
     training_profile,
     unknown_profile,
 )
 from rich.cells import cell_len
 
+from scaleprof._cli.deliver import deliver
 from scaleprof._model import Process
 from scaleprof._reports import figures
+from scaleprof._reports.narrowing import narrowed
 from scaleprof._reports.terminal import print_report
 from scaleprof._reports.text import printable
 
@@ -293,3 +298,87 @@ def test_printable_loads_no_report_library():
 )
 def test_figures_at_their_edges(write, value, written):
     assert write(value) == written
+
+
+def test_findings_come_before_all_tables(report):
+    blocks = report(idling_profile(), width=60).split("\n\n")
+    assert blocks[1].splitlines() == [
+        "Findings",
+        "1. nvidia:0 is idle 38% of the run; 20 of those points pass",
+        "   on train.py:11.",
+    ]
+
+
+def test_waste_is_ranked_over_the_devices_that_follow_the_job(report):
+    text = report(idling_profile())
+    waste = section(text, "Device time wasted")
+    assert locations(waste) == ["train.py:11", "train.py:12", "train.py:13", "train.py:10"]
+    assert words(waste, "train.py:11")[1:4] == ["2.00", "s", "20.0%"]
+    assert words(waste, "train.py:12")[1] == "~0.800"
+    assert text.index("Device time wasted") < text.index("Hottest")
+    assert "wasted" not in report(training_profile(1))
+
+
+def test_error_bars_and_groups(report):
+    text = report(idling_profile())
+    hottest = section(text, "Hottest")
+    assert words(hottest, "train.py:10")[-2:] == ["95%", "±4"]
+    assert (
+        words(hottest, "train.py:12")[-2:] == words(hottest, "train.py:13")[-2:] == ["~20%", "(a)"]
+    )
+    assert words(hottest, "train.py:14")[-1] == "~62%"
+    assert "cannot be told apart" in text
+    stream = io.TextIOWrapper(io.BytesIO(), encoding="ascii")
+    assert "95% +-4" in report(idling_profile(), stream=stream)
+    assert "±" not in report(idling_profile(), width=68)
+
+
+def test_a_wait_is_a_share_of_its_threads_time_without_imports(report):
+    waits = section(report(ranks_profile(2)), "Longest waits")
+    assert " ".join(words(waits, "train.py:3")) == "train.py:3 6.00 s collective 50.0% rank 0"
+
+
+def test_imports_stay_out_of_the_hottest_lines(report):
+    text = report(ranks_profile(2))
+    assert locations(section(text, "Hottest")) == ["train.py:1", "train.py:2", "train.py:20"]
+    assert locations(section(text, "Imports (6.00 s")) == ["train.py:9"]
+
+
+def test_ranks_side_by_side_and_summed_up_where_too_many(report):
+    few, many = (section(report(ranks_profile(count)), "Ranks") for count in (3, 64))
+    assert words(few, "train.py:3")[1:] == ["50%", "10%", "50%"]
+    assert " ".join(words(many, "train.py:2")[1:]) == "0% (63 ranks) 0% 40% (rank 1)"
+
+
+def test_processes_by_role(report):
+    roles = section(report(ranks_profile(64)), "Processes")
+    assert " ".join(words(roles, "DataLoader")[2:]) == "1,280 64.0 s 10% 0% 0% 90%"
+    assert words(roles, "ranks")[1:3] == ["0-63", "64"]
+
+
+@pytest.mark.parametrize("choice", ["1", "rank 1", "Rank1"])
+def test_a_rank_is_narrowed_to_with_its_workers(report, choice):
+    profile = ranks_profile(3)
+    profile.focus = [choice]
+    text = report(narrowed(profile))
+    assert "processes 21" in text
+    assert words(section(text, "Hottest"), "train.py:1")[1] == "5.00"
+    assert "rank 1's DataLoader workers" in text
+    assert "rank 0" not in text
+
+
+def test_a_wrong_choice_at_the_end_of_a_run_still_gives_the_report(capsys):
+    profile = ranks_profile(2)
+    profile.focus = ["7"]
+    assert deliver(profile, [], as_json=False, tables_to=sys.stdout) == []
+    printed = capsys.readouterr()
+    assert ("rank 0" in printed.out, "Narrowed" in printed.out) == (True, False)
+    assert "showing the whole job" in printed.err
+    assert "ranks 0-1" in printed.err
+
+
+def test_names_of_roles_threads_and_kinds_stay_text(report):
+    text = report(job_with_text("[/red]\x1b[2J"), width=300)
+    for field in ("role", "thread", "kind", "focus"):
+        assert field + r"[/red]\x1b[2J" in text
+    assert "\x1b" not in text

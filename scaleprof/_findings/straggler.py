@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 from scaleprof._activity import LineKey
 from scaleprof._findings.naming import place_name
 from scaleprof._job import Job, ranks_name, steady_wall_s
+from scaleprof._landmarks import SPINNING_KINDS
 from scaleprof._model import Finding, Place
 
 _LEAST_S = 0.4
@@ -76,7 +77,7 @@ def _ranks(job: Job) -> tuple[list[_Rank], dict[LineKey, int]]:
                 continue
             line, meeting_s = job.charged_line(cost.stack), 0.0
             core_s = cost.waits_s.get("core", 0.0)
-            if cost.waits_for in ("collective", "device"):
+            if cost.waits_for in SPINNING_KINDS:
                 meeting_s = wall_s
             elif in_backward[cost.stack] is not None:
                 meeting_s = max(0.0, cost.blocked_s - core_s)

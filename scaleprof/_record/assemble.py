@@ -3,6 +3,7 @@
 import os
 
 from scaleprof._activity import LineKey
+from scaleprof._landmarks import SPINNING_KINDS
 from scaleprof._model import (
     Cost,
     Frame,
@@ -101,6 +102,8 @@ class Assembler:
                 entry.parked_s = entry.wait_s
             self._explain(entry, node, setting)
             self._line(stacks[node]).add(entry)
+            if stacks[node] is not node and entry.waits_for not in SPINNING_KINDS:
+                entry.waits_for = None  # so that brief calls share an entry
             alike = entries.setdefault((stacks[node], entry.waits_for, node.is_importing), entry)
             if alike is not entry:
                 alike.add(entry)

@@ -73,7 +73,7 @@ class StackNode:
         self.function = function
         self.line = line
         self.is_user_code = _is_user_code(function, caller)
-        own_caller = None if function.starts_a_process else caller
+        own_caller = self.own_caller
         self.role: str | None = function.role or (own_caller.role if own_caller else None)
         self.user_frame: StackNode | None = self
         # The top level of the user's own modules is their code like any other, not an import.
@@ -93,6 +93,11 @@ class StackNode:
         self.in_worker_loop: bool = (function.library_path, function.short_name) in _WORKER_LOOPS
         if caller and caller.in_worker_loop and self.waits_for_others:
             self.in_worker_loop = True
+
+    @property
+    def own_caller(self) -> "StackNode | None":
+        """None where the callers are only left over from starting the process."""
+        return None if self.function.starts_a_process else self.caller
 
     @property
     def charged_frame(self) -> "StackNode":

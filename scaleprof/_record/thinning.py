@@ -38,21 +38,21 @@ class Thinner:
         for leaf, cost in group.costs.items():
             node: StackNode | None = leaf
             seconds = cost.cpu_s + cost.wait_s
-            while node and not _is_kept_always(node):
+            while node and not node.is_user_code:
                 under_s[node] += seconds
-                node = node.caller
+                node = node.own_caller
 
         stacks = {}
         for leaf in group.costs:
             is_start_up = is_merged or leaf.is_importing
             least_s = process_s * (_LEAST_START_UP_CALL_SHARE if is_start_up else _LEAST_CALL_SHARE)
             node = leaf
-            while node and not _is_kept_always(node) and under_s[node] < least_s:
-                node = node.caller
+            while node and not node.is_user_code and under_s[node] < least_s:
+                node = node.own_caller
             is_own_line = leaf.user_frame is None and (
                 (group.is_main and not is_start_up) or leaf.charged_line in self._kept_lines
             )
-            if node is leaf or (is_own_line and node is leaf.caller):
+            if node is leaf or (is_own_line and node is leaf.own_caller):
                 stacks[leaf] = leaf
             else:
                 brief = self._node(node, _BRIEF, 1)
@@ -63,10 +63,6 @@ class Thinner:
         if (caller, function, line) not in self._made:
             self._made[caller, function, line] = StackNode(caller, function, line)
         return self._made[caller, function, line]
-
-
-def _is_kept_always(node: StackNode) -> bool:
-    return node.is_user_code or node.function.starts_a_process
 
 
 def _busy_s(groups: list[Group]) -> float:

@@ -124,7 +124,7 @@ def _library_calls(leaf: StackNode) -> list[Function]:
     """The frames inside the innermost line of the user's, outermost first."""
     calls = []
     node: StackNode | None = leaf
-    while node and not node.is_user_code and not node.function.starts_a_process:
+    while node and not node.is_user_code:
         calls.append(node.function)
-        node = node.caller
+        node = node.own_caller
     return calls[::-1]
