@@ -138,7 +138,11 @@ def test_only_a_mostly_idle_pool_is_a_finding(busy_workers, expected):
 @pytest.mark.parametrize(
     ("count", "slow", "start"),
     [
-        (2, [1], "rank 0 waits at train.py:3 for rank 1, which is on train.py:2; that is 40%"),
+        (
+            2,
+            [1],
+            "rank 0 waits at train.py:3 for rank 1, which is on train.py:2; the wait takes 40%",
+        ),
         (256, [17], "ranks 0-16, 18-255 wait at train.py:3 for rank 17, which is on train.py:2"),
         (8, [2, 3], "ranks 0-1, 4-7 wait at train.py:3 for ranks 2-3, which are on train.py:2"),
     ],
@@ -152,12 +156,22 @@ def test_stragglers(count, slow, start):
 
 def test_even_or_nearly_even_ranks_are_no_finding():
     assert texts(ranks_profile(4, slow=[0, 1, 2, 3])) == []
-    assert texts(ranks_profile(4, extra_s=0.6)) == []
+    assert texts(ranks_profile(4, extra_s=0.42)) == []
 
 
 def two_ranks():
     job = JobBuilder()
     return job, job.process("rank", rank=0), job.process("rank", rank=1)
+
+
+@pytest.mark.parametrize(("slow_line", "expected"), [(1, []), (2, [("straggler", 3, 2)])])
+def test_a_modest_wait_counts_only_if_one_line_stands_out(slow_line, expected):
+    job, first, second = two_ranks()
+    for rank in (first, second):
+        job.spend(rank, 1, python_s=9.0)
+    job.spend(second, slow_line, python_s=1.0)
+    job.spend(first, 3, waits=("collective", 1.0))
+    assert places(job.finished()) == expected
 
 
 @pytest.mark.parametrize(
@@ -181,6 +195,15 @@ def test_each_wait_gets_the_slow_line_that_comes_before_it():
         job.spend(second, slow_line, python_s=seconds)
         job.spend(first, slow_line + 1, waits=("collective", 8.2 - seconds))
     assert places(job.finished()) == [("straggler", 11, 10), ("straggler", 21, 20)]
+
+
+def test_extra_work_that_a_crowded_machine_stretches_keeps_its_own_wait():
+    job, first, second = two_ranks()
+    job.spend(second, 10, waits=("sleep", 4.0))
+    job.spend(first, 11, waits=("collective", 4.0))
+    job.spend(second, 20, python_s=3.0, waits=("core", 5.0))
+    job.spend(first, 21, waits=("collective", 8.0))
+    assert places(job.finished()) == [("straggler", 21, 20), ("straggler", 11, 10)]
 
 
 def test_ranks_that_take_turns_at_being_slow():

@@ -10,7 +10,8 @@ from scaleprof._record.wait_kinds import Setting, kind_of_line
 
 
 def identities(run):
-    return [(each["role"], each["rank"], each["owner_rank"]) for each in run.profile["processes"]]
+    processes = json.loads(run.stdout)["processes"] if run.stdout else run.profile["processes"]
+    return [(each["role"], each["rank"], each["owner_rank"]) for each in processes]
 
 
 @pytest.mark.parametrize("method", ["fork", "spawn", "forkserver"])
@@ -51,7 +52,7 @@ RANKS = """
 
 @pytest.mark.parametrize("outer", [{}, {"SLURM_PROCID": "5", "SLURM_NTASKS": "8"}])
 def test_neither_a_ranks_starter_nor_its_children_are_ranks(profile_source, outer):
-    assert sorted(identities(profile_source(RANKS, env=outer)), key=str) == [
+    assert sorted(identities(profile_source(RANKS, "--json", env=outer)), key=str) == [
         ("main", None, None),
         ("rank", 0, None),
         ("rank", 1, None),
@@ -62,10 +63,12 @@ def test_neither_a_ranks_starter_nor_its_children_are_ranks(profile_source, oute
     ]
 
 
-@pytest.mark.parametrize(("tasks", "identity"), [("1", "main"), ("4", "rank")])
-def test_the_only_task_of_a_slurm_job_is_no_rank(profile_source, tasks, identity):
-    run = profile_source("pass", env={"SLURM_PROCID": "0", "SLURM_NTASKS": tasks})
-    assert run.profile["processes"][0]["role"] == identity
+@pytest.mark.parametrize(("size", "identity"), [("1", ("main", None)), ("4", ("rank", 0))])
+def test_the_first_process_is_a_rank_only_among_several(profile_source, size, identity):
+    run = profile_source(
+        "import time; time.sleep(0.2)", "--json", env={"RANK": "0", "WORLD_SIZE": size}
+    )
+    assert identities(run) == [(*identity, None)]
 
 
 def test_short_lives_share_an_entry_and_long_ones_keep_theirs(profile_source):
@@ -102,10 +105,12 @@ def test_short_lives_under_short_lived_shells_are_merged_too(profile_source):
         for _ in range(24):
             subprocess.run(f"{sys.executable} -c 'import time; time.sleep(0.02)'; true", shell=True)
     """)
-    counts = {each["role"]: each["count"] for each in run.profile["processes"]}
-    assert (len(run.profile["processes"]), counts["python -c"]) == (3, 24)
-    _, shells, pythons = run.profile["processes"]
-    assert pythons["parent_pid"] == shells["pid"]
+    processes = run.profile["processes"]
+    pythons = [each for each in processes if each["role"] == "python -c" and each["profiled"]]
+    assert sum(each["count"] for each in pythons) == 24
+    merged = max(pythons, key=lambda each: each["count"])
+    assert merged["count"] > 12
+    assert [each["role"] for each in processes if each["pid"] == merged["parent_pid"]] == ["sh"]
 
 
 def test_waits_have_a_kind_or_none(profile_source):

@@ -322,11 +322,8 @@ def test_waste_is_ranked_over_the_devices_that_follow_the_job(report):
 def test_error_bars_and_groups(report):
     text = report(idling_profile())
     hottest = section(text, "Hottest")
-    assert words(hottest, "train.py:10")[-2:] == ["95%", "±4"]
-    assert (
-        words(hottest, "train.py:12")[-2:] == words(hottest, "train.py:13")[-2:] == ["~20%", "(a)"]
-    )
-    assert words(hottest, "train.py:14")[-1] == "~62%"
+    cells = [words(hottest, f"train.py:{number}")[7:-1] for number in (10, 12, 13, 14)]
+    assert cells == [["95%", "±4"], ["~20%", "(a)"], ["~20%", "(a)"], ["~62%"]]
     assert "cannot be told apart" in text
     stream = io.TextIOWrapper(io.BytesIO(), encoding="ascii")
     assert "95% +-4" in report(idling_profile(), stream=stream)

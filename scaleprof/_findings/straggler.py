@@ -16,6 +16,9 @@ from scaleprof._model import Finding, Place
 
 _LEAST_S = 0.4
 _LEAST_SHARE_OF_THREAD = 0.15
+# Noise slows all lines alike, so a shorter wait counts where one line stands out as its cause.
+_LEAST_SHARE_WITH_PLAIN_CAUSE = 0.07
+_PLAIN_CAUSE_RATIO = 3
 # Of the wait: how much of it the slow rank's other lines must account for.
 _LEAST_EXPLAINED = 0.5
 _LEAST_NAMED = 0.25
@@ -31,6 +34,7 @@ class _Rank:
     wall_s: float = 0.0
     meeting_s: Seconds = field(default_factory=lambda: defaultdict(float))
     own_s: Seconds = field(default_factory=lambda: defaultdict(float))
+    core_s: Seconds = field(default_factory=lambda: defaultdict(float))  # waiting for one
 
 
 @dataclass
@@ -39,6 +43,7 @@ class _Meeting:
     waiters: list[_Rank]
     slow: list[_Rank]  # the slowest first
     wait_s: float  # of each waiter, on average
+    share: float  # of their time
 
 
 def stragglers(job: Job) -> list[Finding]:
@@ -57,6 +62,11 @@ def stragglers(job: Job) -> list[Finding]:
         for line in extra_s:
             extra_s[line] -= blamed_s[slowest.number, line]
         cause = _cause(job, meeting, extra_s, stacks)
+        is_plain = extra_s[cause] >= _LEAST_EXPLAINED * meeting.wait_s and slowest.own_s[
+            cause
+        ] >= _PLAIN_CAUSE_RATIO * _usual_s(cause, meeting.waiters)
+        if meeting.share < _LEAST_SHARE_OF_THREAD and not is_plain:
+            continue
         blamed_s[slowest.number, cause] += meeting.wait_s
         findings.append(_finding(job, meeting, cause, extra_s[cause]))
     return findings
@@ -83,7 +93,8 @@ def _ranks(job: Job) -> tuple[list[_Rank], dict[LineKey, int]]:
                 meeting_s = max(0.0, cost.blocked_s - core_s)
             if meeting_s:
                 rank.meeting_s[line] += meeting_s
-            # Standing in line for a core is the machine's doing, not the line's.
+            if meeting_s < wall_s:
+                rank.core_s[line] += core_s
             rank.own_s[line] += max(0.0, wall_s - meeting_s - core_s)
             stacks[line] = cost.stack
         ranks.append(rank)
@@ -99,18 +110,26 @@ def _uneven_meeting(line: LineKey, ranks: list[_Rank]) -> _Meeting | None:
         return None
     wait_s = statistics.fmean(rank.meeting_s[line] for rank in waiters) - least_s
     wall_s = statistics.fmean(rank.wall_s for rank in waiters)
-    if wait_s < max(_LEAST_S, _LEAST_SHARE_OF_THREAD * wall_s):
+    if wait_s < max(_LEAST_S, _LEAST_SHARE_WITH_PLAIN_CAUSE * wall_s):
         return None
-    return _Meeting(line, waiters, [rank for seconds, rank in spent if seconds <= border_s], wait_s)
+    slow = [rank for seconds, rank in spent if seconds <= border_s]
+    return _Meeting(line, waiters, slow, wait_s, wait_s / wall_s)
 
 
 def _extra_s(slow: _Rank, waiters: list[_Rank]) -> dict[LineKey, float]:
-    """How much longer than the waiters it takes on each line."""
-    extra_s = {
-        line: seconds - statistics.median(rank.own_s.get(line, 0.0) for rank in waiters)
-        for line, seconds in slow.own_s.items()
-    }
-    return {line: seconds for line, seconds in extra_s.items() if seconds > 0}
+    """How much longer than the waiters it takes on each line.
+
+    A crowded machine stretches extra work, but waiting for a core is not itself the line's doing.
+    """
+    extra_s = {}
+    for line, own_s in slow.own_s.items():
+        if (more_s := own_s - _usual_s(line, waiters)) > 0:
+            extra_s[line] = more_s * (1 + slow.core_s.get(line, 0.0) / own_s)
+    return extra_s
+
+
+def _usual_s(line: LineKey, ranks: list[_Rank]) -> float:
+    return statistics.median(rank.own_s.get(line, 0.0) for rank in ranks)
 
 
 def _cause(
@@ -129,21 +148,17 @@ def _cause(
 
 
 def _finding(job: Job, meeting: _Meeting, cause: LineKey, cause_s: float) -> Finding:
-    usual_s = statistics.median(rank.own_s.get(cause, 0.0) for rank in meeting.waiters)
-    slow = [meeting.slow[0].number] + [
-        rank.number
-        for rank in meeting.slow[1:]
-        if rank.own_s.get(cause, 0.0) - usual_s >= cause_s / 2
-    ]
+    halfway_s = (_usual_s(cause, meeting.waiters) + meeting.slow[0].own_s[cause]) / 2
+    slow = [rank.number for rank in meeting.slow if rank.own_s.get(cause, 0.0) >= halfway_s]
     waiters = [rank.number for rank in meeting.waiters]
-    pct = 100 * meeting.wait_s / statistics.fmean(rank.wall_s for rank in meeting.waiters)
     where = "on" if cause_s >= _LEAST_NAMED * meeting.wait_s else "slower on many lines, most on"
     is_one = len(waiters) == 1
+    whose = f"rank {waiters[0]}'s" if is_one else "the waiting ranks'"
     text = (
         f"{ranks_name(waiters)} {'waits' if is_one else 'wait'} at "
         f"{place_name(job.profile, *meeting.line)} for {ranks_name(slow)}, which "
-        f"{'is' if len(slow) == 1 else 'are'} {where} {place_name(job.profile, *cause)}; that is "
-        f"{pct:.0f}% of {'its' if is_one else 'their'} time."
+        f"{'is' if len(slow) == 1 else 'are'} {where} {place_name(job.profile, *cause)}; the wait "
+        f"takes {meeting.share:.0%} of {whose} time."
     )
     return Finding(
         kind="straggler",

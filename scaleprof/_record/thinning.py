@@ -11,9 +11,10 @@ from scaleprof._landmarks import BRIEF_CALLS
 from scaleprof._record.fold import Group
 from scaleprof._record.stacks import Function, StackNode
 
-# Of the process's time. Imports and short lives are mostly start-up, with endless rare calls.
+# Of the process's time. Imports, short lives and the libraries' own threads are mostly machinery,
+# with no end of rare calls.
 _LEAST_CALL_SHARE = 0.005
-_LEAST_START_UP_CALL_SHARE = 0.05
+_LEAST_MACHINERY_CALL_SHARE = 0.05
 _LEAST_LINE_SHARE = 0.005  # of the job's
 
 _BRIEF = Function(BRIEF_CALLS, BRIEF_CALLS, in_user_file=False)
@@ -44,13 +45,13 @@ class Thinner:
 
         stacks = {}
         for leaf in group.costs:
-            is_start_up = is_merged or leaf.is_importing
-            least_s = process_s * (_LEAST_START_UP_CALL_SHARE if is_start_up else _LEAST_CALL_SHARE)
+            is_machinery = is_merged or leaf.is_importing or not (group.is_main or leaf.user_frame)
+            share = _LEAST_MACHINERY_CALL_SHARE if is_machinery else _LEAST_CALL_SHARE
             node = leaf
-            while node and not node.is_user_code and under_s[node] < least_s:
+            while node and not node.is_user_code and under_s[node] < share * process_s:
                 node = node.own_caller
             is_own_line = leaf.user_frame is None and (
-                (group.is_main and not is_start_up) or leaf.charged_line in self._kept_lines
+                not is_machinery or leaf.charged_line in self._kept_lines
             )
             if node is leaf or (is_own_line and node is leaf.own_caller):
                 stacks[leaf] = leaf
