@@ -94,7 +94,8 @@ def test_snapshots_grow_and_leave_the_final_figures_alone(write_script, run_in_f
     assert slept_s(final) == pytest.approx(float(run.stderr), abs=0.15)
     waits = list(map(slept_s, snapshots))
     assert waits == sorted(waits)
-    assert any(0.2 < wait_s < 1.3 for wait_s in waits)
+    # Unasked, the sampler would report the wait only at its start and once a second.
+    assert len({round(wait_s, 1) for wait_s in waits}) > 5
 
 
 def test_a_failed_checkpoint_stops_neither_other_files_nor_later_ones():

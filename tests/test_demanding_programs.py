@@ -52,6 +52,31 @@ STILL_SAMPLED = {
         spin(0.3)
         print(signal.getsignal(signal.SIGURG))
     """,
+    "passes ignored signals on to other programs": """
+        import subprocess
+        for number in CATCHABLE - {signal.SIGCHLD}: signal.signal(number, signal.SIG_IGN)
+        show = ["grep", "SigIgn", "/proc/self/status"]
+        subprocess.run(show)
+        spin(0.3)
+        os.waitpid(os.posix_spawnp("grep", show, {}), 0)
+        os.execvp("grep", show)
+    """,
+    "changes handlers and masks from many threads while it forks": """
+        import warnings
+        warnings.simplefilter("ignore")
+        def churn():
+            before = ctypes.create_string_buffer(128)
+            for turn in range(300):
+                libc.pthread_sigmask(signal.SIG_BLOCK, everything, before)
+                assert library.first_pending() == 0
+                libc.pthread_sigmask(signal.SIG_SETMASK, before, None)
+                libc.signal(signal.SIGURG, None)
+                if turn % 30 == 0: os.waitpid(os.fork() or os._exit(0), 0)
+        threads = [threading.Thread(target=churn) for _ in range(4)]
+        for thread in threads: thread.start()
+        for thread in threads: thread.join()
+        spin(0.3)
+    """,
     "native code resets every signal": "library.handle_every_signal(False); spin(0.3)",
     "native code resets the handler for moments": """
         for _ in range(10): library.burn_with_handler_reset(2)
@@ -345,6 +370,18 @@ def test_it_is_unchanged_and_the_gap_is_told(run_both_ways, name):
     profile = run_both_ways(source).profile
     assert profile["unattributed_cpu_s"] > 0.27
     assert any(words in warning for warning in profile["warnings"]), profile["warnings"]
+
+
+def test_a_process_that_may_start_no_thread_is_told_to_lack_its_waits(run_both_ways):
+    run = run_both_ways("""
+        if os.getuid() == 0: os.setuid(65534)  # the limit does not bind root
+        resource.setrlimit(resource.RLIMIT_NPROC, (0, 0))
+        try: os.fork()
+        except OSError as error: print(error)
+        spin(0.3)
+    """)
+    assert cpu(run.line("# spinning")) == pytest.approx(0.3, abs=0.08)
+    assert ["times its waits" in warning for warning in run.profile["warnings"]] == [True]
 
 
 def test_sampling_resumes_after_native_code_unblocks(run_both_ways):

@@ -40,8 +40,8 @@ static Wrapper *wrapper_for(PyObject *function)
 static PyObject *call_foreign(PyObject *function, PyObject *args, PyObject *keywords)
 {
     Call call = {original_call, function, args, keywords};
-    Wrapper *wrapper = sampler_is_running() ? wrapper_for(function) : NULL;
-    return wrapper ? wrapper(call) : perform(call);
+    Wrapper *wrapper = wrapper_for(function);
+    return wrapper && sampler_is_running() ? wrapper(call) : perform(call);
 }
 
 /* Each library has a subclass of its own, which takes the slot from the `__call__` descriptor. */

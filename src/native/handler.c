@@ -30,6 +30,7 @@ static _Atomic uint64_t walks_in_use;
 
 static _Atomic bool states_may_be_freed;
 static _Atomic int64_t frameless_cpu_ns;
+static _Atomic bool program_ignores_signal;
 static int loans; /* ctypes lets go of the GIL, so several threads can borrow the signal at once */
 
 static Walk *borrow_walk(void)
@@ -165,6 +166,8 @@ void handler_claim_signal(void)
     if (loans > 0 || sigaction(SAMPLE_SIGNAL, NULL, &current) != 0)
         return;
     bool is_free = current.sa_handler == SIG_DFL || current.sa_handler == SIG_IGN;
+    if (!is_installed(&current))
+        program_ignores_signal = current.sa_handler == SIG_IGN;
     if (is_free || (is_installed(&current) && !(current.sa_flags & SA_SIGINFO))) {
         threads_set_signal_is_ours(false); /* a timer whose signal was ignored needs a new start */
         struct sigaction ours = {.sa_flags = SA_SIGINFO | SA_RESTART | SA_ONSTACK};
@@ -191,10 +194,13 @@ void handler_lend_signal(bool is_lent)
     if (sigaction(SAMPLE_SIGNAL, NULL, &current) != 0 || !is_installed(&current))
         return;
     bool program_has_one_waiting = signal_waits_here();
-    signal(SAMPLE_SIGNAL, SIG_DFL); /* which also discards it where it is pending */
+    /* Either also discards it where it is pending. */
+    signal(SAMPLE_SIGNAL, program_ignores_signal ? SIG_IGN : SIG_DFL);
     if (program_has_one_waiting)
         kill(getpid(), SAMPLE_SIGNAL);
 }
+
+bool handler_stands_in_for_ignoring(void) { return program_ignores_signal; }
 
 void handler_distrust_states(void)
 {

@@ -11,6 +11,9 @@ void handler_claim_signal(void);
 /* With the threads' lock. While the signal is lent, nothing of ours is installed or pending. */
 void handler_lend_signal(bool is_lent);
 
+/* Whether the program has set the signal to be ignored, which lending it brings back. */
+bool handler_stands_in_for_ignoring(void);
+
 /* Before finalization frees the states of threads that may still be running. From here on the
  * handler reads nothing directly. */
 void handler_distrust_states(void);

@@ -18,8 +18,11 @@ static Wrapper with_new_module_hooked;
     HOOK(posix, unshare, without_observer)                  \
     HOOK(posix, setns, without_observer)                    \
     HOOK(posix, _exit, with_last_words)                     \
-    HOOK(posix, execv, with_totals_written)                 \
-    HOOK(posix, execve, with_totals_written)                \
+    HOOK(posix, execv, with_exec_prepared)                  \
+    HOOK(posix, execve, with_exec_prepared)                 \
+    HOOK(posix, posix_spawn, with_exec_prepared)            \
+    HOOK(posix, posix_spawnp, with_exec_prepared)           \
+    HOOK(_posixsubprocess, fork_exec, with_exec_prepared)   \
     HOOK(_signal, signal, with_signal_lent)                 \
     HOOK(_signal, pthread_sigmask, with_mask_followed)      \
     HOOK(_signal, sigpending, with_mask_checked)            \

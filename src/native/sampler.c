@@ -23,8 +23,6 @@ static size_t message_size;
 static bool is_running;
 static pid_t sampled_pid;
 
-bool sampler_is_running(void) { return is_running; }
-
 static bool hand_over_spool(void)
 {
     bool can_read = safe_read_init();
@@ -82,17 +80,16 @@ static void forget_parent(void)
     handler_reset();
 }
 
-/* A raw clone runs no fork handlers. */
-static void notice_fork(void)
+bool sampler_is_running(void)
 {
-    if (is_running && getpid() != sampled_pid)
+    if (is_running && getpid() != sampled_pid) /* a raw clone runs no fork handlers */
         forget_parent();
+    return is_running;
 }
 
 static void finish(void)
 {
-    notice_fork();
-    if (!is_running)
+    if (!sampler_is_running())
         return;
     is_running = false;
     observer_stop();
@@ -121,7 +118,6 @@ void sampler_start(const char *address, const char *greeting, size_t greeting_si
 
 void sampler_restart(void)
 {
-    notice_fork();
-    if (message_size > 0 && !is_running)
+    if (message_size > 0 && !sampler_is_running())
         begin();
 }

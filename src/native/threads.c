@@ -204,35 +204,33 @@ void thread_follow_mask(Thread *own)
         set_timer(own, true);
 }
 
-/* From Linux 6.13 a timer stops for good if its signal comes while native code has reset the
- * handler for a moment. A long system call is silent too, but earns no user time. */
-static void restart_if_stalled(Thread *thread)
+/* A long system call is silent too, but earns no user time. */
+static bool has_missed_signals(const Thread *thread)
 {
     int64_t user_ns = read_clock(thread_clock(thread->tid, CPU_USER_TICKS));
-    if (user_ns - thread->sampled.user_ticks_ns > 2 * LONGEST_SIGNAL_SILENCE)
-        set_timer(thread, true);
+    return user_ns - thread->sampled.user_ticks_ns > LONGEST_SIGNAL_SILENCE;
 }
 
 bool thread_follow_native_mask(Thread *thread)
 {
-    int64_t cpu_ns = thread->observed_cpu_ns;
     int64_t known_at_ns = larger(thread->mask_read_cpu_ns, LOAD(thread->signalled_cpu_ns));
-    bool is_in_doubt = thread->is_armed || thread->blocks_signal;
-    if (!is_in_doubt || thread->is_held || cpu_ns - known_at_ns < LONGEST_SIGNAL_SILENCE)
+    if (thread->is_held || thread->observed_cpu_ns - known_at_ns < LONGEST_SIGNAL_SILENCE ||
+        !(thread->is_armed ? has_missed_signals(thread) : thread->blocks_signal))
         return false;
-    thread->mask_read_cpu_ns = cpu_ns;
+    thread->mask_read_cpu_ns = thread->observed_cpu_ns;
     SignalStatus status = signal_status_of(thread->tid);
-    if (thread->is_armed && !status.is_blocked)
-        restart_if_stalled(thread);
-    if (!status.is_known || status.is_blocked == thread->blocks_signal)
-        return false;
-    if (status.is_blocked) {
+    if (thread->is_armed && status.is_blocked) {
         give_way_late(thread);
-    } else {
+        return !status.waits_for_process;
+    }
+    if (thread->is_armed) {
+        /* From Linux 6.13 a timer stops for good if its signal is ignored for a moment. */
+        set_timer(thread, true);
+    } else if (status.is_known && !status.is_blocked) {
         thread->blocks_signal = false;
         update_timer(thread);
     }
-    return status.is_blocked && !status.waits_for_process;
+    return false;
 }
 
 /* ---- Coming and going ---- */

@@ -51,6 +51,14 @@ static void lend_signal(bool is_lent)
     threads_unlock();
 }
 
+static PyObject *perform_with_signal_lent(Call call)
+{
+    lend_signal(true);
+    PyObject *result = perform(call);
+    lend_signal(false);
+    return result;
+}
+
 /* A handler of the program's must never get a signal from our timers. */
 PyObject *with_signal_lent(Call call)
 {
@@ -59,10 +67,7 @@ PyObject *with_signal_lent(Call call)
     if (number && PyLong_Check(number) &&
         PyLong_AsLongAndOverflow(number, &overflow) != SAMPLE_SIGNAL)
         return perform(call);
-    lend_signal(true);
-    PyObject *result = perform(call);
-    lend_signal(false);
-    return result;
+    return perform_with_signal_lent(call);
 }
 
 static void with_own_thread(void (*action)(Thread *))
@@ -121,11 +126,13 @@ PyObject *with_last_words(Call call)
                      labs(PyLong_AsLongAndOverflow(status, &overflow)) <= INT_MAX && !overflow;
     if (will_exit)
         with_own_thread(thread_remove);
-    return with_totals_written(call);
-}
-
-PyObject *with_totals_written(Call call)
-{
     observer_write_totals();
     return perform(call);
+}
+
+/* A new program inherits an ignored signal, but not a handled one. */
+PyObject *with_exec_prepared(Call call)
+{
+    observer_write_totals();
+    return handler_stands_in_for_ignoring() ? perform_with_signal_lent(call) : perform(call);
 }

@@ -19,6 +19,6 @@ static inline PyObject *perform(Call call)
 typedef PyObject *Wrapper(Call call);
 
 Wrapper with_thread_entry, without_observer, with_signal_lent, with_mask_followed;
-Wrapper with_mask_checked, with_last_words, with_totals_written;
+Wrapper with_mask_checked, with_last_words, with_exec_prepared;
 
 #endif
