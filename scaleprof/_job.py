@@ -94,9 +94,14 @@ class Job:
         return frames
 
     def charged_line(self, stack: int) -> LineKey:
-        part = self.user_stacks[stack]
-        frame = self.frame(stack if part is None else part)
-        return frame.file, frame.line
+        return self._charged_lines[stack]
+
+    @cached_property
+    def _charged_lines(self) -> list[LineKey]:
+        lines = [(frame.file, frame.line) for frame in self.profile.frames]
+        stacks = self.profile.stacks
+        parts = enumerate(self.user_stacks)
+        return [lines[stacks[whole if part is None else part].frame] for whole, part in parts]
 
     def by_line(self, threads: Iterable[int]) -> defaultdict[LineKey, Cost]:
         lines: defaultdict[LineKey, Cost] = defaultdict(Cost)

@@ -6,7 +6,9 @@ import json
 import math
 import types
 import typing
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from itertools import chain, count, repeat
+from operator import attrgetter, itemgetter
 from typing import Any
 
 from scaleprof._errors import UsageError
@@ -16,6 +18,7 @@ FORMAT = "scaleprof"
 VERSION = 1
 
 _LARGEST_NUMBER = 2**63
+_ALREADY_PLAIN = {int, str, bool, types.NoneType}
 
 
 def to_json(profile: Profile) -> str:
@@ -29,10 +32,24 @@ def _plain(value: Any) -> Any:
     if value is None or isinstance(value, (int, str)):
         return value
     if isinstance(value, list):
-        return [_plain(item) for item in value]
+        return _plain_list(value)
     if isinstance(value, dict):
         return {key: _plain(item) for key, item in value.items()}
     return {name: _plain(getattr(value, name)) for name in _key_order(type(value))}  # type: ignore[arg-type]
+
+
+def _plain_list(values: list[Any]) -> list[Any]:
+    """Long lists go a column at a time, which saves a call for each value."""
+    kinds = set(map(type, values))
+    if kinds <= _ALREADY_PLAIN:
+        return values
+    if kinds == {float} and math.isfinite(sum(values)):
+        return [value and round(value, 6) for value in values]
+    if len(kinds) == 1 and dataclasses.is_dataclass(values[0]):
+        names = _key_order(kinds.pop())
+        columns = [_plain_list(list(map(attrgetter(name), values))) for name in names]
+        return [dict(zip(names, row, strict=True)) for row in zip(*columns, strict=True)]
+    return [value and _plain(value) for value in values]
 
 
 @functools.cache
@@ -111,11 +128,7 @@ def _reader(expected: Any) -> _Reader:
         read_known = _reader(arguments[0])
         return lambda value: None if value is None else read_known(value)
     if origin is list:
-        read_item = _reader(arguments[0])
-        return lambda value: [
-            _read_part(read_item, item, index)
-            for index, item in enumerate(_expect(value, list, "a list"))
-        ]
+        return _list_reader(arguments[0])
     if origin is dict:
         read_value = _reader(arguments[1])
         return lambda value: {
@@ -125,6 +138,50 @@ def _reader(expected: Any) -> _Reader:
     if dataclasses.is_dataclass(expected):
         return _object_reader(expected)
     return _SCALAR_READERS[expected]
+
+
+def _list_reader(expected: Any) -> _Reader:
+    read_item = _reader(expected)
+    hints = typing.get_type_hints(expected) if dataclasses.is_dataclass(expected) else None
+
+    def read(value: Any) -> Any:
+        items = _expect(value, list, "a list")
+        if hints is None and _need_no_change(expected, items):
+            return items
+        if hints is not None and _are_whole_objects(hints, items):
+            return [expected(**item) for item in items]
+        # One by one, to convert them or to say which is wrong.
+        return [_read_part(read_item, item, index) for index, item in enumerate(items)]
+
+    return read
+
+
+def _are_whole_objects(hints: dict[str, Any], items: list[Any]) -> bool:
+    if set(map(type, items)) != {dict} or set(map(len, items)) != {len(hints)}:
+        return False
+    try:
+        columns = ((hint, list(map(itemgetter(name), items))) for name, hint in hints.items())
+        return all(_need_no_change(hint, column) for hint, column in columns)
+    except KeyError:
+        return False
+
+
+def _need_no_change(expected: Any, values: list[Any]) -> bool:
+    """Whether all are right as they stand. Checking them at once is several times faster."""
+    origin, arguments = typing.get_origin(expected), typing.get_args(expected)
+    if origin in (types.UnionType, typing.Union):
+        return _need_no_change(arguments[0], [value for value in values if value is not None])
+    kinds = set(map(type, values))
+    if not kinds <= ({int, float} if expected is float else {origin or expected}):
+        return False
+    if origin in (list, dict):
+        parts = map(dict.values, values) if origin is dict else values
+        return _need_no_change(arguments[-1], list(chain.from_iterable(parts)))
+    if expected in (int, float) and values:
+        least = 0 if expected is float else 1 - _LARGEST_NUMBER
+        is_in_range = least <= min(values) and max(values) < _LARGEST_NUMBER
+        return is_in_range and not math.isnan(sum(values))  # min and max overlook NaN
+    return True
 
 
 def _object_reader(model: Any) -> _Reader:
@@ -182,15 +239,14 @@ _SCALAR_READERS: dict[Any, _Reader] = {
 
 
 def _check_references(profile: Profile) -> None:
-    def check(index: int | None, limit: int, place: str) -> None:
-        if index is not None and not 0 <= index < limit:
-            raise _BadValue("refers to nothing", place)
+    def check(name: str, key: str, limits: Iterable[int]) -> None:
+        indexes = map(attrgetter(key), getattr(profile, name))
+        for number, (index, limit) in enumerate(zip(indexes, limits, strict=False)):
+            if index is not None and not 0 <= index < limit:
+                raise _BadValue("refers to nothing", f"{name}[{number}].{key}")
 
-    for number, thread in enumerate(profile.threads):
-        check(thread.process, len(profile.processes), f"threads[{number}].process")
-    for number, stack in enumerate(profile.stacks):
-        check(stack.frame, len(profile.frames), f"stacks[{number}].frame")
-        check(stack.caller, number, f"stacks[{number}].caller")
-    for number, cost in enumerate(profile.stack_costs):
-        check(cost.thread, len(profile.threads), f"stack_costs[{number}].thread")
-        check(cost.stack, len(profile.stacks), f"stack_costs[{number}].stack")
+    check("threads", "process", repeat(len(profile.processes)))
+    check("stacks", "frame", repeat(len(profile.frames)))
+    check("stacks", "caller", count())
+    check("stack_costs", "thread", repeat(len(profile.threads)))
+    check("stack_costs", "stack", repeat(len(profile.stacks)))

@@ -5,9 +5,10 @@ from pathlib import Path
 
 import pytest
 from helpers import SPIN, assert_refused
+from profiles import ranks_profile
 
 from scaleprof._errors import UsageError
-from scaleprof._profile_json import load_profile
+from scaleprof._profile_json import load_profile, to_json
 
 VERSION_1 = Path(__file__).parent / "saved_profiles" / "version_1.json"
 
@@ -99,3 +100,25 @@ def test_view_refuses_a_missing_file_and_to_replace_its_input(scaleprof, tmp_pat
     assert_refused(scaleprof("view"), "PROFILE")
     (tmp_path / "mine.json").write_bytes(VERSION_1.read_bytes())
     assert_refused(scaleprof("view", "mine.json", "-o", "./mine.json"), "would replace")
+
+
+@pytest.mark.parametrize(
+    ("key", "value"),
+    [
+        ("wait_s", float("nan")),
+        ("wait_s", -1),
+        ("wait_s", 10**400),
+        ("wait_s", True),
+        ("samples", 1.5),
+        ("waits_s", {"io": "1"}),
+        ("waits_for", 3),
+    ],
+)
+def test_one_bad_value_in_a_long_list_is_found(tmp_path, key, value):
+    document = json.loads(to_json(ranks_profile(4)))
+    (tmp_path / "good.json").write_text(json.dumps(document))
+    assert load_profile(str(tmp_path / "good.json")).stack_costs == ranks_profile(4).stack_costs
+    document["stack_costs"][5][key] = value
+    (tmp_path / "bad.json").write_text(json.dumps(document))
+    with pytest.raises(UsageError, match=rf"stack_costs\[5\]\.{key}"):
+        load_profile(str(tmp_path / "bad.json"))
