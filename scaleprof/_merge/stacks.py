@@ -1,6 +1,7 @@
 """One table of frames and stacks for all parts."""
 
 import dataclasses
+from itertools import repeat
 from operator import attrgetter
 from typing import Any, NamedTuple
 
@@ -16,7 +17,7 @@ class PackedStacks(NamedTuple):
     frames: list[tuple[Any, ...]]
     stack_frames: list[int]
     stack_callers: list[int | None]
-    costs: list[tuple[Any, ...]]
+    cost_columns: dict[str, list[Any]]
 
 
 def take_stacks(profile: Profile) -> PackedStacks:
@@ -25,7 +26,7 @@ def take_stacks(profile: Profile) -> PackedStacks:
         list(map(attrgetter(*_FRAME_FIELDS), profile.frames)),
         [stack.frame for stack in profile.stacks],
         [stack.caller for stack in profile.stacks],
-        list(map(attrgetter(*_COST_FIELDS), profile.stack_costs)),
+        {name: list(map(attrgetter(name), profile.stack_costs)) for name in _COST_FIELDS},
     )
     profile.frames, profile.stacks, profile.stack_costs = [], [], []
     return packed
@@ -44,9 +45,12 @@ class StackPool:
         for frame, caller in zip(packed.stack_frames, packed.stack_callers, strict=True):
             link = frames[frame], None if caller is None else stacks[caller]
             stacks.append(all_stacks.setdefault(link, len(all_stacks)))
-        costs = [StackCost(**dict(zip(_COST_FIELDS, row, strict=True))) for row in packed.costs]
-        for cost in costs:
-            cost.stack = stacks[cost.stack]
+        columns = dict(packed.cost_columns)
+        columns["stack"] = [stacks[index] for index in columns["stack"]]
+        # A column at a time is several times faster than the constructor.
+        costs = [object.__new__(StackCost) for _ in columns["stack"]]
+        for name, column in columns.items():
+            list(map(setattr, costs, repeat(name), column))
         return costs
 
     def frames(self) -> list[Frame]:
