@@ -4,6 +4,7 @@ import re
 import time
 
 import pytest
+import standin_loop
 import standin_neuron
 import standin_nvml
 import standin_sysfs
@@ -74,18 +75,57 @@ def test_a_sleeping_line_gets_the_load_of_its_own_time(profile_on, driver, busy_
     assert pies == pytest.approx([90] * len(pies), abs=4)
 
 
-def test_a_loop_faster_than_the_window_is_unresolved(profile_on):
-    run = profile_on(
-        [{}],
-        "for _ in range(25):",
-        "    set_gpu(utilization=0)",
-        "    time.sleep(0.04)  # load",
-        "    set_gpu(utilization=90)",
-        "    time.sleep(0.04)  # train",
-    )
-    for line in (on_gpu(run, "# load"), on_gpu(run, "# train")):
-        assert not line["resolved"]
-        assert line["utilization_pct"] == pytest.approx(42, abs=12)
+def test_lines_shorter_than_the_window_are_told_apart_and_blamed(profile_source, gpus):
+    run = profile_source(standin_loop.source("nvidia", 0.25, 12), env=gpus({}))
+    for name, pct in standin_loop.TRUE_PCT.items():
+        line = on_gpu(run, f"# {name}")
+        assert (line["resolved"], line["utilization_pct"]) == (True, pytest.approx(pct, abs=10))
+    [device] = run.profile["devices"]
+    assert device["window_s"] == pytest.approx(1 / 6, rel=0.05)
+    for key in ("busy_s", "idle_s", "energy_j"):
+        assert over_lines(run, key) == pytest.approx(device[key], rel=0.05)
+    first = run.profile["findings"][0]
+    assert (first["kind"], first["line"]) == ("device_idle", run.line("# load")["line"])
+    opening = "nvidia:0 is idle"
+    assert run.stderr.index(opening) < run.stderr.index("# train")
+    assert opening in (run.folder / "scaleprof.html").read_text()
+
+
+@pytest.mark.parametrize("way", ["waits", "runs"])
+def test_a_loop_far_faster_than_the_window_is_unresolved(profile_source, gpus, way):
+    run = profile_source(standin_loop.source("nvidia", 0.004, 3, [way] * 3), env=gpus({}))
+    for name in standin_loop.TRUE_PCT:
+        line = on_gpu(run, f"# {name}")
+        assert (line["resolved"], line["utilization_pct"]) == (False, pytest.approx(45, abs=12))
+    assert "device_idle" not in [finding["kind"] for finding in run.profile["findings"]]
+
+
+RANKS = """
+    import os, subprocess, sys, time
+    from standin_nvml import set_gpu
+    if "LOCAL_RANK" not in os.environ:
+        names = ("RANK", "LOCAL_RANK")
+        starts = [os.environ | dict.fromkeys(names, rank) for rank in "01"]
+        for rank in [subprocess.Popen([sys.executable, __file__], env=env) for env in starts]:
+            rank.wait()
+        sys.exit()
+    rank = int(os.environ["LOCAL_RANK"])
+    set_gpu(0, held_by=os.getpid(), process_memory_bytes=300 << 20 if rank else 8 << 30)
+    if rank:
+        set_gpu(1, held_by=os.getpid(), process_memory_bytes=8 << 30)
+        time.sleep(2)  # second rank
+    else:
+        time.sleep(2)  # first rank
+"""
+
+
+@pytest.mark.parametrize("no_processes", [0, 1], ids=["by the driver's list", "by LOCAL_RANK"])
+def test_each_rank_answers_for_its_own_gpu(profile_source, gpus, no_processes):
+    settings = {"utilization": 50, "window_s": 0.01, "no_processes": no_processes}
+    run = profile_source(RANKS, env=gpus(settings, settings))
+    for marker, expected in (("# first rank", [1, 0]), ("# second rank", [0, 1])):
+        busy_s = [figures["busy_s"] for figures in run.line(marker)["devices"].values()]
+        assert busy_s == pytest.approx(expected, abs=0.15)
 
 
 def test_the_child_that_holds_the_gpu_gets_its_time(profile_source, gpus):
@@ -113,6 +153,7 @@ def test_another_tenants_gpu_is_listed_but_blames_no_line(profile_on):
         (False, ["nvidia:0"]) if in_initial_pid_namespace() else (None, ["nvidia:0", "nvidia:1"])
     )
     assert (theirs["used_by_job"], list(run.line("sleep")["devices"])) == expected
+    assert [finding["devices"] for finding in run.profile["findings"]] == [["nvidia:0"]]
 
 
 def test_unsupported_readings_are_null(profile_on):

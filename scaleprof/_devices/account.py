@@ -6,20 +6,17 @@ import math
 import platform
 from collections import deque
 from collections.abc import Mapping
-from itertools import takewhile
 
-from scaleprof._activity import LineKey
-from scaleprof._devices.attribution import LineAttribution
 from scaleprof._devices.backend import FULL_POLL_PERIOD_S, DeviceIdentity, Reading
-from scaleprof._devices.batches import Batch
 from scaleprof._devices.holders import Holders
 from scaleprof._devices.job_share import JobShare
 from scaleprof._devices.pace import Pace
 from scaleprof._devices.plausibility import Plausibility
-from scaleprof._devices.series import Interval
-from scaleprof._devices.settling import SettlingEstimator
+from scaleprof._devices.reading_log import ReadingLog
+from scaleprof._devices.series import Interval, ReadingSums
+from scaleprof._devices.stays import Stint
 from scaleprof._devices.totals import DeviceTotals
-from scaleprof._model import Device, LineDevice
+from scaleprof._model import Device
 
 
 class Account:
@@ -30,15 +27,20 @@ class Account:
         self.holders = holders
         self.pace = Pace(poll_period_s)
         self.plausibility = Plausibility(identity.total_memory_bytes)
+        self.log = ReadingLog()
         self.was_busy = False
         self.latest: Interval | None = None
         self.last_reading_s = self._started_s = started_s
         self._last_listing_s = started_s
-        self._recent: deque[Interval] = deque()  # their spans may still come
+        self._recent: deque[Interval] = deque()  # they may reach past the run's end
         self._totals = DeviceTotals(started_s)  # of the readings before those
         self._job_share = JobShare()
-        self._settling = SettlingEstimator(poll_period_s)
-        self._attribution = LineAttribution()
+
+    @property
+    def may_be_the_jobs(self) -> bool:
+        """Whether there are readings and lines to join."""
+        is_foreign = self.holders.used_by_job(None) is False
+        return not is_foreign and bool(self.log.stints) and bool(self.log.numbers)
 
     def is_overdue(self, time_s: float) -> bool:
         return self.latest is not None and time_s - self.last_reading_s > self.pace.reach_s
@@ -49,16 +51,16 @@ class Account:
             start_s = time_s - max(self.pace.period_s, 1.0)
         self.latest = Interval(start_s, time_s, reading)
         self._recent.append(self.latest)
+        self.log.add_reading(self.latest, reading.arrived_s or time_s)
         if reading.utilization_pct is not None:
             self.was_busy = self.was_busy or reading.utilization_pct > 0
             self.pace.note_period(time_s - self.last_reading_s)
-            self._settling.add(time_s, reading.utilization_pct)
         self.last_reading_s = time_s
 
     def add_listing(
         self, time_s: float, reading: Reading, job_pids: Mapping[int, int | None]
     ) -> None:
-        self.holders.add_listing(time_s, job_pids)
+        self.holders.add_listing(time_s, job_pids, reading.processes or ())
         seconds = min(time_s - self._last_listing_s, self.pace.reach_s + FULL_POLL_PERIOD_S)
         self._job_share.add(reading, job_pids, seconds)
         self._last_listing_s = time_s
@@ -67,20 +69,19 @@ class Account:
         """Lets the last reading stand until the end, where no later one could be asked for."""
         if self.latest and not self.pace.can_be_read_on_demand and self.last_reading_s < ended_s:
             held = dataclasses.replace(self.latest.reading, energy_counter_j=None)
-            # With no end, it does not pass for a reading that was taken during the last line.
-            self._recent.append(Interval(self.last_reading_s, math.inf, held))
+            self._recent.append(Interval(self.last_reading_s, ended_s, held))
+            self.log.add_reading(self._recent[-1], math.nan)
 
-    def add_batch(self, batch: Batch, ended_s: float) -> None:
-        self.retire(batch.start_s, ended_s)
-        intervals = list(takewhile(lambda recent: recent.start_s < batch.end_s, self._recent))
-        self._attribution.add(batch, intervals, self.holders.among(batch.pids))
+    def add_stint(self, stint: Stint) -> None:
+        self.holders.forget_before(stint.start_s)
+        self.log.add_holders(Stint(stint.start_s, stint.end_s, self.holders.among(stint.pids)))
 
     def retire(self, until_s: float, ended_s: float) -> None:
         while self._recent and self._recent[0].end_s <= until_s:
             self._totals.add(self._recent.popleft(), ended_s)
         self.holders.forget_before(until_s)
 
-    def figures(self, ended_s: float) -> tuple[Device, dict[LineKey, LineDevice]]:
+    def figures(self, ended_s: float) -> tuple[Device, ReadingSums]:
         totals = copy.deepcopy(self._totals)
         for interval in self._recent:
             totals.add(interval, ended_s)
@@ -108,8 +109,4 @@ class Account:
         if utilization_pct is not None:
             device.utilization_pct = min(100.0, utilization_pct)
             device.busy_s, device.idle_s = sums.busy_s, sums.idle_s
-        if used_by_job is False or not sums.seconds:
-            return device, {}
-        # A reading stands for a whole period, and may have waited for a poll.
-        settling_s = max(self._settling.settling_s, self.pace.period_s + self.pace.poll_period_s)
-        return device, self._attribution.figures(settling_s, sums, device.energy_j)
+        return device, sums

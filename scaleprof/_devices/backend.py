@@ -1,7 +1,7 @@
 """What a vendor's backend gives the companion thread: devices and plain readings."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Protocol
 
 POLL_PERIOD_S = 0.05
@@ -57,6 +57,8 @@ class Reading:
     temperature_c: float | None = None
     energy_counter_j: float | None = None  # since an arbitrary moment
     processes: tuple[ProcessUse, ...] | None = None  # None if they cannot be listed
+    # From a driver that reports at its own pace: when, in time.monotonic() seconds.
+    arrived_s: float | None = field(default=None, compare=False)
 
 
 class Backend(Protocol):

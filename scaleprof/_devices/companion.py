@@ -8,6 +8,8 @@ from dataclasses import dataclass, field
 from functools import partial
 
 from scaleprof._activity import SPAN_DELAY_S, Span
+from scaleprof._devices.assignment import assigned_device, environment_of
+from scaleprof._devices.attribution import load_fit
 from scaleprof._devices.backend import (
     Backend,
     BackendError,
@@ -35,6 +37,7 @@ _LONGEST_SPAN_SILENCE_S = 30.0
 class _Vendor:
     backend: Backend
     rank: int
+    found_ids: list[str] = field(default_factory=list)
     watched: list[DeviceIdentity] = field(default_factory=list)
     why_unwatched: str | None = None
     opened: threading.Event = field(default_factory=threading.Event)
@@ -62,7 +65,11 @@ class Companion:
         self._environment = dict(environment)
         self._device_ids = None if device_ids is None else frozenset(device_ids)
         self._make_backends = make_backends or partial(installed_backends, device_ids)
-        self._ledger = Ledger(started_s, pids_are_comparable=in_initial_pid_namespace())
+        self._ledger = Ledger(
+            started_s,
+            pids_are_comparable=in_initial_pid_namespace(),
+            assigned_device=self._assigned_device,
+        )
         self._lock = threading.RLock()  # guards the ledger; never held during a driver call
         self._vendors: list[_Vendor] = []
         self._vendors_known = threading.Event()
@@ -159,6 +166,8 @@ class Companion:
         vendor.opened.set()
         if device_ids := [identity.id for identity in vendor.watched]:
             with self._faults_as_warnings():
+                if self._ownership:
+                    start_thread(_load_fit_quietly, "scaleprof-import")
                 poller = Poller(vendor.backend, device_ids, self._take, self._stopping)
                 for device_id in poller.run(self._fold_readings_without_spans):
                     with self._lock:
@@ -179,6 +188,7 @@ class Companion:
             wanted = backend.visible_ids(self._environment) if identities else ()
         with self._lock:
             if not self._is_finished:
+                vendor.found_ids = [identity.id for identity in identities]
                 vendor.watched = [identity for identity in identities if identity.id in wanted]
                 for identity in vendor.watched:
                     self._ledger.add_device(identity, backend.poll_period_s, vendor.rank)
@@ -208,6 +218,12 @@ class Companion:
             return None
         return job_pids
 
+    def _assigned_device(self, pid: int) -> str | None:
+        vendor = next((vendor for vendor in self._vendors if vendor.watched), None)
+        if vendor is None:
+            return None
+        return assigned_device(environment_of(pid), vendor.backend, vendor.found_ids)
+
     def _fold_readings_without_spans(self) -> None:
         with self._faults_as_warnings(), self._lock:
             self._ledger.advance(time.monotonic() - _LONGEST_SPAN_SILENCE_S)
@@ -222,6 +238,11 @@ class Companion:
             yield
         except Exception as error:
             self._warn_of_fault(error)
+
+
+def _load_fit_quietly() -> None:
+    with suppress(Exception):  # the fit's first use reports it
+        load_fit()
 
 
 def _fault_warning(error: Exception) -> str:

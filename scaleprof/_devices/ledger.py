@@ -1,18 +1,19 @@
 """Joins readings and spans into a report. It has no clock, thread or driver of its own."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 
 from scaleprof._activity import SPAN_DELAY_S, LineKey, Span
 from scaleprof._devices.account import Account
+from scaleprof._devices.attribution import Attribution
 from scaleprof._devices.backend import POLL_PERIOD_S, DeviceIdentity, Reading
-from scaleprof._devices.batches import BATCH_S, LONG_BATCH_S, Batcher
-from scaleprof._devices.holders import Holders
+from scaleprof._devices.holders import Holders, Placement
 from scaleprof._devices.notices import Notices
+from scaleprof._devices.stays import BATCH_S, StayLog, Stint
 from scaleprof._model import Device, LineDevice
 
-# Spans from this early in the run are kept for the vendors that are slow to open.
+# Who ran this early in the run is kept for the vendors that are slow to open.
 _DISCOVERY_S = 10.0
 _NO_READING = Reading()
 _GAP = "; device figures leave out the gap"
@@ -25,46 +26,34 @@ class DeviceReport:
     warnings: list[str] = field(default_factory=list)
 
 
-@dataclass(slots=True)
-class _Group:
-    """The devices that share batches of one length."""
-
-    batcher: Batcher
-    accounts: list[Account] = field(default_factory=list)
-
-    def advance(self, watermark_s: float, ended_s: float) -> None:
-        for batch in self.batcher.close_until(watermark_s):
-            for account in self.accounts:
-                account.add_batch(batch, ended_s)
-        for account in self.accounts:
-            account.retire(self.batcher.closed_until_s, ended_s)
-
-
 class Ledger:
-    def __init__(self, started_s: float, *, pids_are_comparable: bool) -> None:
+    def __init__(
+        self,
+        started_s: float,
+        *,
+        pids_are_comparable: bool,
+        assigned_device: Callable[[int], str | None] | None = None,
+    ) -> None:
+        """assigned_device(pid) is the device that a process's rank points to, if any."""
         self.notices = Notices(started_s)
         self._started_s = started_s
         self._ended_s = math.inf
-        self._pids_are_comparable = pids_are_comparable
+        self._placement = Placement(pids_are_comparable, assigned_device)
         self._accounts: dict[str, Account] = {}
         self._ranks: dict[str, int] = {}
-        self._groups: dict[float, _Group] = {}
-        self._early_spans: list[Span] | None = []
+        self._stays = StayLog(started_s)
+        self._attribution = Attribution(self._stays, started_s)
+        self._early_stints: list[Stint] = []
 
     def add_device(
         self, identity: DeviceIdentity, poll_period_s: float = POLL_PERIOD_S, rank: int = 0
     ) -> None:
         """Devices are reported by rank, and then in the order added."""
-        holders = Holders(self._pids_are_comparable)
+        holders = Holders(identity.id, self._placement)
         account = Account(identity, self._started_s, poll_period_s, holders)
         self._accounts[identity.id], self._ranks[identity.id] = account, rank
-        # Short batches would tell nothing more about a device that is seldom read.
-        batch_s = BATCH_S if poll_period_s <= POLL_PERIOD_S else LONG_BATCH_S
-        if batch_s not in self._groups:
-            self._groups[batch_s] = _Group(Batcher(self._started_s, batch_s))
-            for span in self._early_spans or ():
-                self._groups[batch_s].batcher.add(span)
-        self._groups[batch_s].accounts.append(account)
+        for stint in self._early_stints:
+            account.add_stint(stint)
 
     def add_reading(
         self,
@@ -98,23 +87,20 @@ class Ledger:
         self.notices.add(device_id, "unreachable", since_s, "stopped answering", _GAP)
 
     def add_spans(self, spans: list[Span]) -> None:
-        if self._early_spans is not None:
-            self._early_spans += spans
-        for group in self._groups.values():
-            for span in spans:
-                group.batcher.add(span)
+        for span in spans:
+            self._stays.add(span)
 
     def advance(self, watermark_s: float) -> None:
         """Folds what lies before the watermark into running sums. Later spans for it are lost."""
-        if watermark_s > self._started_s + _DISCOVERY_S:
-            self._early_spans = None
-        for group in self._groups.values():
-            if group.batcher.can_close(watermark_s):
-                # The readings for that time must have come too.
-                reach_s = max(account.pace.reach_s for account in group.accounts)
-                until_s = watermark_s - max(0.0, reach_s - SPAN_DELAY_S)
-                if group.batcher.can_close(until_s):
-                    group.advance(until_s, self._ended_s)
+        if not self._stays.has_stint_until(watermark_s):
+            return
+        # The readings for that time must have come too.
+        accounts = self._accounts.values()
+        reach_s = max((account.pace.reach_s for account in accounts), default=0.0)
+        until_s = watermark_s - max(0.0, reach_s - SPAN_DELAY_S)
+        if self._stays.has_stint_until(until_s):
+            self._close_until(until_s)
+            self._attribution.advance(accounts)
 
     def finish(self, ended_s: float) -> None:
         self._ended_s = ended_s
@@ -123,9 +109,19 @@ class Ledger:
                 self.add_silence(device_id)
             else:
                 account.hold_last_reading(ended_s)
-        for batch_s, group in self._groups.items():
-            group.batcher.end_at(ended_s)
-            group.advance(ended_s + batch_s, ended_s)
+        self._stays.end_at(ended_s)
+        self._close_until(ended_s + BATCH_S)
+        self._attribution.fit_until(ended_s, self._accounts.values())
+
+    def _close_until(self, time_s: float) -> None:
+        for stint in self._stays.close_until(time_s):
+            if stint.start_s < self._started_s + _DISCOVERY_S:
+                self._early_stints.append(stint)
+            self._placement.note_active(stint.pids)
+            for account in self._accounts.values():
+                account.add_stint(stint)
+        for account in self._accounts.values():
+            account.retire(self._stays.closed_until_s, self._ended_s)
 
     def is_driven_by(self, pid: int) -> bool:
         accounts = self._accounts.values()
@@ -139,12 +135,16 @@ class Ledger:
         }
 
     def report(self) -> DeviceReport:
-        report = DeviceReport(warnings=self.notices.warnings())
+        report, attribution = DeviceReport(warnings=self.notices.warnings()), self._attribution
+        if self._ended_s == math.inf:
+            attribution = attribution.provisional(self._accounts.values())
         for account in self._in_order():
-            device, lines = account.figures(self._ended_s)
+            device, sums = account.figures(self._ended_s)
             report.devices.append(device)
-            for line, figure in lines.items():
-                report.lines.setdefault(line, {})[device.id] = figure
+            if device.used_by_job is not False and sums.seconds:
+                for line, figure in attribution.complete(device, sums, account).items():
+                    report.lines.setdefault(line, {})[device.id] = figure
+        report.warnings += filter(None, [attribution.fault])
         return report
 
     def _in_order(self) -> Iterable[Account]:

@@ -4,6 +4,7 @@ import os
 import re
 import shutil
 import threading
+import time
 from collections.abc import Mapping, Sequence
 
 from scaleprof._devices.backend import BackendError, DeviceIdentity, DeviceLostError, Reading
@@ -92,7 +93,9 @@ class NeuronBackend:
 
     def _take_line(self, line: bytes) -> bool:
         is_first = self._hardware is None or self._failure is not None
-        report = parse_report(line, our_tag=self._our_tag, is_first=is_first)
+        report = parse_report(
+            line, our_tag=self._our_tag, is_first=is_first, arrived_s=time.monotonic()
+        )
         if report is None:
             return False
         hardware = report.hardware

@@ -44,7 +44,9 @@ class Report:
     other_cores: Reading
 
 
-def parse_report(line: bytes, *, our_tag: str | None, is_first: bool) -> Report | None:
+def parse_report(
+    line: bytes, *, our_tag: str | None, is_first: bool, arrived_s: float | None = None
+) -> Report | None:
     """Gives None for a line that is not a report.
 
     `our_tag` is the job's NEURON_PROCESS_TAG. `is_first` is true until a new monitor has reported.
@@ -57,7 +59,7 @@ def parse_report(line: bytes, *, our_tag: str | None, is_first: bool) -> Report 
     runtimes = whole.get("neuron_runtime_data")
     if hardware.error or not isinstance(runtimes, list):
         return Report(hardware=hardware, readings={}, other_cores=Reading())
-    return _report_of_runtimes(hardware, runtimes, our_tag, is_first)
+    return _report_of_runtimes(hardware, runtimes, our_tag, is_first, arrived_s)
 
 
 def as_clause(message: str) -> str:
@@ -98,7 +100,11 @@ def _hardware(info: dict[str, Any]) -> Hardware:
 
 
 def _report_of_runtimes(
-    hardware: Hardware, runtimes: list[Any], our_tag: str | None, is_first: bool
+    hardware: Hardware,
+    runtimes: list[Any],
+    our_tag: str | None,
+    is_first: bool,
+    arrived_s: float | None,
 ) -> Report:
     holders: dict[int, list[ProcessUse]] = {}
     all_tell_utilization = all_tell_memory = True
@@ -127,16 +133,18 @@ def _report_of_runtimes(
         utilization_pct=0.0 if all_tell_utilization else None,
         memory_bytes=0 if all_tell_memory else None,
         processes=() if all_tell_memory else None,
+        arrived_s=arrived_s,
     )
-    readings = {core: _reading(uses) for core, uses in holders.items()}
+    readings = {core: _reading(uses, arrived_s) for core, uses in holders.items()}
     return Report(hardware=hardware, readings=readings, other_cores=other_cores)
 
 
-def _reading(uses: list[ProcessUse]) -> Reading:
+def _reading(uses: list[ProcessUse], arrived_s: float | None) -> Reading:
     return Reading(
         utilization_pct=_total([use.utilization_pct for use in uses]),
         memory_bytes=_total([use.memory_bytes for use in uses]),
         processes=tuple(uses),
+        arrived_s=arrived_s,
     )
 
 

@@ -1,5 +1,6 @@
 """Reads one backend's devices, so that a slow or hung device holds up no other."""
 
+import random
 import threading
 import time
 from collections.abc import Callable, Sequence
@@ -14,6 +15,8 @@ LAST_READING_WAIT_S = 1.5
 _CLOSELY_WATCHED_S = 1.0
 _CHECK_PERIOD_S = 0.25
 _QUICK_ROUNDS_TO_REJOIN = 20
+# Polls in step with the driver or the program would always see the same moment of it.
+_JITTER = 0.2
 
 Outcome = Reading | Exception | None  # None, for nothing new, is delivered only the first time
 
@@ -124,8 +127,9 @@ class Poller:
                 quick_rounds = quick_rounds + 1 if self._read_round(lane, all_full) else 0
                 if is_last or (quick_rounds >= _QUICK_ROUNDS_TO_REJOIN and self._rejoin(lane)):
                     return
+                next_s = began_s + period_s * random.uniform(1 - _JITTER, 1 + _JITTER)
                 # However slow the driver is, it gets a rest between polls.
-                self._stopping.wait(max(began_s + period_s - time.monotonic(), period_s / 2))
+                self._stopping.wait(max(next_s - time.monotonic(), period_s / 2))
         finally:
             with self._lock:
                 self._lanes.remove(lane)

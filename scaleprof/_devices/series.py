@@ -1,10 +1,8 @@
 """Readings placed in time, and the time-weighted sums over them."""
 
-from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from scaleprof._activity import LineKey
 from scaleprof._devices.backend import Reading
 
 
@@ -37,18 +35,17 @@ class WeightedMean:
         return self.total / self.weight if self.weight > 0 else None
 
 
+@dataclass(slots=True)
 class ReadingSums:
-    """Means and the peak of any number of readings. Each leaves out the time it is unknown."""
+    """Means and peaks of any number of readings. Each leaves out the time it is unknown."""
 
-    __slots__ = ("busy_s", "energy_j", "peak_memory_bytes", "power_s", "seconds", "utilization_s")
-
-    def __init__(self) -> None:
-        self.seconds = 0.0
-        self.utilization_s = 0.0  # the time with a known utilization
-        self.busy_s = 0.0
-        self.power_s = 0.0  # the time with a known power
-        self.energy_j = 0.0
-        self.peak_memory_bytes: int | None = None
+    seconds: float = 0.0
+    utilization_s: float = 0.0  # the time with a known utilization
+    busy_s: float = 0.0
+    power_s: float = 0.0  # the time with a known power
+    energy_j: float = 0.0
+    peak_power_w: float = 0.0
+    peak_memory_bytes: int | None = None
 
     def add(self, reading: Reading, seconds: float) -> None:
         self.seconds += seconds
@@ -58,37 +55,10 @@ class ReadingSums:
         if reading.power_w is not None:
             self.power_s += seconds
             self.energy_j += reading.power_w * seconds
+            self.peak_power_w = max(self.peak_power_w, reading.power_w)
         peak = reading.memory_bytes
         if peak is not None and peak >= (self.peak_memory_bytes or 0):
             self.peak_memory_bytes = peak
-
-    def merge(self, other: "ReadingSums", share: float) -> None:
-        self.seconds += other.seconds * share
-        self.utilization_s += other.utilization_s * share
-        self.busy_s += other.busy_s * share
-        if other.power_s:
-            self.power_s += other.power_s * share
-            self.energy_j += other.energy_j * share
-        peak = other.peak_memory_bytes
-        if peak is not None and peak >= (self.peak_memory_bytes or 0):
-            self.peak_memory_bytes = peak
-
-    def spread(
-        self, targets: Mapping[LineKey, "ReadingSums"], shares: Iterable[tuple[LineKey, float]]
-    ) -> None:
-        """Merges these sums into many lines' at once, faster than merge() would."""
-        seconds, utilization_s, busy_s = self.seconds, self.utilization_s, self.busy_s
-        power_s, energy_j, peak = self.power_s, self.energy_j, self.peak_memory_bytes
-        for line, share in shares:
-            target = targets[line]
-            target.seconds += seconds * share
-            target.utilization_s += utilization_s * share
-            target.busy_s += busy_s * share
-            if power_s:
-                target.power_s += power_s * share
-                target.energy_j += energy_j * share
-            if peak is not None and peak >= (target.peak_memory_bytes or 0):
-                target.peak_memory_bytes = peak
 
     @property
     def utilization_pct(self) -> float | None:

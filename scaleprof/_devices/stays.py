@@ -1,51 +1,176 @@
-"""A line's own utilization, from readings taken after a thread had stayed on it for a while."""
+"""Turns the threads' spans into stays: one thread's unbroken time on one line.
+
+This work is done once for all devices, and keeps only what the fit has not taken yet.
+"""
 
 import math
-from bisect import bisect_left, bisect_right
+from array import array
+from collections.abc import Iterator
+from dataclasses import dataclass
+from operator import itemgetter
+from typing import NamedTuple
 
-from scaleprof._devices.batches import OLDEST_AGE_S
-from scaleprof._devices.series import WeightedMean
+from scaleprof._activity import LineKey, Span, ThreadKey
+from scaleprof._devices.driving import DrivingThreads, SpansByThread
 
-# Where each bucket starts. The settling time is known only in the end, so all are kept.
-AGES_S = (0.35, 0.42, 0.5, 0.65, 0.85, 1.1, 1.5, OLDEST_AGE_S)
-_BUCKETS = tuple(zip(AGES_S, (*AGES_S[1:], math.inf), strict=True))
-# Of the line's time, this much must lie in stays that are long enough to settle.
-_SETTLED_SHARE = 0.75
+BATCH_S = 0.2
+_BATCHES_PER_STINT = 5
+_LONGEST_BRIDGED_GAP_S = 0.1
+# Where a wait meets running, the clocks place the change to about a scheduler tick.
+_TICK_S = 0.004
+_by_end = itemgetter(1)
 
 
-class StaySums:
-    """One line's time and readings, by how long the stay had lasted."""
+class Stay(NamedTuple):
+    """The numbers that the log holds for each stay."""
 
-    __slots__ = ("_seconds", "_stays_reaching", "_utilization_pct")
+    start_s: float
+    end_s: float
+    line: float  # its number in StayLog.lines
+    driver_pid: float  # 0 unless the thread drives its process's devices
+    start_doubt_s: float  # the start lies anywhere in a stretch this long
+    is_wait: float
 
-    def __init__(self) -> None:
-        self._stays_reaching = [0.0] * len(AGES_S)
-        self._seconds = [0.0] * len(AGES_S)
-        self._utilization_pct = [WeightedMean() for _ in AGES_S]
 
-    def add_time(self, from_age_s: float, to_age_s: float, threads: float) -> None:
-        for index, (youngest_s, oldest_s) in enumerate(_BUCKETS):
-            seconds = min(to_age_s, oldest_s) - max(from_age_s, youngest_s)
-            self._seconds[index] += max(0.0, seconds) * threads
-            if from_age_s < youngest_s <= to_age_s:
-                self._stays_reaching[index] += threads
+class Stint(NamedTuple):
+    """A short time in which the same processes had a line."""
 
-    def add_reading(self, age_s: float, utilization_pct: float | None, threads: float) -> None:
-        if age_s >= AGES_S[0]:
-            self._utilization_pct[bisect_right(AGES_S, age_s) - 1].add(utilization_pct, threads)
+    start_s: float
+    end_s: float
+    pids: tuple[int, ...]  # oldest first
 
-    def settled_pct(self, settling_s: float, line_s: float) -> float | None:
-        """The mean of the settled readings, or None if they cannot speak for the line."""
-        first = bisect_left(AGES_S, settling_s)
-        means = [bucket.value for bucket in self._utilization_pct[first:]]
-        current_pct = next((mean for mean in means if mean is not None), None)
-        if current_pct is None:
-            return None
-        # The youngest settled readings stand for the start of every stay. Without that,
-        # one long stay would outweigh many that only just settle.
-        settled = WeightedMean()
-        settled.add(current_pct, self._stays_reaching[first] * AGES_S[first])
-        for mean, seconds in zip(means, self._seconds[first:], strict=True):
-            current_pct = current_pct if mean is None else mean
-            settled.add(current_pct, seconds)
-        return settled.value if settled.weight >= _SETTLED_SHARE * line_s else None
+
+@dataclass(slots=True)
+class _OpenStay:
+    line: LineKey
+    start_s: float
+    end_s: float
+    driver_pid: int
+    start_doubt_s: float
+    began_waiting: bool
+    is_waiting: bool
+
+
+class StayLog:
+    def __init__(self, started_s: float) -> None:
+        self.lines: dict[LineKey, int] = {}
+        self._started_s = started_s
+        self._ended_s = math.inf
+        self._next_index = 0
+        self._pending: dict[int, SpansByThread] = {}
+        self._open: dict[ThreadKey, _OpenStay] = {}
+        self._closed = array("d")
+        self._driving = DrivingThreads()
+
+    @property
+    def closed_until_s(self) -> float:
+        return self._start_of(self._next_index)
+
+    @property
+    def count(self) -> int:
+        return len(self._closed) // len(Stay._fields) + len(self._open)
+
+    def add(self, span: Span) -> None:
+        """Files a span under each batch that it touches and that is still open."""
+        first = max(self._next_index, self._index_of(span.start_s))
+        for index in range(first, self._index_of(span.end_s) + 1):
+            if span.start_s < self._start_of(index + 1) and span.end_s > self._start_of(index):
+                self._pending.setdefault(index, {}).setdefault(span.thread, []).append(span)
+
+    def end_at(self, ended_s: float) -> None:
+        self._ended_s = ended_s
+
+    def has_stint_until(self, watermark_s: float) -> bool:
+        return self._index_of(watermark_s) >= self._next_index + _BATCHES_PER_STINT
+
+    def close_until(self, watermark_s: float) -> Iterator[Stint]:
+        """Turns the batches that end by the watermark into stays."""
+        end_index, stint, batches = self._index_of(watermark_s), None, 0
+        for index in sorted(index for index in self._pending if index < end_index):
+            batch = self._close(index)
+            if stint and stint[1:] == (batch.start_s, batch.pids) and batches < _BATCHES_PER_STINT:
+                stint, batches = stint._replace(end_s=batch.end_s), batches + 1
+                continue
+            if stint:
+                yield stint
+            stint, batches = batch, 1
+        if stint:
+            yield stint
+        self._next_index = max(self._next_index, end_index)
+
+    def numbers(self) -> "array[float]":
+        """The fields of all stays in a row. Each thread's stays are in order."""
+        numbers = self._closed[:]
+        for stay in self._open.values():
+            numbers.extend(self._fields_of(stay))
+        return numbers
+
+    def forget_before(self, time_s: float) -> None:
+        """Drops the stays that were closed before any that ends later."""
+        width = len(Stay._fields)
+        ends_s = self._closed[Stay._fields.index("end_s") :: width]
+        kept = next((index for index, end_s in enumerate(ends_s) if end_s > time_s), len(ends_s))
+        del self._closed[: kept * width]
+
+    def _index_of(self, time_s: float) -> int:
+        return int((time_s - self._started_s) // BATCH_S)
+
+    def _start_of(self, index: int) -> float:
+        return self._started_s + index * BATCH_S
+
+    def _fields_of(self, stay: _OpenStay) -> tuple[float, ...]:
+        line = self.lines.setdefault(stay.line, len(self.lines))
+        doubt_s = stay.start_doubt_s
+        return stay.start_s, stay.end_s, line, stay.driver_pid, doubt_s, stay.began_waiting
+
+    def _close(self, index: int) -> Stint:
+        start_s, end_s = self._start_of(index), min(self._start_of(index + 1), self._ended_s)
+        spans_by_thread = self._pending.pop(index)
+        drivers = self._driving.choose(start_s, end_s, spans_by_thread, self._pending.values())
+        for thread, spans in spans_by_thread.items():
+            driver_pid = thread.pid if drivers[thread.pid] == thread else 0
+            self._follow(thread, driver_pid, spans, start_s, end_s)
+        for thread, stay in list(self._open.items()):
+            if stay.end_s < end_s - _LONGEST_BRIDGED_GAP_S:
+                self._closed.extend(self._fields_of(self._open.pop(thread)))
+        return Stint(start_s, max(start_s, end_s), tuple(drivers))
+
+    def _follow(
+        self, thread: ThreadKey, driver_pid: int, spans: list[Span], start_s: float, end_s: float
+    ) -> None:
+        """Cuts overlaps and shuts small gaps. A span's end is a sighting, so ends go first."""
+        stay = self._open.get(thread)
+        for span in sorted(spans, key=_by_end):
+            from_s, until_s = max(span.start_s, start_s), min(span.end_s, end_s)
+            if until_s <= (max(from_s, stay.end_s) if stay else from_s):
+                continue
+            doubt_s = _TICK_S
+            if stay and from_s - stay.end_s <= _LONGEST_BRIDGED_GAP_S:
+                if span.line == stay.line and driver_pid == stay.driver_pid:
+                    stay.end_s, stay.is_waiting = until_s, span.is_wait
+                    continue
+                change_s, doubt_s = _change_between(stay, span)
+                stay.end_s = from_s = min(change_s, until_s)
+            if stay:
+                self._closed.extend(self._fields_of(stay))
+            is_wait = span.is_wait
+            stay = _OpenStay(span.line, from_s, until_s, driver_pid, doubt_s, is_wait, is_wait)
+        if stay:
+            self._open[thread] = stay
+
+
+def _change_between(stay: _OpenStay, span: Span) -> tuple[float, float]:
+    """The likeliest moment at which the thread moved on, and the length of the doubt about it."""
+    unseen_s = span.end_s - stay.end_s
+    if span.line == stay.line:
+        return stay.end_s, 0.0
+    if span.is_wait and stay.is_waiting:
+        # The observer has put the change halfway between its two sightings.
+        return stay.end_s, min(2 * unseen_s, _LONGEST_BRIDGED_GAP_S)
+    # A wait that seems to start before the last sample holds time spent waiting for a core.
+    if span.is_wait and span.start_s > stay.end_s - _TICK_S / 4:
+        return max(span.start_s, stay.end_s), _TICK_S
+    if stay.is_waiting:
+        return stay.end_s, _TICK_S
+    unseen_s = min(unseen_s, _LONGEST_BRIDGED_GAP_S)
+    return stay.end_s + unseen_s / 2, unseen_s

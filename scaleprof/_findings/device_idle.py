@@ -13,6 +13,7 @@ _LEAST_BLAMED_SHARE = 0.08
 _LEAST_BLAMED_S = 0.5
 # A line that keeps the device this busy is where the work is done, not where it is held up.
 _BUSY_PCT = 70
+_IDLE_GROUP_PCT = 20  # with more, the line that keeps the device busy may be among them
 _MOST_FINDINGS = 5
 _MOST_NAMED = 3
 
@@ -55,7 +56,8 @@ def _blames(device: Device, lines: list[Line]) -> Iterator[_Blame]:
         is_large = idle_s >= max(_LEAST_BLAMED_SHARE * watched_s, _LEAST_BLAMED_S)
         if is_large and 100 * busy_s < _BUSY_PCT * (busy_s + idle_s):
             figure = members[0][1]
-            is_placed = figure.resolved or figure.group is not None
+            is_idle = 100 * busy_s < _IDLE_GROUP_PCT * (busy_s + idle_s)
+            is_placed = figure.resolved or (figure.group is not None and is_idle)
             yield _Blame(device, [line for line, _ in members], idle_s, is_placed)
 
 
@@ -69,15 +71,15 @@ def _finding(profile: Profile, blames: list[_Blame]) -> Finding:
     text = (
         f"{_listed(ids, 'devices')} {'is' if len(ids) == 1 else 'are'} idle {idle_pct:.0f}% of the "
         f"run; {'' if worst.is_placed else 'about '}{100 * lost_s / watched_s:.0f} of those points "
-        f"pass on {places}"
+        f"pass {'on' if worst.is_placed else 'around'} {places}"
     )
-    if len(worst.lines) > 1:
+    if not worst.is_placed:
+        text += ", but the readings do not show which lines are to blame"
+    elif len(worst.lines) > 1:
         text += ", which the readings cannot tell apart"
-    elif not worst.is_placed:
-        text += ", which the readings cannot tell from its neighbours"
     first = worst.lines[0]
     return Finding(
-        kind="device_idle",
+        kind="device_idle" if worst.is_placed else "device_underused",
         file=first.file,
         line=first.line,
         text=f"{text}.",

@@ -22,7 +22,7 @@ enum {
     DRIVER_NOT_LOADED = 9,
     VERSION_MISMATCH = 25,
 };
-enum { MAX_GPUS = 8, MAX_CHANGES = 1 << 14, MAX_PIDS = 16, MAX_INSTANCES = 4 };
+enum { MAX_GPUS = 8, MAX_CHANGES = 1 << 16, MAX_PIDS = 16, MAX_INSTANCES = 4 };
 
 #define TOTAL_BYTES (16ULL << 30)
 #define RESERVED_BYTES (256ULL << 20)
@@ -132,6 +132,10 @@ static void catch_up(void) {
     pthread_mutex_lock(&mutex);
     clearerr(log_file);
     while (fgets(line, sizeof line, log_file)) {
+        if (!strchr(line, '\n')) { /* it is still being written */
+            fseek(log_file, -(long)strlen(line), SEEK_CUR);
+            break;
+        }
         if (sscanf(line, "%lf %u %31s %lf", &time_s, &index, setting, &value) != 4) abort();
         if (index >= MAX_GPUS) abort();
         if (index >= gpu_count) gpu_count = index + 1;

@@ -1,0 +1,143 @@
+"""One stretch of the run, laid out once for all the devices that are fitted to it."""
+
+from array import array
+from collections.abc import Sequence
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from scaleprof._devices.fit.arrays import Flags, Floats, Integers
+from scaleprof._devices.fit.tracks import Stays, Track
+from scaleprof._devices.stays import Stay, Stint
+
+_SHORTEST_BIN_S = 0.025
+_MOST_BINS = 720
+_FEWEST_BINS = 120
+_MOST_CELLS = 300_000
+_MOST_FITTED_HOLDERS = 4
+
+
+class Presence(NamedTuple):
+    """The seconds that threads spent on some lines, by bin and line."""
+
+    lines: Integers
+    seconds: Floats
+
+
+class Seat(NamedTuple):
+    """The driving thread of a device's first holder, or of its second, and so on."""
+
+    track: Track
+    changes_s: Floats
+    weights: Floats  # its part in the device before the first change, and after each
+
+    def weight_at(self, times_s: Floats) -> Floats:
+        return self.weights[np.searchsorted(self.changes_s, times_s)]
+
+
+class Holding(NamedTuple):
+    seats: list[Seat]
+    driven: Presence
+
+
+class Stretch:
+    """The stays reach a little beyond it on both sides, as the driver's windows do."""
+
+    def __init__(self, numbers: "array[float]", start_s: float, end_s: float) -> None:
+        self.start_s, self.end_s = start_s, end_s
+        starts_s, ends_s, line, pid, doubt_s, is_wait = (
+            np.frombuffer(numbers).reshape(-1, len(Stay._fields)).T.copy()
+        )
+        self._stays = Stays(
+            starts_s, ends_s, line.astype(int), pid.astype(int), doubt_s, is_wait > 0
+        )
+        self._owned = self._stays.within(start_s, end_s)
+        line_count = int(np.count_nonzero(np.bincount(self._owned.line)))
+        most_bins = np.clip(_MOST_CELLS // max(line_count, 1), _FEWEST_BINS, _MOST_BINS)
+        bin_count = int(np.clip((end_s - start_s) / _SHORTEST_BIN_S, 1, most_bins))
+        self.bin_s = (end_s - start_s) / bin_count
+        self.edges_s: Floats = np.linspace(start_s, end_s, bin_count + 1)
+        self._holdings: dict[tuple[Stint, ...], Holding] = {}
+        self._blurs: dict[tuple[float, float], tuple[Floats, Floats]] = {}
+
+    @cached_property
+    def presence(self) -> Presence:
+        """Of all threads."""
+        return self._presence(self._owned)
+
+    @cached_property
+    def filled_bins(self) -> Flags:
+        """Where a line was current throughout. A line that is mostly brief fills none."""
+        seconds = self.presence.seconds
+        is_filled = seconds > 0.95 * self.bin_s
+        return np.asarray(is_filled & ((seconds * is_filled).sum(0) > seconds.sum(0) / 2))
+
+    def blurred_s(self, reach_s: float, blur_s: float) -> tuple[Floats, Floats]:
+        """For each line present: its time in stays within the reach, and the others' blur."""
+        if (reach_s, blur_s) not in self._blurs:
+            stays = self._stays
+            owned_s = np.diff(
+                np.clip([stays.start_s, stays.end_s], self.start_s, self.end_s), axis=0
+            )[0]
+            is_brief = stays.seconds < reach_s
+            blurred_s = owned_s * blur_s / np.maximum(stays.seconds, reach_s)
+            self._blurs[reach_s, blur_s] = (
+                np.bincount(stays.line, owned_s * is_brief)[self.presence.lines].astype(float),
+                np.bincount(stays.line, blurred_s * ~is_brief)[self.presence.lines].astype(float),
+            )
+        return self._blurs[reach_s, blur_s]
+
+    def holding(self, stints: Sequence[Stint], most_lines: int) -> Holding:
+        """Takes a device's holders over time, each of whom has an even part in it."""
+        key = tuple(stints)
+        if key not in self._holdings:
+            seat_count = min(_MOST_FITTED_HOLDERS, max(len(stint.pids) for stint in stints))
+            seats = [self._seat(stints, number, most_lines) for number in range(seat_count)]
+            self._holdings[key] = Holding(seats, self._driven(stints))
+        return self._holdings[key]
+
+    @cached_property
+    def _by_driver(self) -> dict[int, Stays]:
+        driving = np.flatnonzero(self._stays.driver_pid)
+        order = driving[np.argsort(self._stays.driver_pid[driving], kind="stable")]
+        pids, firsts = np.unique(self._stays.driver_pid[order], return_index=True)
+        by_driver = {}
+        for pid, places in zip(pids.tolist(), np.split(order, firsts)[1:], strict=True):
+            in_order = places[np.argsort(self._stays.start_s[places], kind="stable")]
+            by_driver[pid] = self._stays.chosen(in_order)
+        return by_driver
+
+    def _stays_of(self, pid: int, stint: Stint) -> Stays:
+        stays = self._by_driver.get(pid) or self._stays.chosen(slice(0))
+        return stays.within(stint.start_s, stint.end_s)
+
+    def _seat(self, stints: Sequence[Stint], number: int, most_lines: int) -> Seat:
+        taken = [stint for stint in stints if number < len(stint.pids)]
+        stays = Stays.joined([self._stays_of(stint.pids[number], stint) for stint in taken])
+        weights = [float(number == 0)] + [
+            (number < len(stint.pids)) / min(len(stint.pids), _MOST_FITTED_HOLDERS)
+            for stint in stints
+        ]
+        changes_s = np.array([stint.start_s for stint in stints])
+        return Seat(
+            Track(stays, most_lines, self.start_s, self.end_s), changes_s, np.array(weights)
+        )
+
+    def _driven(self, stints: Sequence[Stint]) -> Presence:
+        by_count: dict[int, list[Stays]] = {}
+        for stint in stints:
+            parts = by_count.setdefault(len(stint.pids), [])
+            parts += [self._stays_of(pid, stint) for pid in stint.pids]
+        joined = {count: Stays.joined(parts) for count, parts in by_count.items()}
+        lines = np.flatnonzero(np.bincount(np.concatenate([s.line for s in joined.values()])))
+        parts_s = [self._presence(stays, lines).seconds / count for count, stays in joined.items()]
+        return Presence(lines, sum(parts_s[1:], parts_s[0]))
+
+    def _presence(self, stays: Stays, lines: Integers | None = None) -> Presence:
+        lines = np.flatnonzero(np.bincount(stays.line)) if lines is None else lines
+        if not len(lines):
+            return Presence(lines, np.zeros((len(self.edges_s) - 1, 0)))
+        seconds = stays.time_between(self.edges_s, np.searchsorted(lines, stays.line), len(lines))
+        seconds[seconds < 1e-9] = 0
+        return Presence(lines, seconds)

@@ -1,0 +1,51 @@
+"""A device's readings and holders, kept until the fit has taken them."""
+
+import math
+from array import array
+from bisect import bisect_right
+from typing import NamedTuple
+
+from scaleprof._devices.series import Interval
+from scaleprof._devices.stays import Stint
+
+
+class Logged(NamedTuple):
+    """The numbers that the log holds for each reading. NaN is unknown."""
+
+    start_s: float
+    end_s: float
+    taken_s: float  # NaN if the reading only stands in for one that never came
+    utilization_pct: float
+    power_w: float
+    memory_bytes: float
+
+
+class ReadingLog:
+    def __init__(self) -> None:
+        self.numbers = array("d")
+        self.stints: list[Stint] = []  # each with the processes that held the device
+
+    def add_reading(self, interval: Interval, taken_s: float) -> None:
+        start_s, end_s, reading = interval
+        pct, power_w, memory_bytes = reading.utilization_pct, reading.power_w, reading.memory_bytes
+        self.numbers.extend(
+            (
+                start_s,
+                end_s,
+                taken_s,
+                math.nan if pct is None else pct,
+                math.nan if power_w is None else power_w,
+                math.nan if memory_bytes is None else memory_bytes,
+            )
+        )
+
+    def add_holders(self, stint: Stint) -> None:
+        if self.stints and self.stints[-1].pids == stint.pids:
+            stint = self.stints.pop()._replace(end_s=stint.end_s)
+        self.stints.append(stint)
+
+    def forget_before(self, time_s: float) -> None:
+        width = len(Logged._fields)
+        ends_s = self.numbers[Logged._fields.index("end_s") :: width]
+        del self.numbers[: bisect_right(ends_s, time_s) * width]
+        self.stints = [stint for stint in self.stints if stint.end_s > time_s]

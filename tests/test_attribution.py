@@ -1,0 +1,187 @@
+"""The fit of lines to averaged readings, on seeded simulations."""
+
+import pickle
+import random
+import subprocess
+import sys
+
+import pytest
+import scenarios
+from scenarios import HELD, three_lines
+from simulation import (
+    DEVICE,
+    IDLE_W,
+    NEURON,
+    W_PER_PCT,
+    Driver,
+    Job,
+    Step,
+    loop,
+    record,
+    simulate,
+)
+
+from scaleprof._devices.fit import fitter
+
+TRAINING = (0, 95, 0)
+
+
+def training(step_s, seconds, seed=0, loads=TRAINING):
+    rng = random.Random(seed)
+    return loop(three_lines(step_s, rng, loads), seconds, rng)
+
+
+def percents(lines):
+    return [lines[name].utilization_pct for name in ("load", "train", "log")]
+
+
+@pytest.mark.parametrize("name", scenarios.SCENARIOS)
+def test_error_bars_cover_the_truth(name):
+    score = scenarios.score(name, range(2 if name.startswith("200 lines") else 12))
+    assert score.covered >= 0.9 * score.lines
+
+
+@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize(
+    ("step_s", "driver", "seconds", "points"),
+    [(0.25, HELD, 20, 10), (0.1, HELD, 20, 15), (0.25, NEURON, 120, 10)],
+)
+def test_lines_shorter_than_the_window_are_resolved(step_s, driver, seconds, points, seed):
+    device, lines = simulate(training(step_s, seconds, seed), driver, seed)
+    assert [line.resolved for line in lines.values()] == [True] * 3
+    assert percents(lines) == pytest.approx(TRAINING, abs=points)
+    assert sum(line.busy_s for line in lines.values()) == pytest.approx(device.busy_s, abs=0.06)
+    assert sum(line.idle_s for line in lines.values()) == pytest.approx(device.idle_s, abs=0.06)
+
+
+@pytest.mark.parametrize("is_wait", [False, True])
+@pytest.mark.parametrize(("step_s", "variation"), [(0.004, 0.2), (0.00408, 0.01), (1 / 6, 0)])
+def test_a_loop_in_step_with_the_timer_or_the_window_is_unresolved(step_s, variation, is_wait):
+    body = [Step("load", step_s / 2, 0, is_wait), Step("train", step_s / 2, 90, is_wait)]
+    _, lines = simulate(loop(body, 20, random.Random(0), variation), HELD, 0)
+    for line in lines.values():
+        assert not line.resolved
+        assert line.utilization_pct == pytest.approx(45, abs=3)
+        assert line.busy_s / (line.busy_s + line.idle_s) == pytest.approx(0.45, abs=0.03)
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_a_constant_load_invents_no_differences(seed):
+    truth, lines = scenarios.run("Constant load", seed)
+    assert percents(lines) == pytest.approx([truth["train"]] * 3, abs=3)
+
+
+@pytest.mark.parametrize(
+    "driver", [HELD, Driver(delay_s=0.2), Driver(0.5, 0.5, 0.05), Driver(0.3, None), Driver(1, 0.2)]
+)
+def test_the_window_and_the_delay_come_from_the_data(driver):
+    device, _ = simulate(training(0.7, 28), driver, 0)
+    assert device.window_s == pytest.approx(driver.window_s, rel=0.1)
+    assert device.delay_s == pytest.approx(driver.delay_s, abs=0.015)
+
+
+def test_no_window_is_claimed_without_evidence():
+    device, _ = simulate(training(0.25, 20, loads=(0, 0, 0)), HELD, 0)
+    assert (device.window_s, device.delay_s) == (None, None)
+
+
+def test_brief_lines_that_run_together_form_a_group():
+    forward = [Step(f"layer {number}", 0.001, 70) for number in range(80)]
+    body = [Step("load", 0.1, 0, True), *forward, Step("backward", 0.12, 95)]
+    _, lines = simulate(loop(body, 40, random.Random(0)), HELD, 0)
+    assert [lines.pop(name).resolved for name in ("load", "backward")] == [True, True]
+    assert not any(line.resolved for line in lines.values())
+    grouped = [line for line in lines.values() if line.group is not None]
+    assert len(grouped) > 70
+    assert sum(line.utilization_pct for line in grouped) / len(grouped) == pytest.approx(70, abs=6)
+
+
+def test_a_few_stalls_do_not_drown_the_loop():
+    steps, rng = training(0.1, 20), random.Random(0)
+    for _ in range(8):
+        steps.insert(rng.randrange(len(steps)), Step("stall", 0.06, rng.choice([0, 95]), True))
+    _, lines = simulate(steps, HELD, 0)
+    assert percents(lines) == pytest.approx(TRAINING, abs=8)
+
+
+@pytest.mark.parametrize("power_window_s", [0.001, 1.0])
+def test_energy_follows_the_lines_own_power(power_window_s):
+    idle_start = [Step("start", 35, 0, True)]  # so that the range of power grows in mid-run
+    device, lines = simulate(
+        idle_start + training(0.7, 60), Driver(power_window_s=power_window_s), 0
+    )
+    watts = [line.energy_j / (line.busy_s + line.idle_s) for line in lines.values()]
+    assert watts == pytest.approx([IDLE_W + W_PER_PCT * pct for pct in (0, *TRAINING)], abs=12)
+    assert sum(line.energy_j for line in lines.values()) == pytest.approx(device.energy_j, abs=15)
+
+
+def test_each_device_is_fitted_to_its_own_rank():
+    jobs = [Job(training(0.25, 20, 1)), Job(training(0.25, 20, 2, loads=(80, 10, 40)))]
+    ledger = record(jobs, HELD, 0)
+    ledger.finish(min(job.ended_s for job in jobs))
+    by_line = ledger.report().lines
+    for number, truth in enumerate([TRAINING, (80, 10, 40)]):
+        lines = {name: on[f"simulated:{number}"] for (name, _), on in by_line.items()}
+        assert percents(lines) == pytest.approx(truth, abs=4)
+
+
+@pytest.mark.parametrize("is_ours", [True, False])
+def test_a_device_with_no_known_holder_is_blamed_only_if_it_follows_the_lines(is_ours):
+    job = Job(training(0.25, 20))
+    if not is_ours:
+        job.readings = Job(training(0.31, 21, seed=5)).readings
+    ledger = record([job], HELD, 0, is_held=False)
+    ledger.finish(job.ended_s)
+    [device] = ledger.report().devices
+    assert (device.used_by_job, device.follows_job) == (None, is_ours)
+
+
+def test_a_long_run_keeps_its_size_and_its_figures():
+    sizes = []
+    for seconds in (92, 362):
+        job = Job(training(0.25, seconds))
+        ledger = record([job], HELD, 0)
+        ledger.finish(job.ended_s)
+        sizes.append(len(pickle.dumps(ledger._attribution)))
+        lines = {name: on[DEVICE] for (name, _), on in ledger.report().lines.items()}
+        assert percents(lines) == pytest.approx(TRAINING, abs=2)
+    assert sizes[1] < 1.1 * sizes[0]
+
+
+def test_lines_beyond_the_limit_give_way_to_longer_ones(monkeypatch):
+    monkeypatch.setattr(fitter, "_MOST_LINES", fitter._FEWEST_LINES)
+    start = [Step(f"import {number}", 0.3, 0) for number in range(120)]
+    device, lines = simulate(start + training(0.25, 40), HELD, 0)
+    assert percents(lines) == pytest.approx(TRAINING, abs=3)
+    assert sum(line.idle_s for line in lines.values()) == pytest.approx(device.idle_s, abs=0.06)
+
+
+def test_a_checkpoint_has_figures_and_changes_no_later_ones():
+    job, finals = Job(training(0.25, 45)), []
+    for looks in (False, True):
+        ledger = record([job], HELD, 0)
+        if looks:
+            early = {name: on[DEVICE] for (name, _), on in ledger.report().lines.items()}
+            assert percents(early) == pytest.approx(TRAINING, abs=4)
+        ledger.finish(job.ended_s)
+        finals.append(ledger.report().lines)
+    assert finals[0] == finals[1]
+
+
+def test_a_fault_in_the_fit_keeps_the_devices_own_figures(monkeypatch):
+    monkeypatch.setattr(fitter.Fitter, "add", lambda *_: 1 / 0)
+    job = Job(training(0.25, 40))
+    ledger = record([job], HELD, 0)
+    ledger.finish(job.ended_s)
+    report = ledger.report()
+    assert report.devices[0].busy_s > 10
+    [warning] = report.warnings
+    assert "ZeroDivisionError" in warning
+
+
+def test_numpy_is_not_loaded_without_a_device(tmp_path):
+    (tmp_path / "script.py").write_text("import time; time.sleep(0.3)")
+    command = [sys.executable, "-X", "importtime", "-m", "scaleprof", "--device", "none"]
+    run = subprocess.run([*command, "script.py"], cwd=tmp_path, capture_output=True, text=True)
+    assert "scaleprof._devices.ledger" in run.stderr
+    assert "numpy" not in run.stderr
