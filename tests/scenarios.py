@@ -28,7 +28,7 @@ def steady(step_s, driver=HELD, seconds=20, variation=0.2, loads=None):
     return make
 
 
-def many_brief_lines(rng):
+def brief_and_long_lines(rng):
     """Three long lines, and between them three runs of lines that take about a millisecond."""
     body = []
     for number, step in enumerate(three_lines(0.3, rng)):
@@ -39,7 +39,11 @@ def many_brief_lines(rng):
             )
             for index in range(66 - (number == 0))
         ]
-    return loop(body, 60, rng), HELD
+    return body
+
+
+def many_brief_lines(rng):
+    return loop(brief_and_long_lines(rng), 60, rng), HELD
 
 
 def many_long_lines(rng):

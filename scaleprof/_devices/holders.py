@@ -10,6 +10,7 @@ from scaleprof._devices.backend import FULL_POLL_PERIOD_S, ProcessUse
 _INITIAL_PID_NAMESPACE = "pid:[4026531836]"
 # Ranks often leave a bare context on the first GPU, far smaller than what they keep on their own.
 _STRAY_MEMORY_SHARE = 0.5
+_MOST_REMEMBERED = 4096
 
 
 def in_initial_pid_namespace() -> bool:
@@ -38,22 +39,21 @@ class Placement:
         self._assigned_device = assigned_device
         self._assigned: dict[int, str | None] = {}
 
+    def note_alive(self, pid: int) -> None:
+        """A process's rank can be read only while it lives, which its stints may not reach."""
+        if self._assigned_device and pid not in self._assigned:
+            if len(self._assigned) > _MOST_REMEMBERED:
+                self._assigned.clear()
+            self._assigned[pid] = self._assigned_device(pid)
+
     def note_active(self, pids: tuple[int, ...]) -> None:
         self.ages = {pid: age for age, pid in enumerate(pids)}
-        if len(self._assigned) + len(self.most_memory_bytes) > 4 * len(pids) + 64:
-            self._assigned.clear()
+        if len(self.most_memory_bytes) > 4 * len(pids) + 64:
             self.most_memory_bytes.clear()
 
     def assigned_to(self, device_id: str, pids: tuple[int, ...]) -> int | None:
         """The oldest such process, since a rank's workers inherit its variables."""
-        if self._assigned_device is None:
-            return None
-        for pid in pids:
-            if pid not in self._assigned:
-                self._assigned[pid] = self._assigned_device(pid)
-            if self._assigned[pid] == device_id:
-                return pid
-        return None
+        return next((pid for pid in pids if self._assigned.get(pid) == device_id), None)
 
 
 class Holders:

@@ -89,6 +89,9 @@ class Ledger:
     def add_spans(self, spans: list[Span]) -> None:
         for span in spans:
             self._stays.add(span)
+        if self._accounts:
+            for pid in {span.thread.pid for span in spans}:
+                self._placement.note_alive(pid)
 
     def advance(self, watermark_s: float) -> None:
         """Folds what lies before the watermark into running sums. Later spans for it are lost."""
