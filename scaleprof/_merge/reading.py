@@ -8,6 +8,7 @@ from collections.abc import Generator, Sequence
 from typing import BinaryIO
 
 from scaleprof._merge.stacks import PackedStacks, take_stacks
+from scaleprof._merge.watches import compact_timeline
 from scaleprof._model import Profile
 from scaleprof._profile_json import load_profile
 
@@ -42,6 +43,8 @@ def load_profiles(paths: Sequence[str]) -> Generator[_Loaded, None, None]:
 
 def _load(path: str) -> _Loaded:
     profile = load_profile(path)
+    for device in profile.devices:
+        compact_timeline(device.timeline)
     return profile, take_stacks(profile)
 
 

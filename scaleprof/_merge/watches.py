@@ -1,5 +1,7 @@
 """The stretches of time for which one launcher watched one device."""
 
+import contextlib
+from array import array
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Sequence
 from functools import cached_property
@@ -15,6 +17,19 @@ Timeline = dict[str, list[float | None]]
 _NO_TIME_S = 1e-5  # saved times are rounded
 
 
+def compact_timeline(timeline: Timeline) -> None:
+    """Arrays stand in for lists with no gaps. Every rank may bring all of its host's timelines."""
+    for name, values in timeline.items():
+        for code in "qd":  # whole numbers stay whole
+            with contextlib.suppress(TypeError):
+                timeline[name] = array(code, values)  # type: ignore[assignment, type-var]
+                break
+
+
+def _is_gapless(values: Sequence[float | None]) -> bool:
+    return isinstance(values, array) or None not in values
+
+
 class Watch:
     def __init__(self, part: Part, device: Device) -> None:
         self.part = part
@@ -26,7 +41,7 @@ class Watch:
             if name != "time_s" and len(values) == len(times)
         }
         # Step i of the timeline lies between edges i and i + 1.
-        self._edges = [0.0] if None in times else [0.0, *cast("list[float]", times)]
+        self._edges = [0.0, *cast("list[float]", times)] if _is_gapless(times) else [0.0]
 
     @cached_property
     def spans(self) -> list[Span]:
@@ -34,7 +49,7 @@ class Watch:
         offset_s, edges = self.part.offset_s, self._edges
         if len(edges) == 1 or not self.readings:
             return [(offset_s, self.part.end_s)]
-        if any(None not in values for values in self.readings.values()):
+        if any(map(_is_gapless, self.readings.values())):
             return [(offset_s, offset_s + edges[-1])]
         rows = zip(*self.readings.values(), strict=True)
         spans, index = [], 0
