@@ -74,9 +74,8 @@ def product_is_within_target() -> bool:
 
 
 def simulations_are_within_target(seed_count: int) -> bool:
-    print(
-        "| Case | Time resolved | Error, median | Error, worst | Bar, median | Covered | Covered, if resolved |"
-    )
+    print("| Case | Time resolved | Median error | Worst error | Median bar ", end="")
+    print("| Covered | Covered if resolved |")
     print("|---" * 7 + "|")
     is_met = True
     # The tests and the fit's constants have seen the first seeds only.
