@@ -82,7 +82,9 @@ class Account:
         self.holders.forget_before(until_s)
 
     def figures(self, ended_s: float) -> tuple[Device, ReadingSums]:
-        totals = copy.deepcopy(self._totals)
+        if math.isfinite(ended_s):
+            self.retire(math.inf, ended_s)
+        totals = copy.deepcopy(self._totals) if self._recent else self._totals
         for interval in self._recent:
             totals.add(interval, ended_s)
         if math.isfinite(ended_s):

@@ -25,6 +25,7 @@ _MARGIN_S = 2.4  # the longest window and delay that the fit looks for
 def load_fit() -> None:
     """NumPy is slow to import, so this is best done while the program runs."""
     importlib.import_module("scaleprof._devices.fit.fitter")
+    importlib.import_module("numpy.ma")  # or else its first median would
 
 
 class Attribution:

@@ -10,6 +10,7 @@ Integers = NDArray[np.integer[Any]]
 Flags = NDArray[np.bool_]
 
 TINY = 1e-12
+_WIDE_ROW = 400
 
 
 def ratio(numerator: Floats, denominator: Floats) -> Floats:
@@ -24,7 +25,11 @@ def local_mean(values: Floats, reach: int, axis: int = 0) -> Floats:
     first, end = np.maximum(places - reach, 0), np.minimum(places + reach + 1, count)
     values = values.swapaxes(0, axis)
     totals = np.zeros((count + 1, *values.shape[1:]), values.dtype)
-    np.cumsum(values, axis=0, out=totals[1:])
+    if values[0].size < _WIDE_ROW:
+        np.cumsum(values, axis=0, out=totals[1:])
+    else:  # several times faster
+        for place in range(count):
+            np.add(totals[place], values[place], out=totals[place + 1])
     sizes = (end - first).astype(values.dtype).reshape(-1, *[1] * (values.ndim - 1))
     means: Floats = (totals[end] - totals[first]) / sizes
     return means.swapaxes(0, axis)

@@ -13,7 +13,8 @@ from scaleprof._devices.fit.sums import Sums
 from scaleprof._devices.fit.windows import WindowSearch
 
 _MOST_PROBES = 2
-_MOST_ROWS = 900
+_MOST_ROWS = 700
+_ROWS_PER_WINDOW = 3
 _LONGEST_PAUSE = 16  # in stretches
 
 
@@ -89,7 +90,9 @@ class QuantityFit:
 
         owned = updates.chosen((stretch.start_s <= middles_s) & (middles_s < stretch.end_s))
         if seats and len(owned.values) > 1:
-            stride = 1 + len(owned.values) // _MOST_ROWS
+            # Windows that overlap almost wholly tell no more than a few of them do.
+            overlap = int(window_s / search.period_s / _ROWS_PER_WINDOW)
+            stride = max(overlap, 1 + len(owned.values) // _MOST_ROWS)
             owned = owned._replace(seconds=owned.seconds * stride).chosen(slice(0, None, stride))
             self.sums.make_room([seat.track for seat in seats])
             rows = [

@@ -84,13 +84,24 @@ class Track:
         self._last_shares: tuple[bytes, Floats] | None = None
 
     def time_until(self, times_s: Floats) -> Floats:
-        """The seconds in each column up to each time, from the earliest of them."""
-        edges_s, places = np.unique(times_s.ravel(), return_inverse=True)
-        totals = np.zeros((len(edges_s), len(self.lines)))
-        between = self.stays.time_between(edges_s, self._columns, len(self.lines))
-        between[:, 0] = np.diff(edges_s) - between.sum(axis=1)
-        np.cumsum(between, axis=0, out=totals[1:])
-        return totals[places.reshape(times_s.shape)]
+        """The seconds in each column up to each time. Only their differences mean anything."""
+        stays, width, shape = self.stays, len(self.lines), times_s.shape
+        times_s = times_s.ravel()
+        if not len(stays.start_s):
+            return np.asarray((times_s - times_s.min()).reshape(*shape, 1) * np.eye(width)[0])
+        # Totals are needed only at the start of each stay that holds one of the times.
+        current = np.maximum(np.searchsorted(stays.start_s, times_s, side="right") - 1, 0)
+        is_needed = np.bincount(current, minlength=len(stays.start_s)) > 0
+        following = np.cumsum(is_needed)
+        count = int(following[-1]) + 1
+        steps = np.bincount(self._columns * count + following, stays.seconds, width * count)
+        at_starts = np.cumsum(steps.reshape(width, count), axis=1).T.copy()
+        at_starts[:, 0] = -at_starts.sum(axis=1)
+        totals = at_starts[following[current] - 1]
+        within_s = np.clip(times_s - stays.start_s[current], 0, stays.seconds[current])
+        totals[np.arange(len(times_s)), self._columns[current]] += within_s
+        totals[:, 0] += times_s - times_s.min() - within_s
+        return np.asarray(totals.reshape(*shape, width))
 
     def shares(self, ends_s: Floats, windows_s: Floats) -> Floats:
         """Each column's share of each window. Both arrays are by view and update."""

@@ -10,7 +10,7 @@ from scaleprof._devices.fit.sums import Sums
 from scaleprof._devices.fit.tracks import FIRST_LINE_COLUMN
 
 WIDEST_RESOLVED_PCT = 20.0
-LEAST_ERROR_PCT = 1.5
+LEAST_ERROR_PCT = 2.0
 
 _STANDARD_ERRORS = 2.3
 _ALIKE_PCT, _ALIKE_ERRORS = 7.0, 1.6

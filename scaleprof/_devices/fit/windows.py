@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from scaleprof._devices.fit.arrays import TINY, Flags, Floats, Integers, ratio
+from scaleprof._devices.fit.arrays import Floats, Integers
 from scaleprof._devices.fit.cadence import Series
-from scaleprof._devices.fit.outliers import detrended, usual_weights
-from scaleprof._devices.fit.tracks import Stays, Track
+from scaleprof._devices.fit.tracks import Stays
+from scaleprof._devices.fit.trial import LEAST_NOISE_PCT, Scores, Trial
 
 LONGEST_LAG_S = 2.3  # a delay and a window together
 VIEW_COUNT = 5
@@ -19,12 +19,9 @@ _STEP_S = 1 / 120
 _DELAY_STEPS = np.r_[-1:4:0.5, 4:40, 40:122:2]
 _WINDOW_STEPS = np.r_[1:4, 4:24:2, 24:36:3, 36:60:6, 60:145:12]
 _MOST_ROWS = 300
-_MOST_LINES = 16
-_CANDIDATES_AT_ONCE = 128
-_LINE_SPREAD_PCT = 40.0
-_LEAST_NOISE_PCT = 1.0
+_MOST_TRIED = 320
 _GRID_MISFIT = 0.01  # of the readings' variance: what a candidate may miss for being a little off
-_MOST_SAMPLER_MISFIT = 0.05
+_ROUGH_MISFIT = 0.15  # likewise, what a rough trial may be wrong by
 # A line's load is never quite even, and that error does not average out. So however long the
 # run, a better fit counts only as if there were this many values.
 _MOST_TELLING_VALUES = 14
@@ -46,14 +43,6 @@ class _Candidates(NamedTuple):
 
     def chosen(self, choice: Integers) -> "_Candidates":
         return _Candidates._make(values[choice] for values in self)
-
-
-class _Scores(NamedTuple):
-    misfit: Floats
-    line_pct: Floats  # by candidate and column
-    line_weight: Floats
-    best_residuals: Floats
-    variation: float  # the misfit of a model without lines
 
 
 def trend_reach(period_s: float, window_s: float) -> int:
@@ -84,20 +73,21 @@ class WindowSearch:
     def learn(self, updates: Series, stays: Stays) -> bool:
         """Tells whether the values held any evidence."""
         updates = _liveliest(updates)
-        if len(updates.values) < 4 or np.ptp(updates.values) <= _LEAST_NOISE_PCT:
+        if len(updates.values) < 4 or np.ptp(updates.values) <= LEAST_NOISE_PCT:
             return False
         stays = stays.within(updates.time_s[0] - LONGEST_LAG_S, updates.time_s[-1] + _STEP_S * 2)
-        most_lines = min(_MOST_LINES, 2 + len(updates.values) // 4)
-        track = Track(_simplified(stays, most_lines), most_lines, -np.inf, np.inf)
         candidates = self._candidates or self._all_candidates()
         reach = trend_reach(self.period_s, self.likeliest.window_s)
-        is_usual_window = candidates.window_s == self.period_s
-        weights = _weights_of_values(candidates, is_usual_window, updates, track, reach)
-        scores = _score(candidates, is_usual_window, updates, weights, track, reach)
-        count = _independent_count(scores.best_residuals)
-        least = _GRID_MISFIT * scores.variation + count * _LEAST_NOISE_PCT**2
+        trial = Trial(updates, stays, reach, candidates.window_s, candidates.delay_s)
+        promise = candidates.prior / (trial.rough_misfit() + _ROUGH_MISFIT) ** 4
+        tried = np.argsort(-promise)[:_MOST_TRIED]
+        trial.leave_out_outliers(int(tried[0]))
+        candidates = candidates.chosen(tried)
+        scores = trial.scores(tried, candidates.window_s == self.period_s)
+        count = scores.independent_count
+        least = _GRID_MISFIT * scores.variation + count * LEAST_NOISE_PCT**2
         misfit, variation = scores.misfit + least, scores.variation + least
-        spent = min(len(track.lines) - 2, count / 3)
+        spent = min(trial.line_count, count / 3)
         log_odds = (count - spent) / 2 * np.log(variation / misfit) - spent
         if np.logaddexp.reduce(log_odds + np.log(candidates.prior)) < _LEAST_EVIDENCE:
             return False
@@ -130,9 +120,9 @@ class WindowSearch:
         prior = window_prior[windows] * delay_prior[delays]
         return _Candidates(window_s[windows], delay_s[delays], prior, np.zeros(len(prior)))
 
-    def _choose_views(self, candidates: _Candidates, weights: Floats, scores: _Scores) -> None:
+    def _choose_views(self, candidates: _Candidates, weights: Floats, scores: Scores) -> None:
         credible = _credible(weights, _CREDIBLE)
-        line_pct = scores.line_pct[credible] * scores.line_weight
+        line_pct = scores.line_pct[credible]
         chosen = [0]
         nearest = np.full(len(credible), np.inf)
         while len(chosen) < VIEW_COUNT:
@@ -154,103 +144,6 @@ def _liveliest(updates: Series) -> Series:
     return updates.chosen(slice(first, first + _MOST_ROWS))
 
 
-def _simplified(stays: Stays, most_lines: int) -> Stays:
-    """Keeps the longest lines. All that runs between one of them and the next counts as a line."""
-    seconds = np.bincount(stays.line, stays.seconds)
-    if np.count_nonzero(seconds) <= most_lines:
-        return stays
-    is_kept = np.isin(stays.line, np.argsort(-seconds)[: most_lines // 2])
-    last_kept = np.maximum.accumulate(np.where(is_kept, np.arange(len(is_kept)), 0))
-    return stays._replace(line=np.where(is_kept, stays.line, len(seconds) + stays.line[last_kept]))
-
-
 def _credible(weights: Floats, share: float) -> Integers:
     order = np.argsort(-weights, kind="stable")
     return order[: np.searchsorted(np.cumsum(weights[order]), share) + 1]
-
-
-def _weights_of_values(
-    candidates: _Candidates, is_usual_window: Flags, updates: Series, track: Track, reach: int
-) -> Floats:
-    """Leaves out the values that stand out under the best of the likely candidates."""
-    likely = np.argsort(-candidates.prior)[:_CANDIDATES_AT_ONCE]
-    candidates, all_alike = candidates.chosen(likely), np.ones(len(updates.values))
-    scores = _score(candidates, is_usual_window[likely], updates, all_alike, track, reach)
-    best = np.argmax(candidates.prior / (scores.misfit + _GRID_MISFIT * scores.variation) ** 4)
-    windows_s = candidates.window_s[best] * updates.lengthening
-    shares = track.shares(updates.time_s[None] - candidates.delay_s[best], windows_s[None])
-    return usual_weights(updates.values, shares[0], reach)
-
-
-def _score(
-    candidates: _Candidates,
-    is_usual_window: Flags,
-    updates: Series,
-    trust: Floats,
-    track: Track,
-    reach: int,
-) -> _Scores:
-    """Fits the lines under each candidate. Figures outside 0 to 100 count against it."""
-    ends_s = np.stack([candidates.delay_s, candidates.delay_s + candidates.window_s])
-    lags_s, places = np.unique(np.round(ends_s, 5).ravel(), return_inverse=True)
-    later, earlier = places.reshape(2, -1)
-    until = track.time_until(updates.time_s - lags_s[:, None] * updates.lengthening)
-    # Differences are small enough for short floats.
-    until = ((until - until[:1]) / updates.lengthening[:, None]).astype(np.float32)
-    root = np.sqrt(trust).astype(np.float32)
-    until_swings = detrended(until, trust, reach, axis=1) * root[:, None]
-    values = updates.values.astype(np.float32)
-    swings = detrended(values, trust, reach) * root
-    variation = float(swings @ swings)
-    noise = max(_LEAST_NOISE_PCT**2, 0.1 * variation / len(values))
-    ridge = np.eye(len(track.lines)) * noise / _LINE_SPREAD_PCT**2
-
-    sampler_noise = track.moves.noise / updates.seconds.mean()
-
-    misfits, figures, weights, residuals = [], [], [], []
-    for first in range(0, len(later), _CANDIDATES_AT_ONCE):
-        part = slice(first, first + _CANDIDATES_AT_ONCE)
-        scale = (1 / candidates.window_s[part])[:, None, None]
-        seconds = until[later[part]] - until[earlier[part]]
-        varying = until_swings[later[part]] - until_swings[earlier[part]]
-        inverse = np.linalg.inv(varying.swapaxes(1, 2) @ varying * scale**2 + ridge)
-        pull = (swings @ varying)[:, :, None] * scale
-        loads = inverse @ pull
-        per_second = (loads * scale).astype(np.float32)
-        left = values - (seconds @ per_second)[:, :, 0]
-        line_s = np.ones(len(values), np.float32) @ seconds
-        line_pct = loads[:, :, 0] + ratio((left[:, None] @ seconds)[:, 0], line_s)
-        line_pct[line_s < 1e-4] = values.mean()
-        # The level is known, so only the doubt about a line's distance from it counts.
-        shares = line_s / line_s.sum(axis=1, keepdims=True)
-        toward = (inverse @ shares[:, :, None])[:, :, 0]
-        doubt = np.diagonal(inverse, 0, 1, 2) - 2 * toward + (shares * toward).sum(1, keepdims=True)
-        excess = line_pct - np.clip(line_pct, 0, 100)
-        penalty = (excess**2 / (doubt + 0.2)).max(axis=1)
-        # Left in, the sampler's noise would favour whatever needs the smallest differences.
-        sampled = (loads * (sampler_noise @ loads) * scale).sum(axis=(1, 2))
-        explained = (loads * pull).sum(axis=(1, 2))
-        # Under the usual window, all that the noise can have hidden is forgiven.
-        hidden = sampled / np.maximum(1 - ratio(sampled, explained), 0.5)
-        forgiven = np.where(
-            is_usual_window[part], hidden, np.minimum(sampled, _MOST_SAMPLER_MISFIT * variation)
-        )
-        misfit = np.maximum(variation - explained - forgiven, 0) + penalty
-        best = misfit.argmin()
-        misfits.append(misfit)
-        figures.append(np.clip(line_pct, 0, 100))
-        weights.append(shares[best])
-        residuals.append(swings - varying[best] @ per_second[best, :, 0])
-    best = np.argmin([misfit.min() for misfit in misfits])
-    line_weight = np.minimum(1, np.sqrt(np.maximum(weights[best], 0) / 0.1))
-    return _Scores(
-        np.concatenate(misfits), np.concatenate(figures), line_weight, residuals[best], variation
-    )
-
-
-def _independent_count(residuals: Floats) -> float:
-    """Fewer than all where neighbours are alike, or where a few values hold all the misfit."""
-    squares = residuals.astype(float) ** 2
-    likeness = max(0.0, float(residuals[1:] @ residuals[:-1]) / (squares.sum() + TINY))
-    lively = min(len(squares), 3 * squares.sum() ** 2 / ((squares**2).sum() + TINY))
-    return float(max(min(len(squares), 8), lively * (1 - likeness) / (1 + likeness)))
