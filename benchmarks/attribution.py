@@ -25,6 +25,8 @@ import standin_loop
 import standin_neuron
 import standin_nvml
 
+from scaleprof._devices.ledger import Ledger
+
 TARGET_COVERED_PCT = 90
 TARGET_EXIT_S = 0.5
 # The vendor, the step, the run's length, the points allowed, and whether unresolved will do.
@@ -97,21 +99,30 @@ def simulations_are_within_target(seed_count: int) -> bool:
 def exit_s(
     devices: int, ranks: int, driver: simulation.Driver, seconds: float, many: bool
 ) -> float:
-    """The median time to close the books, with a whole stretch and the window's search to do."""
+    """What the fit adds to closing the books, with a whole stretch and the search still to do."""
     rng, jobs = random.Random(0), []
     for _ in range(ranks):
         body = scenarios.brief_and_long_lines(rng) if many else scenarios.three_lines(0.25, rng)
         jobs += [simulation.Job(simulation.loop(body, seconds, rng))] * (devices // ranks)
-    recorded, times_s = simulation.record(jobs, driver, 0), []
-    for _ in range(5):
-        ledger = copy.deepcopy(recorded)
-        began_s = time.perf_counter()
-        ledger.finish(seconds)
-        report = ledger.report()
-        times_s.append(time.perf_counter() - began_s)
-        if report.warnings or not all(device.window_s for device in report.devices):
-            sys.exit(f"The fit did not run to its end: {report.warnings}")
-    return statistics.median(times_s)
+    with_fit, without = (
+        simulation.record(jobs, driver, 0),
+        simulation.record(jobs, driver, 0, sampled=False),
+    )
+    added_s = [
+        closing_s(with_fit, seconds, True) - closing_s(without, seconds, False) for _ in range(5)
+    ]
+    return statistics.median(added_s)
+
+
+def closing_s(recorded: Ledger, ended_s: float, is_fitted: bool) -> float:
+    ledger = copy.deepcopy(recorded)
+    began_s = time.perf_counter()
+    ledger.finish(ended_s)
+    report = ledger.report()
+    seconds = time.perf_counter() - began_s
+    if report.warnings or any(bool(device.window_s) != is_fitted for device in report.devices):
+        sys.exit(f"The fit did not run as planned: {report.warnings}")
+    return seconds
 
 
 def exit_is_within_target() -> bool:

@@ -78,6 +78,13 @@ def work_that_ends_within_a_line(rng):
     return loop([load, train, *parts], 20, rng), HELD
 
 
+def warm_up(rng):
+    """A line's first call compiles while the device idles, and then the loop is very regular."""
+    body = three_lines(rng.uniform(0.2, 0.3), rng)
+    first_call = body[1]._replace(seconds=rng.uniform(1, 6), pct=0)
+    return [body[0], first_call, *loop(body, 20, rng, variation=0.01)], HELD
+
+
 def one_burst(rng):
     burst = Step("burst", rng.uniform(0.3, 1), 90, is_wait=rng.random() < 0.5)
     return [Step("before", rng.uniform(1, 8), 0), burst, Step("after", rng.uniform(1, 8), 0)], HELD
@@ -122,6 +129,7 @@ SCENARIOS = {
     "200 lines of 10 to 100 ms, 2 minutes": many_long_lines,
     "New lines in a new phase": new_phase,
     "Loads that change between phases": new_loads,
+    "A slow first call, then a regular loop": warm_up,
     "Work that ends within a line": work_that_ends_within_a_line,
     "Constant load": constant,
 }

@@ -112,7 +112,9 @@ class Job:
             line = step.line if step and step.is_wait else None
             if standing and standing != line:
                 for_next_s = (waited_s - last_waited_s) / 2 if line else 0
-                report(standing, now_s - ran_s - for_next_s, waited_s - for_next_s)
+                # A thread that wakes may have to wait for a core, which passes for more waiting.
+                late_s = 0 if line or rng.random() < 0.9 else min(ran_s, 0.002)
+                report(standing, now_s - ran_s - for_next_s + late_s, waited_s - for_next_s)
                 close_until_s = now_s + 1 if line and ran_s < 0.001 else close_until_s
             if line and (line != standing or ran_s > 1e-9 or now_s - reported_s >= 1):
                 report(line, now_s, waited_s)
@@ -143,7 +145,7 @@ class Job:
                 yield time_s, Reading(utilization_pct=round(pct), power_w=power_w)
 
 
-def record(jobs, driver, seed, is_held=True):
+def record(jobs, driver, seed, is_held=True, sampled=True):
     """A ledger that has taken each device's job as it ran. Jobs that differ are other processes."""
     rng, ledger = random.Random(seed), Ledger(0.0, pids_are_comparable=False)
     pids = {id(job): MAIN.pid + number for number, job in reversed(list(enumerate(jobs)))}
@@ -155,7 +157,7 @@ def record(jobs, driver, seed, is_held=True):
             ledger.add_nothing_new(device_id)
         if pid not in readings_of:
             readings_of[pid] = list(job.readings(driver, rng))
-            spans += job.spans(rng, MAIN._replace(pid=pid))
+            spans += job.spans(rng, MAIN._replace(pid=pid)) if sampled else []
         holders = {pid: pid if is_held else None}
         readings += [(time_s, device_id, reading, holders) for time_s, reading in readings_of[pid]]
     readings.sort(key=lambda entry: entry[0])
@@ -172,10 +174,10 @@ def record(jobs, driver, seed, is_held=True):
     return ledger
 
 
-def simulate(steps, driver, seed, is_held=True):
+def simulate(steps, driver, seed):
     """The device and its figures by line, as a profile would have them."""
     job = Job(steps)
-    ledger = record([job], driver, seed, is_held)
+    ledger = record([job], driver, seed)
     ledger.finish(job.ended_s)
     report = ledger.report()
     assert not report.warnings, report.warnings

@@ -127,6 +127,14 @@ def test_overlaps_and_small_gaps_between_spans_change_no_sum():
     assert busy_s_of(lines) == {"a": 0.56, "b": 0.49, "c": 0.95}
 
 
+@pytest.mark.parametrize("woke_s", [1.05, 1.9])
+def test_a_wait_whose_end_is_reported_late_keeps_its_time(woke_s):
+    ticks_s = [woke_s + 0.004 * tick for tick in range(26)]
+    running = [Span(*tick, MAIN, ("run", 1), False) for tick in pairwise(ticks_s)]
+    lines = run_spans([span(1, 1.005, "wait"), *running, span(1.005, woke_s + 0.005, "wait")])
+    assert lines["wait"].busy_s == pytest.approx((woke_s - 1) / 2, abs=0.004)
+
+
 def test_time_with_no_line_goes_to_no_line():
     assert busy_s_of(run_spans([span(1, 2, "a"), span(3, 4, "a")])) == {"a": 1.0}
 

@@ -18,6 +18,7 @@ _BATCHES_PER_STINT = 5
 _LONGEST_BRIDGED_GAP_S = 0.1
 # Where a wait meets running, the clocks place the change to about a scheduler tick.
 _TICK_S = 0.004
+_LONGEST_ROUND_S = 0.015  # of the observer
 _by_end = itemgetter(1)
 
 
@@ -138,9 +139,9 @@ class StayLog:
     def _follow(
         self, thread: ThreadKey, driver_pid: int, spans: list[Span], start_s: float, end_s: float
     ) -> None:
-        """Cuts overlaps and shuts small gaps. A span's end is a sighting, so ends go first."""
+        """Cuts overlaps and shuts small gaps."""
         stay = self._open.get(thread)
-        for span in sorted(spans, key=_by_end):
+        for span in _in_order(spans, stay):
             from_s, until_s = max(span.start_s, start_s), min(span.end_s, end_s)
             if until_s <= (max(from_s, stay.end_s) if stay else from_s):
                 continue
@@ -157,6 +158,25 @@ class StayLog:
             stay = _OpenStay(span.line, from_s, until_s, driver_pid, doubt_s, is_wait, is_wait)
         if stay:
             self._open[thread] = stay
+
+
+def _in_order(spans: list[Span], stay: _OpenStay | None) -> list[Span]:
+    """A span's end is a sighting, but the start of a wait may hold earlier, unseen waits.
+
+    The rest of a wait that was seen to go on is the other way round: its end may be put late.
+    """
+    spans = sorted(spans, key=_by_end)
+    seen = (stay.line, stay.end_s) if stay and stay.is_waiting else None
+    seen_at = -1
+    for index, span in enumerate(spans):
+        if span.is_wait:
+            goes_on = seen and seen[0] == span.line and span.start_s < seen[1] + _LONGEST_ROUND_S
+            if goes_on and span.end_s - span.start_s > _LONGEST_ROUND_S:
+                while index > seen_at + 1 and spans[index - 1].end_s > span.start_s:
+                    spans[index - 1 : index + 1] = span, spans[index - 1]
+                    index -= 1
+            seen, seen_at = (span.line, span.end_s), index
+    return spans
 
 
 def _change_between(stay: _OpenStay, span: Span) -> tuple[float, float]:

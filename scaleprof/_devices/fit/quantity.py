@@ -96,7 +96,7 @@ class QuantityFit:
             owned = owned._replace(seconds=owned.seconds * stride).chosen(slice(0, None, stride))
             self.sums.make_room([seat.track for seat in seats])
             rows = [
-                self.sums.add(owned, weights, seat.track, search.views)
+                self.sums.add(owned, weights, seat.track, seat.stalls, search.views)
                 for seat in seats
                 if (weights := seat.weight_at(owned.time_s - delay_s - window_s / 2)).any()
             ]

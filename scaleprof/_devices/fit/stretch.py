@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from scaleprof._devices.fit.arrays import Flags, Floats, Integers
+from scaleprof._devices.fit.outliers import stalls_in
 from scaleprof._devices.fit.tracks import Stays, Track
 from scaleprof._devices.stays import Stay, Stint
 
@@ -29,6 +30,7 @@ class Seat(NamedTuple):
     """The driving thread of a device's first holder, or of its second, and so on."""
 
     track: Track
+    stalls: Stays
     changes_s: Floats
     weights: Floats  # its part in the device before the first change, and after each
 
@@ -121,7 +123,10 @@ class Stretch:
         ]
         changes_s = np.array([stint.start_s for stint in stints])
         return Seat(
-            Track(stays, most_lines, self.start_s, self.end_s), changes_s, np.array(weights)
+            Track(stays, most_lines, self.start_s, self.end_s),
+            stalls_in(stays),
+            changes_s,
+            np.array(weights),
         )
 
     def _driven(self, stints: Sequence[Stint]) -> Presence:

@@ -10,8 +10,8 @@ import numpy as np
 
 from scaleprof._devices.fit.arrays import TINY, Floats, Integers, local_mean, ratio
 from scaleprof._devices.fit.cadence import Series
-from scaleprof._devices.fit.outliers import detrended, usual_weights
-from scaleprof._devices.fit.tracks import FIRST_LINE_COLUMN, NO_LINE, OTHER_LINES, Track
+from scaleprof._devices.fit.outliers import detrended, usual_weights, weights_beside
+from scaleprof._devices.fit.tracks import FIRST_LINE_COLUMN, NO_LINE, OTHER_LINES, Stays, Track
 from scaleprof._devices.fit.windows import VIEW_COUNT, Lag, trend_reach
 
 _SHIFTS = np.array([-0.15, 0.15])  # in windows
@@ -79,7 +79,9 @@ class Sums:
         for name in ("doubt", "drift", "variation", "misfit", "patterned_misfit"):
             setattr(self, name, getattr(self, name) * factor**2)
 
-    def add(self, updates: Series, weights: Floats, track: Track, views: list[Lag]) -> Rows:
+    def add(
+        self, updates: Series, weights: Floats, track: Track, stalls: Stays, views: list[Lag]
+    ) -> Rows:
         """`weights` is the track's part in each update, where several processes hold the device."""
         windows_s, delays_s = np.array(views).T
         moving = self._into_columns(track.lines)
@@ -92,7 +94,8 @@ class Sums:
         # A value on a steep slope counts less if its time is in doubt, as in a short run.
         trust = np.maximum(_LEAST_TRUST, 1 / (1 + timing_noise / _HARMLESS_NOISE_PCT**2))
         seconds, reach = updates.seconds * weights * trust, trend_reach(period_s, windows_s[0])
-        usual = usual_weights(values, shares[0], reach)
+        calm = weights_beside(stalls, ends_s[0], windows_s[0])
+        usual = usual_weights(values, shares[0], calm, reach)
         # Each is scaled so that any product of two has the value's weight.
         swings = detrended(values, usual, reach) * np.sqrt(usual)
         share_swings = detrended(shares, usual, reach, axis=1) * np.sqrt(usual)[:, None]

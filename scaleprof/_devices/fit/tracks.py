@@ -122,7 +122,14 @@ class Track:
         # A stay seen once could have had any length, and stands for others that were not seen.
         # With the doubt about its two ends, this makes all of its length noise.
         own_variance = np.where(is_glimpse, stays.seconds**2 * 5 / 6, 0)
-        variance = stays.start_doubt_s[1:] ** 2 / 12 + (own_variance[:-1] + own_variance[1:]) / 2
+        # The fit leaves out the values that a rare, large error spoils.
+        doubt_s = np.minimum(
+            stays.start_doubt_s, 4 * np.median(np.append(stays.start_doubt_s, 0.004))
+        )
+        own_variance = np.minimum(
+            own_variance, (_ONE_SIGHTING * doubt_s + _SURELY_SEEN_WAIT_S) ** 2
+        )
+        variance = doubt_s[1:] ** 2 / 12 + (own_variance[:-1] + own_variance[1:]) / 2
         is_move = is_owned[1:] & (stays.start_s[1:] - stays.end_s[:-1] < _TOUCHING_S)
         cells = (self._columns[:-1] * width + self._columns[1:])[is_move]
         counts, shared = (

@@ -6,7 +6,7 @@ import numpy as np
 
 from scaleprof._devices.fit.arrays import TINY, Flags, Floats, Integers, ratio
 from scaleprof._devices.fit.cadence import Series
-from scaleprof._devices.fit.outliers import detrended, usual_weights
+from scaleprof._devices.fit.outliers import detrended, stalls_in, usual_weights, weights_beside
 from scaleprof._devices.fit.tracks import Stays, Track
 
 LEAST_NOISE_PCT = 1.0
@@ -35,7 +35,8 @@ class Trial:
         self._window_s, self._reach = window_s, reach
         self._values = updates.values.astype(np.float32)
         self._sampler_noise = track.moves.noise / updates.seconds.mean()
-        self._trust: Floats = np.ones(len(self._values), np.float32)
+        calm = weights_beside(stalls_in(stays), updates.time_s, 2 * updates.seconds.mean() + 0.2)
+        self._trust: Floats = calm.astype(np.float32)
         ends_s = np.round([delay_s, delay_s + window_s], 5)
         lags_s, places = np.unique(ends_s.ravel(), return_inverse=True)
         self._later, self._earlier = places.reshape(2, -1)
@@ -46,18 +47,21 @@ class Trial:
     def rough_misfit(self) -> Floats:
         """As a share of the variation. It takes the shares to vary alike under all delays."""
         swings = detrended(self._values, self._trust, self._reach)
-        variation = float(swings @ swings)
-        by_lag = detrended(swings, self._trust, self._reach) @ self._until
+        variation = float(swings**2 @ self._trust)
+        by_lag = (detrended(swings, self._trust, self._reach) * self._trust) @ self._until
         pull = (by_lag[self._later] - by_lag[self._earlier]) / self._window_s[:, None]
         _, firsts, windows = np.unique(self._window_s, return_index=True, return_inverse=True)
         varying = detrended(self._shares(firsts), self._trust, self._reach, axis=1)
+        varying *= np.sqrt(self._trust)[:, None]
         inverse = np.linalg.inv(varying.swapaxes(1, 2) @ varying + self._ridge(variation))
         explained = ((inverse[windows] @ pull[:, :, None])[:, :, 0] * pull).sum(axis=1)
         return np.asarray(np.maximum(0, 1 - explained / (variation + TINY)))
 
     def leave_out_outliers(self, candidate: int) -> None:
         shares = self._shares(np.array([candidate]))[0]
-        self._trust = usual_weights(self._values, shares, self._reach).astype(np.float32)
+        self._trust = usual_weights(self._values, shares, self._trust, self._reach).astype(
+            np.float32
+        )
 
     def scores(self, candidates: Integers, has_usual_window: Flags) -> Scores:
         """Fits the lines under each. Figures outside 0 to 100 count against it."""
@@ -105,12 +109,12 @@ class Trial:
         self, shares: Floats, loads: Floats, inverse: Floats
     ) -> tuple[Floats, Floats, Floats]:
         """The lines' figures and mean shares, and what it would cost to make all possible."""
-        left = self._values - (shares @ loads)[:, :, 0]
-        totals = np.ones(len(self._values), np.float32) @ shares
+        left = (self._values - (shares @ loads)[:, :, 0]) * self._trust
+        totals = self._trust @ shares
         line_pct = loads[:, :, 0] + ratio((left[:, None] @ shares)[:, 0], totals)
         line_pct[totals < 1e-3] = self._values.mean()
         # The level is known, so only the doubt about a line's distance from it counts.
-        means = totals / len(self._values)
+        means = totals / self._trust.sum()
         toward = (inverse @ means[:, :, None])[:, :, 0]
         doubt = np.diagonal(inverse, 0, 1, 2) - 2 * toward + (means * toward).sum(1, keepdims=True)
         possible = np.clip(line_pct, 0, 100)

@@ -16,6 +16,7 @@ _STANDARD_ERRORS = 2.3
 _ALIKE_PCT, _ALIKE_ERRORS = 7.0, 1.6
 _SHORTEST_TOLD_STAY_S = 0.008  # two ticks of the CPU timer
 _LONGEST_SUSPECT_STAY_S = 0.5
+_LEAST_TRUE_SHARE = 0.8  # of the time that the samples give such brief lines
 _WEAKEST_LINK = 0.04  # of the busier line's moves
 _MOST_LINKS_PER_LINE = 8
 
@@ -49,6 +50,7 @@ def judge(sums: Sums, estimate: Estimate, extra_error: Floats) -> Verdict:
     ) -> None:
         """Lines that together are nearly idle, or nearly busy, leave each other little room."""
         share = seconds[members] / (seconds[members] + others_s)
+        share *= np.where(is_measured[members], 1, _LEAST_TRUE_SHARE)
         np.maximum.at(lowest, members, 100 - (100 - mean + margin) / share)
         np.minimum.at(highest, members, (mean + margin) / share)
 
