@@ -7,7 +7,7 @@ import sys
 from collections.abc import Generator, Sequence
 from typing import BinaryIO
 
-from scaleprof._merge.stacks import PackedStacks, take_stacks
+from scaleprof._merge.stacks import PackedStacks, Packer
 from scaleprof._merge.watches import compact_timeline
 from scaleprof._model import Profile
 from scaleprof._profile_json import load_profile
@@ -21,7 +21,7 @@ _PIPE_BYTES = 1 << 20  # so that a reader can go on to its next file
 
 def load_profiles(paths: Sequence[str]) -> Generator[_Loaded, None, None]:
     """In order. For a process with one thread. Raises UsageError as load_profile does."""
-    count = _reader_count(paths)
+    count, packer = _reader_count(paths), Packer()
     readers: list[tuple[int, BinaryIO]] = []
     try:
         with contextlib.suppress(OSError):
@@ -33,7 +33,7 @@ def load_profiles(paths: Sequence[str]) -> Generator[_Loaded, None, None]:
                 # A reader ends at any fault. Reading the file here then tells what is wrong.
                 with contextlib.suppress(EOFError, pickle.UnpicklingError):
                     loaded = pickle.load(readers[index % count][1])
-            yield loaded or _load(path)
+            yield loaded or _load(path, packer)
     finally:
         for pid, pipe in readers:
             pipe.close()
@@ -41,11 +41,11 @@ def load_profiles(paths: Sequence[str]) -> Generator[_Loaded, None, None]:
                 os.waitpid(pid, 0)
 
 
-def _load(path: str) -> _Loaded:
+def _load(path: str, packer: Packer) -> _Loaded:
     profile = load_profile(path)
     for device in profile.devices:
         compact_timeline(device.timeline)
-    return profile, take_stacks(profile)
+    return profile, packer.take_stacks(profile)
 
 
 def _reader_count(paths: Sequence[str]) -> int:
@@ -69,8 +69,9 @@ def _start_reader(paths: Sequence[str], others: list[tuple[int, BinaryIO]]) -> t
             # With no other read end open, it ends as soon as nobody wants its results.
             for descriptor in (read_end, *(pipe.fileno() for _, pipe in others)):
                 os.close(descriptor)
+            packer = Packer()
             for path in paths:
-                pickle.dump(_load(path), results, pickle.HIGHEST_PROTOCOL)
+                pickle.dump(_load(path, packer), results, pickle.HIGHEST_PROTOCOL)
                 results.flush()
         finally:
             os._exit(0)
