@@ -16,6 +16,7 @@ from standin_nvml.fixtures import gpus_fixture  # noqa: F401
 
 from scaleprof._errors import UsageError
 from scaleprof._merge import Merger
+from scaleprof._merge.reading import load_profiles
 from scaleprof._model import Frame, LineDevice, Process, Profile, Stack, StackCost, ThreadGroup
 from scaleprof._profile_json import load_profile, to_json
 
@@ -365,6 +366,30 @@ def test_large_files_give_the_same_result_and_the_same_refusals(scaleprof, tmp_p
     assert_refused(scaleprof("merge", "0.json", *names), "0.json is given twice")
     (tmp_path / "2.json").write_text("{" + " " * 4_000_000)
     assert_refused(scaleprof("merge", *names), "2.json is cut off")
+
+
+def test_merge_accepts_and_refuses_the_same_files_as_view(tmp_path):
+    def outcome(load):
+        try:
+            return load()
+        except UsageError as error:
+            return str(error)
+
+    def as_merge_loads():
+        merger = Merger()
+        merger.add("0.json", *next(load_profiles([path])))
+        return merger.finish()
+
+    path, document = str(tmp_path / "0.json"), json.loads(to_json(rank(0)))
+    tables = ("threads", "frames", "stacks", "stack_costs")
+    places = [(document, key) for key in ("format", "version", *tables)]
+    places += [(document[table][-1], key) for table in tables for key in document[table][-1]]
+    for holder, key in places:
+        right = holder[key]
+        for value in (None, -1, 1, 1.0, 2, True, "x", [], [1], {}, float("nan"), right):
+            holder[key] = value
+            (tmp_path / "0.json").write_text(json.dumps(document))
+            assert outcome(as_merge_loads) == outcome(lambda: merged(load_profile(path)))
 
 
 def test_the_command_needs_no_sampler(run_in_folder, saved):

@@ -7,7 +7,7 @@ from scaleprof._merge import notes
 from scaleprof._merge.devices import join_devices
 from scaleprof._merge.lines import join_lines
 from scaleprof._merge.parts import Part, Register, align
-from scaleprof._merge.stacks import PackedStacks, Packer, StackPool
+from scaleprof._merge.stacks import PackedStacks, Packer, StackPool, take_tables
 from scaleprof._merge.unknowns import total
 from scaleprof._model import Profile, total_energy_j
 
@@ -24,7 +24,7 @@ class Merger:
     def add(self, name: str, profile: Profile, stacks: PackedStacks | None = None) -> None:
         """Uses the profile up. Raises UsageError if it holds a run that was added before."""
         self._register.enter(name, profile)
-        profile.stack_costs = self._stacks.add(stacks or Packer().take_stacks(profile))
+        profile.stack_costs = self._stacks.add(stacks or Packer().pack(take_tables(profile)))
         for file, text in profile.sources.items():
             profile.sources[file] = self._texts.setdefault(text, text)
         self._parts.append(Part(name, profile))

@@ -7,7 +7,8 @@ import sys
 from collections.abc import Generator, Sequence
 from typing import BinaryIO
 
-from scaleprof._merge.stacks import PackedStacks, Packer
+from scaleprof._merge.quick_load import quick_load
+from scaleprof._merge.stacks import PackedStacks, Packer, take_tables
 from scaleprof._merge.watches import compact_timeline
 from scaleprof._model import Profile
 from scaleprof._profile_json import load_profile
@@ -42,14 +43,18 @@ def load_profiles(paths: Sequence[str]) -> Generator[_Loaded, None, None]:
 
 
 def _load(path: str, packer: Packer) -> _Loaded:
-    profile = load_profile(path)
+    if os.path.isfile(path) and (loaded := quick_load(path)):  # a pipe is read only once
+        profile, tables = loaded
+    else:
+        profile = load_profile(path)
+        tables = take_tables(profile)
     for device in profile.devices:
         compact_timeline(device.timeline)
-    return profile, packer.take_stacks(profile)
+    return profile, packer.pack(tables)
 
 
 def _reader_count(paths: Sequence[str]) -> int:
-    if sys.platform != "linux" or not all(map(os.path.isfile, paths)):  # a pipe is read only once
+    if sys.platform != "linux" or not all(map(os.path.isfile, paths)):
         return 0
     worthwhile = sum(map(os.path.getsize, paths)) // _LEAST_BYTES_PER_READER
     count = min(len(os.sched_getaffinity(0)), len(paths), worthwhile, _MOST_READERS)

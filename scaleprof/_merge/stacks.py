@@ -8,9 +8,10 @@ from typing import Any, NamedTuple
 
 from scaleprof._model import Frame, Profile, Stack, StackCost
 
+TABLES: dict[str, Any] = {"frames": Frame, "stacks": Stack, "stack_costs": StackCost}
 _FRAME_FIELDS = [field.name for field in dataclasses.fields(Frame)]
-_COST_FIELDS = [field.name for field in dataclasses.fields(StackCost)]
 
+Columns = dict[str, list[Any]]
 _FrameRow = tuple[Any, ...]
 _Link = tuple[int, int | None]  # a frame and its caller's stack
 
@@ -25,7 +26,7 @@ class PackedStacks(NamedTuple):
     packer: bytes
     frames: list[_FrameRow]
     stacks: list[_Link]
-    cost_columns: dict[str, list[Any]]
+    cost_columns: Columns
 
 
 class Packer:
@@ -34,26 +35,36 @@ class Packer:
         self._frames: dict[_FrameRow, int] = {}
         self._stacks: dict[_Link, int] = {}
 
-    def take_stacks(self, profile: Profile) -> PackedStacks:
-        """Leaves the profile without them."""
-        packed = PackedStacks(self._name, [], [], {})
+    def pack(self, tables: dict[str, Columns]) -> PackedStacks:
+        packed = PackedStacks(self._name, [], [], dict(tables["stack_costs"]))
         frames, stacks = [], list[int]()
-        for row in map(attrgetter(*_FRAME_FIELDS), profile.frames):
+        for row in zip(*(tables["frames"][name] for name in _FRAME_FIELDS), strict=True):
             if (index := self._frames.get(row)) is None:
                 index = self._frames[row] = len(self._frames)
                 packed.frames.append(row)
             frames.append(index)
-        for stack in profile.stacks:
-            link = frames[stack.frame], None if stack.caller is None else stacks[stack.caller]
+        for frame, caller in zip(
+            tables["stacks"]["frame"], tables["stacks"]["caller"], strict=True
+        ):
+            link = frames[frame], None if caller is None else stacks[caller]
             if (index := self._stacks.get(link)) is None:
                 index = self._stacks[link] = len(self._stacks)
                 packed.stacks.append(link)
             stacks.append(index)
-        for name in _COST_FIELDS:
-            packed.cost_columns[name] = list(map(attrgetter(name), profile.stack_costs))
-        packed.cost_columns["stack"] = [stacks[cost.stack] for cost in profile.stack_costs]
-        profile.frames, profile.stacks, profile.stack_costs = [], [], []
+        packed.cost_columns["stack"] = [stacks[index] for index in packed.cost_columns["stack"]]
         return packed
+
+
+def take_tables(profile: Profile) -> dict[str, Columns]:
+    """Leaves the profile without them."""
+    tables = {}
+    for table, model in TABLES.items():
+        names = [field.name for field in dataclasses.fields(model)]
+        tables[table] = {
+            name: list(map(attrgetter(name), getattr(profile, table))) for name in names
+        }
+        setattr(profile, table, [])
+    return tables
 
 
 class StackPool:

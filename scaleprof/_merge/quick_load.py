@@ -1,0 +1,48 @@
+"""Loads a profile's stacks as columns, without the objects that a merge would only discard."""
+
+import typing
+from operator import itemgetter
+from typing import Any
+
+from scaleprof import _profile_json as reader
+from scaleprof._merge.stacks import TABLES, Columns
+from scaleprof._model import Profile
+
+_HINTS = {table: typing.get_type_hints(model) for table, model in TABLES.items()}
+
+
+def quick_load(path: str) -> tuple[Profile, dict[str, Columns]] | None:
+    """None for a file that is not just as scaleprof writes it, which load_profile must judge."""
+    document: Any = reader._read_document(path)
+    try:
+        version = document["version"]
+        if (document["format"], version, type(version)) != (reader.FORMAT, reader.VERSION, int):
+            return None
+        tables = {
+            table: {name: list(map(itemgetter(name), document[table])) for name in hints}
+            for table, hints in _HINTS.items()
+        }
+        if not all(type(document.pop(table)) is list for table in TABLES):
+            return None
+        profile: Profile = reader._reader(Profile)(document)
+    except (KeyError, TypeError, reader._BadValue):
+        return None
+    are_right = all(
+        reader._need_no_change(hint, tables[table][name])
+        for table, hints in _HINTS.items()
+        for name, hint in hints.items()
+    )
+    return (profile, tables) if are_right and _references_hold(profile, tables) else None
+
+
+def _references_hold(profile: Profile, tables: dict[str, Columns]) -> bool:
+    callers, costs = tables["stacks"]["caller"], tables["stack_costs"]
+    references = (
+        ([thread.process for thread in profile.threads], len(profile.processes)),
+        (tables["stacks"]["frame"], len(tables["frames"]["file"])),
+        (costs["thread"], len(profile.threads)),
+        (costs["stack"], len(callers)),
+    )
+    return all(
+        min(indexes) >= 0 and max(indexes) < limit for indexes, limit in references if indexes
+    ) and all(caller is None or 0 <= caller < index for index, caller in enumerate(callers))
