@@ -16,6 +16,7 @@ import sys
 import tempfile
 from pathlib import Path
 
+os.environ["OPENBLAS_NUM_THREADS"] = "1"  # as in the launcher
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
 
 import standin_neuron
@@ -158,8 +159,8 @@ def memory_is_within_target() -> bool:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", choices=["cpu", "memory"])
-    parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--seconds", type=float, default=6, help="measured time of each run")
+    parser.add_argument("--rounds", type=int, default=1)
+    parser.add_argument("--seconds", type=float, default=62, help="measured time of each run")
     parser.add_argument("--extra-lines", type=int, default=0, help="hot lines beside the five")
     options = parser.parse_args()
     cpu_is_met = options.only == "memory" or cpu_is_within_target(options)

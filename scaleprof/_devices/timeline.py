@@ -3,6 +3,7 @@
 import math
 from array import array
 from collections.abc import Callable, Sequence
+from functools import lru_cache
 from operator import add
 
 from scaleprof._devices.backend import Reading
@@ -57,9 +58,8 @@ class Timeline:
     def columns(self) -> dict[str, list[float | None]]:
         """Each step's end, its peak memory, and its mean of each other reading."""
         count = min(MAX_POINTS, math.ceil((self._length_s - 2e-9) / self._step_s))
-        ends_s = [(index + 1) * self._step_s for index in range(count)]
         columns: dict[str, list[float | None]] = {
-            "time_s": [round(min(end_s, self._length_s), 6) for end_s in ends_s],
+            "time_s": list(_ends_s(count, self._step_s, self._length_s)),
             "utilization_pct": [None] * count,
             "memory_bytes": [None if peak < 0 else int(peak) for peak in self._peak_bytes[:count]],
             "power_w": [None] * count,
@@ -82,6 +82,11 @@ class Timeline:
         for name, (totals, weights) in self._means.items():
             self._means[name] = (_halved(totals, add, 0), _halved(weights, add, 0))
         self._step_s *= 2
+
+
+@lru_cache(maxsize=1)  # all devices have the same
+def _ends_s(count: int, step_s: float, length_s: float) -> tuple[float, ...]:
+    return tuple(round(min((index + 1) * step_s, length_s), 6) for index in range(count))
 
 
 def _halved(

@@ -13,6 +13,7 @@ from scaleprof._devices.fit.stretch import Holding, Stretch
 from scaleprof._devices.reading_log import Logged
 
 UTILIZATION, POWER = "utilization_pct", "power_w"
+_FEWEST_LINES_FOR_POWER = 32
 
 
 class Readings:
@@ -64,7 +65,7 @@ class LineSums(NamedTuple):
 
 class DeviceFit:
     def __init__(self, most_lines: int) -> None:
-        self.most_lines = most_lines
+        self._has_room_for_power = most_lines >= _FEWEST_LINES_FOR_POWER
         self.quantities = {name: QuantityFit(most_lines) for name in (UTILIZATION, POWER)}
         self._table = np.zeros((len(LineSums._fields), 0))
 
@@ -88,7 +89,9 @@ class DeviceFit:
         for row, name in ((1, UTILIZATION), (3, POWER)):
             if name in measured:
                 polls, sensor = measured[name]
-                values = self.quantities[name].add(stretch, polls, holding.seats, sensor)
+                # With very many devices, what room there is goes to utilization.
+                seats = holding.seats if name == UTILIZATION or self._has_room_for_power else []
+                values = self.quantities[name].add(stretch, polls, seats, sensor)
                 by_bin[row] = readings.known_share(name, stretch.edges_s)
                 by_bin[row + 1] = by_bin[row] * values
         by_bin[4] /= power_scale

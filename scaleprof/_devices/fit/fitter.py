@@ -17,8 +17,7 @@ from scaleprof._devices.series import ReadingSums
 from scaleprof._model import Device, LineDevice
 
 # Time and memory go with the devices times the square of the lines that each one tells apart.
-_MOST_LINES, _FEWEST_LINES = 256, 24
-_LINES_SQUARED = 256**2
+_MOST_LINES, _FEWEST_LINES = 210, 18
 _POWER_HEADROOM = 1.5
 
 _Model = tuple[str, str | None]  # the vendor and the device's name
@@ -48,8 +47,7 @@ class Fitter:
         end_s: float,
     ) -> None:
         stretch = Stretch(stays, start_s, end_s)
-        most_lines = int(np.sqrt(_LINES_SQUARED / len(accounts)))
-        most_lines = max(_FEWEST_LINES, min(most_lines, _MOST_LINES))
+        most_lines = max(_FEWEST_LINES, int(_MOST_LINES / np.sqrt(len(accounts))))
         logged = [(account, Readings(account.log.numbers)) for account in accounts]
         self._widen_power_range([readings for _, readings in logged])
         inputs = [self._input(*entry, stretch, most_lines) for entry in logged]

@@ -88,7 +88,7 @@ class Track:
         stays, width, shape = self.stays, len(self.lines), times_s.shape
         times_s = times_s.ravel()
         if not len(stays.start_s):
-            return np.asarray((times_s - times_s.min()).reshape(*shape, 1) * np.eye(width)[0])
+            return np.asarray(times_s.reshape(*shape, 1) * np.eye(width)[0])
         # Totals are needed only at the start of each stay that holds one of the times.
         current = np.maximum(np.searchsorted(stays.start_s, times_s, side="right") - 1, 0)
         is_needed = np.bincount(current, minlength=len(stays.start_s)) > 0
@@ -100,7 +100,7 @@ class Track:
         totals = at_starts[following[current] - 1]
         within_s = np.clip(times_s - stays.start_s[current], 0, stays.seconds[current])
         totals[np.arange(len(times_s)), self._columns[current]] += within_s
-        totals[:, 0] += times_s - times_s.min() - within_s
+        totals[:, 0] += times_s - within_s
         return np.asarray(totals.reshape(*shape, width))
 
     def shares(self, ends_s: Floats, windows_s: Floats) -> Floats:

@@ -40,9 +40,13 @@ class Trial:
         ends_s = np.round([delay_s, delay_s + window_s], 5)
         lags_s, places = np.unique(ends_s.ravel(), return_inverse=True)
         self._later, self._earlier = places.reshape(2, -1)
-        until = track.time_until(updates.time_s - lags_s[:, None] * updates.lengthening)
-        until -= until[:1].copy()  # differences are small enough for short floats
-        self._until = until.astype(np.float32) / updates.lengthening[:, None].astype(np.float32)
+        # The seconds in each column until each lag before each value. Short floats save memory.
+        self._until = np.empty((len(lags_s), len(self._values), len(track.lines)), np.float32)
+        origin = track.time_until(updates.time_s)
+        for first in range(0, len(lags_s), _CANDIDATES_AT_ONCE):
+            part = slice(first, first + _CANDIDATES_AT_ONCE)
+            until = track.time_until(updates.time_s - lags_s[part, None] * updates.lengthening)
+            self._until[part] = (until - origin) / updates.lengthening[:, None]
 
     def rough_misfit(self) -> Floats:
         """As a share of the variation. It takes the shares to vary alike under all delays."""
