@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -9,9 +10,10 @@ import time
 
 import pytest
 from conftest import SCALEPROF
-from helpers import SPIN, assert_refused
+from helpers import SPIN, assert_refused, script
 
 from scaleprof import __version__
+from scaleprof._cli import _COMMANDS
 
 
 def files_in(folder):
@@ -75,9 +77,30 @@ def test_interpreter_options_reach_the_program(run_in_folder, write_script, form
     assert run.stdout == "False {'mine': True}\n"
 
 
+def test_process_narrows_the_reports_of_a_run_and_never_its_json(profile_source, tmp_path):
+    body = """
+        import multiprocessing
+        with multiprocessing.get_context("fork").Pool(1) as pool: pool.map(spin, [0.3])
+        time.sleep(0.3)  # in the parent
+    """
+    run = profile_source(script(SPIN, body), "--process", "pool workers")
+    for text in (run.stderr, (tmp_path / "scaleprof.html").read_text()):
+        assert ("# spinning" in text, "# in the parent" in text) == (True, False)
+    assert run.line("# in the parent")["wait_s"] > 0.2
+
+
+def test_a_process_that_never_ran_leaves_the_report_whole(profile_source):
+    run = profile_source(script(SPIN, "spin(0.2)"), "--process", "rank 3")
+    assert run.returncode == 0
+    assert "showing the whole job" in run.stderr
+    assert "# spinning" in run.stderr
+
+
 def test_help_and_version(scaleprof):
     assert scaleprof("--version").stdout == f"scaleprof {__version__}\n"
-    assert "-- COMMAND" in scaleprof("--help").stdout
+    usage = scaleprof("--help").stdout
+    assert "-- COMMAND" in usage
+    assert [name for name in _COMMANDS if not re.search(rf"scaleprof \[?{name}", usage)] == []
     assert "PROFILE" in scaleprof("view", "--help").stdout
 
 

@@ -13,12 +13,13 @@ from scaleprof._record.extension import load_extension
 from scaleprof._record.inherited import inherited_descriptors, let_go
 
 _DEFAULT_OUTPUTS = ["scaleprof.json", "scaleprof.html"]
-_OPTIONS_WITH_A_VALUE = ("-o", "--output", "--include", "--exclude", *DEVICE_OPTIONS)
+_OPTIONS_WITH_A_VALUE = ("-o", "--output", "--include", "--exclude", "--process", *DEVICE_OPTIONS)
 
 _USAGE = """%(prog)s [run] [OPTIONS] SCRIPT [ARGS]
        %(prog)s [run] [OPTIONS] -m MODULE [ARGS]
        %(prog)s [run] [OPTIONS] -- COMMAND [ARGS]
        %(prog)s view PROFILE [-o FILE]...
+       %(prog)s merge PROFILE... [-o FILE]...
        %(prog)s devices [--json]
        %(prog)s monitor [OPTIONS] [-- COMMAND [ARGS]]"""
 
@@ -49,6 +50,7 @@ def run(arguments: list[str]) -> int:
         let_go(programs_own)
 
     profile = launcher.run(stdout_to_stderr=options.json, when_started=when_started)
+    profile.focus = options.process
     tables_to = None if options.quiet else sys.stderr
     deliver_or_rescue(profile, outputs, options.json, tables_to, first=checkpoints.stop)
     return end_as_program(profile)
@@ -62,6 +64,7 @@ def _parse(arguments: list[str]) -> tuple[argparse.Namespace, list[str]]:
         epilog=_EPILOG,
     )
     parser.add_report_options()
+    parser.add_process_option()
     add_device_options(parser)
     for name, effect in (("--include", "as your own"), ("--exclude", "as a library")):
         parser.add_argument(
