@@ -367,3 +367,51 @@ def test_readings_without_spans_keep_their_size_and_exact_totals():
             sizes[time_s] = len(pickle.dumps(ledger))
     assert sizes[3000] < 1.05 * sizes[300]
     assert finish(ledger, 3000)[0].energy_j == 301_500
+
+
+@pytest.mark.parametrize(
+    ("pct", "listing", "expected"),
+    [(0, {10: 10}, set()), (50, {10: 10}, {10}), (50, {1: None}, set()), (50, None, None)],
+)
+def test_waits_are_timed_closely_only_for_who_may_drive_a_busy_device(pct, listing, expected):
+    ledger = new_ledger()
+    ledger.add_reading(GPU, 1, Reading(utilization_pct=pct), listing)
+    assert ledger.driving_pids() == expected
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_any_jumble_of_readings_and_spans_gives_sound_figures(seed):
+    rng, ledger = random.Random(seed), new_ledger()
+    if rng.random() < 0.3:
+        ledger.add_nothing_new(GPU)
+    threads = [ThreadKey(10 + pid, number, not number) for pid in range(6) for number in range(2)]
+    clocks_s = dict.fromkeys(rng.sample(threads, rng.randint(1, 8)), 0.0)
+    ended_s, time_s, reading = rng.choice([0.02, 0.3, 2, 9, 70]), 0.0, Reading()
+    scale_s, line_count = rng.choice([0.004, 0.05, 1]), rng.choice([1, 3, 400])
+    while time_s < ended_s:
+        time_s += rng.choices([0, 0.05, 0.4, 4], [1, 100, 2, 0.3])[0]
+        if rng.random() < 0.3:
+            pct, power_w = (rng.choice([None, 0, 100, rng.uniform(0, 100)]) for _ in range(2))
+            reading = Reading(
+                utilization_pct=pct, power_w=power_w, memory_bytes=rng.choice([None, 7])
+            )
+        holders = {thread.pid: thread.pid for thread in clocks_s if rng.random() < 0.1}
+        ledger.add_reading(GPU, time_s, reading, holders)
+        for thread in clocks_s:
+            while (start_s := clocks_s[thread]) < time_s:
+                clocks_s[thread] += rng.expovariate(1 / scale_s) * rng.choice([1, 1, 3])
+                end_s = min(clocks_s[thread], start_s + 2 * scale_s)
+                line = (str(rng.randrange(line_count)), 1)
+                ledger.add_spans([Span(start_s, end_s, thread, line, False, rng.random() < 0.5)])
+        ledger.advance(time_s - SPAN_DELAY_S)
+    assert not [warning for warning in ledger.report().warnings if "fit failed" in warning]
+    device, lines = finish(ledger, ended_s)
+    assert not [warning for warning in ledger.report().warnings if "fit failed" in warning]
+    for key in ("busy_s", "idle_s", "energy_j"):
+        amounts = [getattr(line, key) or 0 for line in lines.values()]
+        assert min(amounts, default=0) >= 0
+        assert sum(amounts) <= (getattr(device, key) or 0) * 1.01 + 0.03
+    for line in lines.values():
+        if line.utilization_pct is not None:
+            assert 0 <= line.utilization_pct <= 100
+            assert 0 < line.error_pct <= (20 if line.resolved else 100)

@@ -11,6 +11,7 @@ from scaleprof._activity import SPAN_DELAY_S, Span
 from scaleprof._devices.assignment import assigned_device, environment_of
 from scaleprof._devices.attribution import load_fit
 from scaleprof._devices.backend import (
+    FULL_POLL_PERIOD_S,
     Backend,
     BackendError,
     DeviceIdentity,
@@ -77,6 +78,8 @@ class Companion:
         self._is_finished = False
         self._discovery_deadline_s = started_s
         self._last_delivery_s = started_s
+        self._driving_pids: set[int] | None = set()
+        self._driving_known_until_s = started_s
 
     def start(self) -> None:
         self._discovery_deadline_s = time.monotonic() + DISCOVERY_WAIT_S
@@ -110,8 +113,11 @@ class Companion:
 
     def is_driven_by(self, pid: int) -> bool:
         """Whether the process may hold a device that has been busy."""
-        with self._lock:
-            return self._ledger.is_driven_by(pid)
+        if time.monotonic() >= self._driving_known_until_s:
+            self._driving_known_until_s = time.monotonic() + FULL_POLL_PERIOD_S
+            with self._lock:
+                self._driving_pids = self._ledger.driving_pids()
+        return self._driving_pids is None or pid in self._driving_pids
 
     def add_spans(self, spans: list[Span]) -> None:
         with self._faults_as_warnings(), self._lock:

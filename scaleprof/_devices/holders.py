@@ -104,10 +104,11 @@ class Holders:
         most_bytes = self._placement.most_memory_bytes.get(listed.job_pid, 0)
         return listed.memory_bytes < _STRAY_MEMORY_SHARE * most_bytes
 
-    def may_include(self, pid: int) -> bool:
-        if self._job_was_listed:
-            return any(listed.job_pid == pid for listed in self._listed.values())
-        return self.used_by_job(None) is None
+    def suspects(self) -> set[int] | None:
+        """The job's processes that hold the device now, or None if any may."""
+        if self.used_by_job(None) is None:
+            return None
+        return {listed.job_pid for listed in self._listed.values()}
 
     def used_by_job(self, utilization_pct: float | None) -> bool | None:
         if self._job_was_listed:

@@ -126,9 +126,15 @@ class Ledger:
         for account in self._accounts.values():
             account.retire(self._stays.closed_until_s, self._ended_s)
 
-    def is_driven_by(self, pid: int) -> bool:
-        accounts = self._accounts.values()
-        return any(account.was_busy and account.holders.may_include(pid) for account in accounts)
+    def driving_pids(self) -> set[int] | None:
+        """The processes that hold a device that has been busy, or None if any may."""
+        pids: set[int] = set()
+        for account in self._accounts.values():
+            if account.was_busy:
+                if (suspects := account.holders.suspects()) is None:
+                    return None
+                pids |= suspects
+        return pids
 
     def latest(self) -> dict[str, tuple[float, Reading]]:
         return {

@@ -64,9 +64,8 @@ class LineSums(NamedTuple):
 
 
 class DeviceFit:
-    def __init__(self, most_lines: int) -> None:
-        self._has_room_for_power = most_lines >= _FEWEST_LINES_FOR_POWER
-        self.quantities = {name: QuantityFit(most_lines) for name in (UTILIZATION, POWER)}
+    def __init__(self) -> None:
+        self.quantities = {name: QuantityFit() for name in (UTILIZATION, POWER)}
         self._table = np.zeros((len(LineSums._fields), 0))
 
     def line_sums(self, line_count: int) -> LineSums:
@@ -90,8 +89,9 @@ class DeviceFit:
             if name in measured:
                 polls, sensor = measured[name]
                 # With very many devices, what room there is goes to utilization.
-                seats = holding.seats if name == UTILIZATION or self._has_room_for_power else []
-                values = self.quantities[name].add(stretch, polls, seats, sensor)
+                has_room = name == UTILIZATION or holding.most_lines >= _FEWEST_LINES_FOR_POWER
+                fitted = holding if has_room else holding._replace(seats=[])
+                values = self.quantities[name].add(stretch, polls, fitted, sensor)
                 by_bin[row] = readings.known_share(name, stretch.edges_s)
                 by_bin[row + 1] = by_bin[row] * values
         by_bin[4] /= power_scale

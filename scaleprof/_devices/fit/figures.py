@@ -51,6 +51,8 @@ def line_figures(
     sums = fit.line_sums(line_count)
     loads = _around(sums, fit.quantities[UTILIZATION])
     follows_lines = _sharpen(loads, sums, fit.quantities[UTILIZATION], UTILIZATION in found)
+    np.clip(loads.shown, 0, 100, out=loads.shown)
+    np.minimum(loads.error, np.maximum(loads.shown, 100 - loads.shown), out=loads.error)
     busy_s = _busy_s(sums.known_driven_s, loads.counted, device)
     power_fit = fit.quantities[POWER] if POWER in found else None
     power_w = _power_w(sums, power_fit, power_scale, loads)

@@ -47,14 +47,15 @@ class Fitter:
         end_s: float,
     ) -> None:
         stretch = Stretch(stays, start_s, end_s)
-        most_lines = max(_FEWEST_LINES, int(_MOST_LINES / np.sqrt(len(accounts))))
+        busy_count = max(1, sum(account.was_busy for account in accounts))
+        most_lines = max(_FEWEST_LINES, int(_MOST_LINES / np.sqrt(busy_count)))
         logged = [(account, Readings(account.log.numbers)) for account in accounts]
         self._widen_power_range([readings for _, readings in logged])
         inputs = [self._input(*entry, stretch, most_lines) for entry in logged]
         self._learn(inputs)
         for account, holding, readings, measured in inputs:
             if account.identity.id not in self._devices:
-                self._devices[account.identity.id] = DeviceFit(most_lines)
+                self._devices[account.identity.id] = DeviceFit()
             self._devices[account.identity.id].add(
                 stretch, holding, readings, measured, line_count, 100 / self._full_power_w
             )
@@ -98,7 +99,12 @@ class Fitter:
                     has_own_pace = not account.pace.can_be_read_on_demand
                     self._sensors[model, name] = Sensor(account.pace.period_s, has_own_pace)
                 measured[name] = series, self._sensors[model, name]
-        return _Input(account, stretch.holding(account.log.stints, most_lines), readings, measured)
+        return _Input(
+            account,
+            stretch.holding(account.log.stints, most_lines if account.was_busy else _FEWEST_LINES),
+            readings,
+            measured,
+        )
 
     def _learn(self, inputs: list[_Input]) -> None:
         probes: defaultdict[Sensor, list[tuple[bool, float, Probe]]] = defaultdict(list)

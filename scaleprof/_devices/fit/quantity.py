@@ -8,7 +8,7 @@ import numpy as np
 from scaleprof._devices.fit.arrays import Floats
 from scaleprof._devices.fit.cadence import Cadence, Series, find_cadence, reports_in, updates_in
 from scaleprof._devices.fit.solve import Estimate, Regression
-from scaleprof._devices.fit.stretch import Seat, Stretch
+from scaleprof._devices.fit.stretch import Holding, Seat, Stretch
 from scaleprof._devices.fit.sums import Sums
 from scaleprof._devices.fit.windows import WindowSearch
 
@@ -69,14 +69,14 @@ class Sensor:
 
 
 class QuantityFit:
-    def __init__(self, most_lines: int) -> None:
-        self.sums = Sums(most_lines)
+    def __init__(self) -> None:
+        self.sums = Sums()
         self.lowest, self.highest = 100.0, 0.0  # of the values
         self._regression: Regression | None = None
 
-    def add(self, stretch: Stretch, polls: Series, seats: list[Seat], sensor: Sensor) -> Floats:
+    def add(self, stretch: Stretch, polls: Series, holding: Holding, sensor: Sensor) -> Floats:
         """Gives the value in each bin, moved back to the time that it tells of."""
-        updates, search = sensor.updates(polls), sensor.search
+        updates, search, seats = sensor.updates(polls), sensor.search, holding.seats
         if not len(updates.values):
             updates = polls
         self.lowest = min(self.lowest, polls.values.min())
@@ -94,7 +94,7 @@ class QuantityFit:
             overlap = int(window_s / search.period_s / _ROWS_PER_WINDOW)
             stride = max(overlap, 1 + len(owned.values) // _MOST_ROWS)
             owned = owned._replace(seconds=owned.seconds * stride).chosen(slice(0, None, stride))
-            self.sums.make_room([seat.track for seat in seats])
+            self.sums.make_room([seat.track for seat in seats], holding.most_lines)
             rows = [
                 self.sums.add(owned, weights, seat.track, seat.stalls, search.views)
                 for seat in seats

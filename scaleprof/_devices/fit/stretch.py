@@ -41,6 +41,7 @@ class Seat(NamedTuple):
 class Holding(NamedTuple):
     seats: list[Seat]
     driven: Presence
+    most_lines: int  # that the fit may tell apart
 
 
 class Stretch:
@@ -60,7 +61,7 @@ class Stretch:
         bin_count = int(np.clip((end_s - start_s) / _SHORTEST_BIN_S, 1, most_bins))
         self.bin_s = (end_s - start_s) / bin_count
         self.edges_s: Floats = np.linspace(start_s, end_s, bin_count + 1)
-        self._holdings: dict[tuple[Stint, ...], Holding] = {}
+        self._holdings: dict[tuple[int, tuple[Stint, ...]], Holding] = {}
         self._blurs: dict[tuple[float, float], tuple[Floats, Floats]] = {}
 
     @cached_property
@@ -92,11 +93,11 @@ class Stretch:
 
     def holding(self, stints: Sequence[Stint], most_lines: int) -> Holding:
         """Takes a device's holders over time, each of whom has an even part in it."""
-        key = tuple(stints)
+        key = most_lines, tuple(stints)
         if key not in self._holdings:
             seat_count = min(_MOST_FITTED_HOLDERS, max(len(stint.pids) for stint in stints))
             seats = [self._seat(stints, number, most_lines) for number in range(seat_count)]
-            self._holdings[key] = Holding(seats, self._driven(stints))
+            self._holdings[key] = Holding(seats, self._driven(stints), most_lines)
         return self._holdings[key]
 
     @cached_property

@@ -36,8 +36,7 @@ class Rows(NamedTuple):
 
 
 class Sums:
-    def __init__(self, most_lines: int) -> None:
-        self.most_lines = most_lines
+    def __init__(self) -> None:
         self.lines: Integers = np.array([NO_LINE, OTHER_LINES])
         width = len(self.lines)
         # By view, which is one guess at the window and delay. The first is the likeliest.
@@ -58,12 +57,12 @@ class Sums:
         self.moves = np.zeros((width, width))
         self.line_s = np.zeros(width)
 
-    def make_room(self, tracks: list[Track]) -> None:
+    def make_room(self, tracks: list[Track], most_lines: int) -> None:
         """Gives columns to the longest lines so far. The rest count as one."""
         lines = np.concatenate([self.lines, *(track.lines for track in tracks)])
         seconds = np.concatenate([self.line_s, *(track.moves.seconds for track in tracks)])
         totals = np.bincount(lines[lines >= 0], seconds[lines >= 0])
-        longest = np.argsort(-totals, kind="stable")[: min(self.most_lines, np.sum(totals > 0))]
+        longest = np.argsort(-totals, kind="stable")[: min(most_lines, np.sum(totals > 0))]
         old_lines, self.lines = self.lines, np.r_[self.lines[:FIRST_LINE_COLUMN], np.sort(longest)]
         if not np.array_equal(old_lines, self.lines):
             moving = self._into_columns(old_lines)
