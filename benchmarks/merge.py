@@ -31,7 +31,7 @@ USER_LINES = 100
 LIBRARY_FRAMES = 2500
 TIMELINE_STEPS = 600
 ELAPSED_S = 480.0
-SCRIPT = "/home/ada/project/train.py"
+SCRIPT = "/job/train.py"
 SOURCE = "loss = criterion(model(batch.to(device)), labels)"
 
 

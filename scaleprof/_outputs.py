@@ -7,6 +7,7 @@ import os
 import stat
 import sys
 from collections.abc import Callable
+from typing import BinaryIO
 
 from scaleprof._errors import UsageError
 from scaleprof._model import Profile
@@ -74,17 +75,35 @@ class Output:
     def replace_with(self, data: bytes) -> None:
         draft = self._draft_path()
         try:
-            with open(draft, "xb") as stream:
-                with contextlib.suppress(OSError):
-                    os.chmod(draft, stat.S_IMODE(os.stat(self.path).st_mode))
-                stream.write(data)
-                stream.flush()
-                os.fsync(stream.fileno())
+            if not self._write_unnamed_first(draft, data):
+                with open(draft, "xb") as stream:
+                    self._fill(stream, data)
             self._put_in_place(draft, data)
         except BaseException:
             with contextlib.suppress(OSError):
                 os.unlink(draft)
             raise
+
+    def _write_unnamed_first(self, draft: str, data: bytes) -> bool:
+        """So that a SIGKILL leaves no half-written file. False where the system cannot."""
+        try:
+            descriptor = os.open(os.path.dirname(draft), os.O_TMPFILE | os.O_WRONLY, 0o666)
+        except (OSError, AttributeError):
+            return False
+        with open(descriptor, "wb") as stream:
+            self._fill(stream, data)
+            try:  # any src_dir_fd makes Python follow the link
+                os.link(f"/proc/self/fd/{descriptor}", draft, src_dir_fd=descriptor)
+            except OSError:
+                return False
+        return True
+
+    def _fill(self, stream: BinaryIO, data: bytes) -> None:
+        with contextlib.suppress(OSError, AttributeError):
+            os.fchmod(stream.fileno(), stat.S_IMODE(os.stat(self.path).st_mode))
+        stream.write(data)
+        stream.flush()
+        os.fsync(stream.fileno())
 
     def _put_in_place(self, draft: str, data: bytes) -> None:
         if self._claim:

@@ -18,12 +18,22 @@ FORMAT = "scaleprof"
 VERSION = 1
 
 _LARGEST_NUMBER = 2**63
+_BATCH = 200
 _ALREADY_PLAIN = {int, str, bool, types.NoneType}
 
 
 def to_json(profile: Profile) -> str:
-    document = {"format": FORMAT, "version": VERSION, **_plain(profile)}
-    return json.dumps(document, allow_nan=False, separators=(",", ":")) + "\n"
+    values = {name: getattr(profile, name) for name in _key_order(Profile)}
+    document = {"format": FORMAT, "version": VERSION, **values}
+    return "{" + ",".join(f'"{key}":{_text(value)}' for key, value in document.items()) + "}\n"
+
+
+def _text(value: Any) -> str:
+    """A long list goes in batches, so that its plain copy is never in memory whole."""
+    if isinstance(value, list) and len(value) > _BATCH:
+        batches = (value[start : start + _BATCH] for start in range(0, len(value), _BATCH))
+        return "[" + ",".join(_text(batch)[1:-1] for batch in batches) + "]"
+    return json.dumps(_plain(value), allow_nan=False, separators=(",", ":"), check_circular=False)
 
 
 def _plain(value: Any) -> Any:
@@ -43,8 +53,9 @@ def _plain_list(values: list[Any]) -> list[Any]:
     kinds = set(map(type, values))
     if kinds <= _ALREADY_PLAIN:
         return values
-    if kinds == {float} and math.isfinite(sum(values)):
-        return [value and round(value, 6) for value in values]
+    if kinds <= {float, int, types.NoneType} and math.isfinite(sum(filter(None, values)) * 1e6):
+        # Several times faster than round(x, 6).
+        return [round(x * 1e6) / 1e6 if x and type(x) is float else x for x in values]
     if len(kinds) == 1 and dataclasses.is_dataclass(values[0]):
         names = _key_order(kinds.pop())
         columns = [_plain_list(list(map(attrgetter(name), values))) for name in names]
@@ -60,7 +71,7 @@ def _key_order(model: type) -> list[str]:
 
 
 def load_profile(path: str) -> Profile:
-    document = _read_document(path)
+    document = read_document(path)
     if not isinstance(document, dict) or document.get("format") != FORMAT:
         raise _foreign(path)
     try:
@@ -71,16 +82,16 @@ def load_profile(path: str) -> Profile:
                 f"{VERSION}; upgrade scaleprof"
             )
         if version < 1:
-            raise _BadValue("is not a known version", ".version")
-        profile: Profile = _reader(Profile)(document)
+            raise BadValue("is not a known version", ".version")
+        profile: Profile = reader_of(Profile)(document)
         _check_references(profile)
-    except _BadValue as error:
+    except BadValue as error:
         raise _damaged(path, f"{error.place.lstrip('.')} {error.problem}") from None
     profile.lines.sort(key=lambda line: -line.ranked_s)
     return profile
 
 
-def _read_document(path: str) -> object:
+def read_document(path: str) -> object:
     try:
         with open(path, "rb") as stream:
             start = stream.read(4096)
@@ -111,7 +122,7 @@ def _damaged(path: str, problem: str) -> UsageError:
     return UsageError(f"{path} is cut off or damaged ({problem}); copy it or record it again")
 
 
-class _BadValue(Exception):
+class BadValue(Exception):
     def __init__(self, problem: str, place: str = "") -> None:
         self.problem = problem
         self.place = place
@@ -121,16 +132,16 @@ _Reader = Callable[[Any], Any]
 
 
 @functools.cache
-def _reader(expected: Any) -> _Reader:
+def reader_of(expected: Any) -> _Reader:
     """Returns a function that checks a JSON value against a type of the model, and converts it."""
     origin, arguments = typing.get_origin(expected), typing.get_args(expected)
     if origin in (types.UnionType, typing.Union):
-        read_known = _reader(arguments[0])
+        read_known = reader_of(arguments[0])
         return lambda value: None if value is None else read_known(value)
     if origin is list:
         return _list_reader(arguments[0])
     if origin is dict:
-        read_value = _reader(arguments[1])
+        read_value = reader_of(arguments[1])
         return lambda value: {
             key: _read_part(read_value, item, key)
             for key, item in _expect(value, dict, "an object").items()
@@ -141,12 +152,12 @@ def _reader(expected: Any) -> _Reader:
 
 
 def _list_reader(expected: Any) -> _Reader:
-    read_item = _reader(expected)
+    read_item = reader_of(expected)
     hints = typing.get_type_hints(expected) if dataclasses.is_dataclass(expected) else None
 
     def read(value: Any) -> Any:
         items = _expect(value, list, "a list")
-        if hints is None and _need_no_change(expected, items):
+        if hints is None and need_no_change(expected, items):
             return items
         if hints is not None and _are_whole_objects(hints, items):
             return [expected(**item) for item in items]
@@ -161,22 +172,22 @@ def _are_whole_objects(hints: dict[str, Any], items: list[Any]) -> bool:
         return False
     try:
         columns = ((hint, list(map(itemgetter(name), items))) for name, hint in hints.items())
-        return all(_need_no_change(hint, column) for hint, column in columns)
+        return all(need_no_change(hint, column) for hint, column in columns)
     except KeyError:
         return False
 
 
-def _need_no_change(expected: Any, values: list[Any]) -> bool:
+def need_no_change(expected: Any, values: list[Any]) -> bool:
     """Whether all are right as they stand. Checking them at once is several times faster."""
     origin, arguments = typing.get_origin(expected), typing.get_args(expected)
     if origin in (types.UnionType, typing.Union):
-        return _need_no_change(arguments[0], [value for value in values if value is not None])
+        return need_no_change(arguments[0], [value for value in values if value is not None])
     kinds = set(map(type, values))
     if not kinds <= ({int, float} if expected is float else {origin or expected}):
         return False
     if origin in (list, dict):
         parts = map(dict.values, values) if origin is dict else values
-        return _need_no_change(arguments[-1], list(chain.from_iterable(parts)))
+        return need_no_change(arguments[-1], list(chain.from_iterable(parts)))
     if expected in (int, float) and values:
         least = 0 if expected is float else 1 - _LARGEST_NUMBER
         is_in_range = least <= min(values) and max(values) < _LARGEST_NUMBER
@@ -185,7 +196,7 @@ def _need_no_change(expected: Any, values: list[Any]) -> bool:
 
 
 def _object_reader(model: Any) -> _Reader:
-    readers = {name: _reader(hint) for name, hint in typing.get_type_hints(model).items()}
+    readers = {name: reader_of(hint) for name, hint in typing.get_type_hints(model).items()}
     required = [
         field.name
         for field in dataclasses.fields(model)
@@ -196,7 +207,7 @@ def _object_reader(model: Any) -> _Reader:
         given = _expect(value, dict, "an object")
         for name in required:
             if name not in given:
-                raise _BadValue("is missing", f".{name}")
+                raise BadValue("is missing", f".{name}")
         known = (name for name in given if name in readers)
         return model(**{name: _read_part(readers[name], given[name], name) for name in known})
 
@@ -206,27 +217,27 @@ def _object_reader(model: Any) -> _Reader:
 def _read_part(read: _Reader, value: Any, key: int | str) -> Any:
     try:
         return read(value)
-    except _BadValue as error:
+    except BadValue as error:
         error.place = (f"[{key}]" if isinstance(key, int) else f".{key}") + error.place
         raise
 
 
 def _expect(value: Any, kind: type, name: str) -> Any:
     if type(value) is not kind:
-        raise _BadValue(f"should be {name}")
+        raise BadValue(f"should be {name}")
     return value
 
 
 def _read_amount(value: Any) -> float:
     """Every float of the model is a time, a share or a reading."""
     if type(value) not in (int, float) or not 0 <= value < _LARGEST_NUMBER:
-        raise _BadValue("should be a number, 0 or more")
+        raise BadValue("should be a number, 0 or more")
     return value  # type: ignore[no-any-return]
 
 
 def _read_integer(value: Any) -> int:
     if type(value) not in (int, float) or not abs(value) < _LARGEST_NUMBER or value % 1:
-        raise _BadValue("should be a whole number")
+        raise BadValue("should be a whole number")
     return int(value)
 
 
@@ -243,7 +254,7 @@ def _check_references(profile: Profile) -> None:
         indexes = map(attrgetter(key), getattr(profile, name))
         for number, (index, limit) in enumerate(zip(indexes, limits, strict=False)):
             if index is not None and not 0 <= index < limit:
-                raise _BadValue("refers to nothing", f"{name}[{number}].{key}")
+                raise BadValue("refers to nothing", f"{name}[{number}].{key}")
 
     check("threads", "process", repeat(len(profile.processes)))
     check("stacks", "frame", repeat(len(profile.frames)))

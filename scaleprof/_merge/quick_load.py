@@ -13,7 +13,7 @@ _HINTS = {table: typing.get_type_hints(model) for table, model in TABLES.items()
 
 def quick_load(path: str) -> tuple[Profile, dict[str, Columns]] | None:
     """None for a file that is not just as scaleprof writes it, which load_profile must judge."""
-    document: Any = reader._read_document(path)
+    document: Any = reader.read_document(path)
     try:
         version = document["version"]
         if (document["format"], version, type(version)) != (reader.FORMAT, reader.VERSION, int):
@@ -24,11 +24,11 @@ def quick_load(path: str) -> tuple[Profile, dict[str, Columns]] | None:
         }
         if not all(type(document.pop(table)) is list for table in TABLES):
             return None
-        profile: Profile = reader._reader(Profile)(document)
-    except (KeyError, TypeError, reader._BadValue):
+        profile: Profile = reader.reader_of(Profile)(document)
+    except (KeyError, TypeError, reader.BadValue):
         return None
     are_right = all(
-        reader._need_no_change(hint, tables[table][name])
+        reader.need_no_change(hint, tables[table][name])
         for table, hints in _HINTS.items()
         for name, hint in hints.items()
     )

@@ -15,10 +15,13 @@ _HEADER = ("timestamp", "time_s", "device_id", "name", *READINGS)
 
 class CsvLog:
     def __init__(self, output: Output) -> None:
-        self.name = output.name
         self.is_whole = False
         self._output = output
         self._file: io.FileIO | None = None
+
+    @property
+    def name(self) -> str:
+        return self._output.name  # it changes if another run took the file
 
     def start(self) -> None:
         self._output.replace_with(_encoded([_HEADER]))
