@@ -135,6 +135,13 @@ def test_a_wait_whose_end_is_reported_late_keeps_its_time(woke_s):
     assert lines["wait"].busy_s == pytest.approx((woke_s - 1) / 2, abs=0.004)
 
 
+def test_a_sample_in_the_middle_of_a_wait_gets_figures_but_no_share():
+    sample = Span(1.5, 1.504, MAIN, ("brief", 1), False)
+    lines = run_spans([span(1, 1.005, "wait"), sample, span(1.005, 2, "wait")])
+    assert busy_s_of(lines) == {"wait": 0.5, "brief": 0}
+    assert lines["brief"].utilization_pct == pytest.approx(50)
+
+
 def test_time_with_no_line_goes_to_no_line():
     assert busy_s_of(run_spans([span(1, 2, "a"), span(3, 4, "a")])) == {"a": 1.0}
 

@@ -144,6 +144,10 @@ class StayLog:
         for span in _in_order(spans, stay):
             from_s, until_s = max(span.start_s, start_s), min(span.end_s, end_s)
             if until_s <= (max(from_s, stay.end_s) if stay else from_s):
+                if stay and from_s < until_s and span.line != stay.line:
+                    # Hidden by a wait, it takes none of the device's time but still gets figures.
+                    hidden = _OpenStay(span.line, from_s, until_s, 0, _TICK_S, False, False)
+                    self._closed.extend(self._fields_of(hidden))
                 continue
             doubt_s = _TICK_S
             if stay and from_s - stay.end_s <= _LONGEST_BRIDGED_GAP_S:

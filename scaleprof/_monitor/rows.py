@@ -17,7 +17,8 @@ class Row(NamedTuple):
 class RowSink(Protocol):
     """A sink that raises gets no more rows, and its failure becomes a warning."""
 
-    name: str
+    @property
+    def name(self) -> str: ...
 
     def start(self) -> None: ...
 
