@@ -28,7 +28,7 @@ LOOK_PERIOD_S = 0.02
 WORKLOAD = """\
 import multiprocessing, sys, time
 
-def work(seconds, spent):
+def work(seconds):
     began = time.thread_time()
     while time.thread_time() < began + seconds: sum(range(2000))
     with spent.get_lock():
@@ -39,10 +39,14 @@ if __name__ == "__main__":
     rounds, workers, seconds = int(sys.argv[1]), int(sys.argv[2]), float(sys.argv[3])
     context = multiprocessing.get_context("fork")
     spent = context.Array("d", 2)
-    for _ in range(rounds):
-        started = [context.Process(target=work, args=(seconds, spent)) for _ in range(workers)]
-        for worker in started: worker.start()
-        for worker in started: worker.join()
+    if sys.argv[4] == "pool":
+        with context.Pool(workers, maxtasksperchild=1) as pool:
+            pool.map(work, [seconds] * rounds * workers, 1)
+    else:
+        for _ in range(rounds):
+            started = [context.Process(target=work, args=[seconds]) for _ in range(workers)]
+            for worker in started: worker.start()
+            for worker in started: worker.join()
     print(*spent)
 """
 
@@ -52,6 +56,7 @@ class Job:
     rounds: int
     workers: int  # at once
     cpu_s: float  # of each
+    way: str = "processes"  # or "pool", which replaces a worker after each task
 
 
 @dataclass(frozen=True)
@@ -77,7 +82,7 @@ def status_bytes(pid: int, field: str) -> int:
 def run(job: Job) -> Outcome:
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "job.py").write_text(WORKLOAD)
-        arguments = map(str, (job.rounds, job.workers, job.cpu_s))
+        arguments = map(str, (job.rounds, job.workers, job.cpu_s, job.way))
         command = [sys.executable, "-m", "scaleprof", "--quiet", "job.py", *arguments]
         memory_bytes, spools = 0, []
         with subprocess.Popen(command, cwd=folder, stdout=subprocess.PIPE) as launcher:
@@ -138,17 +143,22 @@ def check_growth(name: str, short: Job, long: Job) -> Iterator[bool]:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
-        "--seconds", type=float, default=12.0, help="length of the shorter runs (default: 12)"
+        "--seconds", type=float, default=6.0, help="length of the shorter runs (default: 6)"
     )
     seconds = parser.parse_args().seconds
-    rounds = round(seconds / 0.1)
+    rounds = round(seconds / 0.05)
     print(f"Python {sys.version.split()[0]}, {os.cpu_count()} cores")
     verdicts = [
         *check_accounts(Job(1, 64, 0.25)),
         *check_accounts(Job(250, 8, 0.01)),
         *check_growth("Lasting workers", Job(1, 2, seconds), Job(1, 2, seconds * LONGER)),
         *check_growth(
-            "Workers that come and go", Job(rounds, 2, 0.1), Job(rounds * LONGER, 2, 0.1)
+            "Workers that come and go", Job(rounds, 2, 0.05), Job(rounds * LONGER, 2, 0.05)
+        ),
+        *check_growth(
+            "A pool that replaces its workers",
+            Job(rounds, 2, 0.05, "pool"),
+            Job(rounds * LONGER, 2, 0.05, "pool"),
         ),
     ]
     return 0 if all(verdicts) else 1
