@@ -6,6 +6,9 @@ import sys
 import pytest
 from helpers import SPIN, assert_refused, cpu, script
 
+from scaleprof._record.fold import Group
+from scaleprof._record.stacks import Function, StackNode
+from scaleprof._record.thinning import Thinner
 from scaleprof._record.wait_kinds import Setting, kind_of_line
 
 
@@ -203,6 +206,36 @@ def test_rare_library_calls_are_folded_and_their_time_is_kept(profile_source, wr
     assert {"spin", "<brief library calls>"} <= set(functions)
     assert len(functions) < 100
     assert cpu(run.line("# calling")) == pytest.approx(float(run.stdout), rel=0.1)
+
+
+def test_long_waits_do_not_hide_a_packages_hot_lines(scaleprof, write_script):
+    program = """
+        import threading
+        threads = [threading.Thread(target=lambda: time.sleep(3)) for _ in range(200)]
+        threads.append(threading.Thread(target=spin, args=[0.2]))
+        [each.start() for each in threads]; [each.join() for each in threads]
+    """
+    write_script(script(SPIN, program), "site-packages/server.py")
+    run = scaleprof("-m", "server", env={"PYTHONPATH": "site-packages"})
+    assert "# spinning" in run.stderr.split("Hottest")[1].split("\n\n")[0]
+    lines, costs = run.profile["lines"], run.profile["stack_costs"]
+    assert not any(line["is_user_code"] for line in lines)
+    assert sum(map(cpu, lines)) == pytest.approx(sum(map(cpu, costs)), abs=1e-3)
+    explained_s = run.profile["cpu_s"] - run.profile["unattributed_cpu_s"]
+    assert sum(map(cpu, lines)) == pytest.approx(explained_s, abs=1e-3)
+
+
+@pytest.mark.parametrize("in_user_file", [False, True])
+def test_stray_samples_along_a_hot_stack_share_one_entry(in_user_file):
+    group = Group("MainThread", is_main=True)
+    node = StackNode(None, Function("main", "/job.py", in_user_file), 1)
+    for line in range(30):
+        node = StackNode(node, Function("call", "/library.py", in_user_file=False), line)
+        group.costs[node].python_s = 0.004
+    group.costs[node].python_s = 100.0
+    stacks = Thinner([group], []).thinned(group, [group], is_merged=True)
+    assert stacks[node] is node
+    assert len(set(stacks.values())) == 2
 
 
 def test_process_narrows_a_view_and_never_its_json(profile_source, scaleprof, tmp_path):

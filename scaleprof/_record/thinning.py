@@ -4,18 +4,20 @@ No frame of the user's is touched, so their lines keep their exact figures.
 """
 
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 
 from scaleprof._activity import LineKey
 from scaleprof._landmarks import BRIEF_CALLS
 from scaleprof._record.fold import Group
 from scaleprof._record.stacks import Function, StackNode
 
-# Of the process's time. Imports, short lives and the libraries' own threads are mostly machinery,
-# with no end of rare calls.
+# Each is a share of all time or of the job's CPU time, since long waits must not hide hot code.
+# Imports, short lives and the libraries' own threads are mostly machinery, with no end of rare
+# calls.
 _LEAST_CALL_SHARE = 0.005
 _LEAST_MACHINERY_CALL_SHARE = 0.05
-_LEAST_LINE_SHARE = 0.005  # of the job's
+_LEAST_LINE_SHARE = 0.005
+_LEAST_CPU_S = 0.05  # a few samples are chance, whatever their share
 
 _BRIEF = Function(BRIEF_CALLS, BRIEF_CALLS, in_user_file=False)
 
@@ -23,11 +25,20 @@ _BRIEF = Function(BRIEF_CALLS, BRIEF_CALLS, in_user_file=False)
 class Thinner:
     def __init__(self, all_groups: list[Group], needed_lines: Collection[LineKey]) -> None:
         line_s: defaultdict[LineKey, float] = defaultdict(float)
+        line_cpu_s: defaultdict[LineKey, float] = defaultdict(float)
         for group in all_groups:
             for node, cost in group.costs.items():
                 line_s[node.charged_line] += cost.wall_s
+                if not node.is_importing:
+                    line_cpu_s[node.charged_line] += cost.cpu_s
+        self._cpu_s = sum(line_cpu_s.values())
         least_s = _LEAST_LINE_SHARE * _busy_s(all_groups)
-        self._kept_lines = {line for line in line_s if line_s[line] >= least_s} | {*needed_lines}
+        least_cpu_s = max(_LEAST_CPU_S, _LEAST_LINE_SHARE * self._cpu_s)
+        self._kept_lines = {
+            *needed_lines,
+            *(line for line in line_s if line_s[line] >= least_s),
+            *(line for line in line_cpu_s if line_cpu_s[line] >= least_cpu_s),
+        }
         self._made: dict[tuple[StackNode | None, Function, int], StackNode] = {}
 
     def thinned(
@@ -35,35 +46,64 @@ class Thinner:
     ) -> dict[StackNode, StackNode]:
         """For each of the group's stacks, the one that the profile lists in its place."""
         process_s = _busy_s(of_process)
-        under_s: defaultdict[StackNode, float] = defaultdict(float)
-        for leaf, cost in group.costs.items():
-            node: StackNode | None = leaf
-            seconds = cost.cpu_s + cost.wait_s
-            while node and not node.is_user_code:
-                under_s[node] += seconds
-                node = node.own_caller
-
-        stacks = {}
+        stacks = {leaf: leaf for leaf in group.costs}
+        leaves: defaultdict[bool, list[StackNode]] = defaultdict(list)
         for leaf in group.costs:
-            is_machinery = is_merged or leaf.is_importing or not (group.is_main or leaf.user_frame)
+            if not leaf.is_user_code:
+                is_foreign = not (group.is_main or leaf.user_frame)
+                leaves[is_merged or is_foreign or leaf.is_importing].append(leaf)
+        for is_machinery, alike in leaves.items():
             share = _LEAST_MACHINERY_CALL_SHARE if is_machinery else _LEAST_CALL_SHARE
-            node = leaf
-            while node and not node.is_user_code and under_s[node] < share * process_s:
-                node = node.own_caller
-            is_own_line = leaf.user_frame is None and (
-                not is_machinery or leaf.charged_line in self._kept_lines
-            )
-            if node is leaf or (is_own_line and node is leaf.own_caller):
-                stacks[leaf] = leaf
-            else:
-                brief = self._node(node, _BRIEF, 1)
-                stacks[leaf] = self._node(brief, leaf.function, leaf.line) if is_own_line else brief
+            least_cpu_s = max(_LEAST_CPU_S, share * self._cpu_s)
+            for caller, leaf in _gathered(group, alike, share * process_s, least_cpu_s):
+                is_own_line = leaf.user_frame is None and (
+                    not is_machinery or leaf.charged_line in self._kept_lines
+                )
+                if not is_own_line:
+                    stacks[leaf] = self._node(caller, _BRIEF, 1)
+                elif caller is not leaf.own_caller:
+                    brief = self._node(caller, _BRIEF, 1)
+                    stacks[leaf] = self._node(brief, leaf.function, leaf.line)
         return stacks
 
     def _node(self, caller: StackNode | None, function: Function, line: int) -> StackNode:
         if (caller, function, line) not in self._made:
             self._made[caller, function, line] = StackNode(caller, function, line)
         return self._made[caller, function, line]
+
+
+def _gathered(
+    group: Group, leaves: list[StackNode], least_s: float, least_cpu_s: float
+) -> Iterator[tuple[StackNode | None, StackNode]]:
+    """Each leaf that is too brief to list, after the caller under which it is listed.
+
+    Brief leaves move outwards until enough of them have gathered. Otherwise every frame of a hot
+    stack would sooner or later get an entry for a stray sample of its own.
+    """
+
+    def are_enough(some: list[StackNode]) -> bool:
+        seconds = sum(group.costs[leaf].cpu_s + group.costs[leaf].wait_s for leaf in some)
+        cpu_s = sum(group.costs[leaf].cpu_s for leaf in some if not leaf.is_importing)
+        return seconds >= least_s or cpu_s >= least_cpu_s
+
+    by_depth: defaultdict[int, defaultdict[StackNode | None, list[StackNode]]]
+    by_depth = defaultdict(lambda: defaultdict(list))
+    for leaf in leaves:
+        if not are_enough([leaf]):
+            by_depth[_library_depth(leaf.own_caller)][leaf.own_caller].append(leaf)
+    for depth in range(max(by_depth, default=0), -1, -1):
+        for caller, brief in by_depth.pop(depth, {}).items():
+            if depth and caller and not are_enough(brief):
+                by_depth[depth - 1][caller.own_caller] += brief
+            else:
+                yield from ((caller, leaf) for leaf in brief)
+
+
+def _library_depth(node: StackNode | None) -> int:
+    depth = 0
+    while node and not node.is_user_code:
+        depth, node = depth + 1, node.own_caller
+    return depth
 
 
 def _busy_s(groups: list[Group]) -> float:
