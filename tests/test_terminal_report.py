@@ -150,6 +150,13 @@ def test_resolved_lines_are_shown_however_little_cpu_they_use(report):
     assert "2 more lines left out." in text
 
 
+def test_a_parked_line_is_not_listed_for_its_device_figure(report):
+    parked = make_line(7, wait_s=9.0, parked_s=9.0, devices=busy(90.0))
+    brief = make_line(8, wait_s=0.001, devices=busy(80.0))
+    text = report(make_profile([parked, brief], devices=[make_device()]))
+    assert locations(section(text, "Other lines")) == ["train.py:8"]
+
+
 def test_unresolved_figures_are_marked_and_explained(report):
     text = report(training_profile(1))
     assert words(text, "train.py:52")[-1] == "~43%"

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from scaleprof._activity import LineKey
 from scaleprof._job import Job, process_name, role_of, steady_wall_s
+from scaleprof._landmarks import BRIEF_CALLS
 from scaleprof._model import Cost, Line, Profile
 from scaleprof._reports import figures
 
@@ -104,7 +105,8 @@ class ByProcess:
         peaks = [each.peak_rss_bytes for each in processes if each.peak_rss_bytes is not None]
         lines = self._job.by_line(self._job.main_threads(indexes))
         total = _total(lines.values())
-        top = max(lines, key=lambda line: lines[line].steady_s, default=None)
+        named = (line for line in lines if line[0] != BRIEF_CALLS)
+        top = max(named, key=lambda line: lines[line].steady_s, default=None)
         is_idle = top is None or lines[top].steady_s < _LEAST_SHARE_OF_RANK * total.wall_s
         return Role(
             name=process_name(processes),
@@ -131,6 +133,7 @@ class ByProcess:
             RankRow(line, of_line)
             for line in self._profile.lines
             if (of_line := pcts.get((line.file, line.line)))
+            and line.file != BRIEF_CALLS
             and max(of_line.values()) >= 100 * _LEAST_SHARE_OF_RANK
         ]
         rows.sort(key=lambda row: min(row.pct_by_rank.values()) - max(row.pct_by_rank.values()))

@@ -15,6 +15,7 @@ _SCREEN_IMPORT_LINES = 2
 _LEAST_SHARE_OF_HOTTEST = 0.01
 _LEAST_WAIT_SHARE_OF_RUN = 0.01
 _LEAST_IDLE_SHARE = 0.01
+_LEAST_UNPARKED_SHARE = 0.01
 _LEAST_IMPORT_SHARE_OF_RUN = 0.05
 
 _PAGE_LINES = 300
@@ -133,9 +134,13 @@ def _own_wait_s(line: Line) -> float:
 
 
 def _busiest_devices(lines: list[Line]) -> list[Line]:
-    resolved = [line for line in lines if _resolved_utilizations(line)]
+    resolved = [line for line in lines if _resolved_utilizations(line) and not _is_parked(line)]
     resolved.sort(key=lambda line: (max(_resolved_utilizations(line)), line.ranked_s), reverse=True)
     return resolved[:_SCREEN_DEVICE_LINES]
+
+
+def _is_parked(line: Line) -> bool:
+    return line.ranked_s < _LEAST_UNPARKED_SHARE * line.parked_s
 
 
 def _known_figures(line: Line) -> dict[str, LineDevice]:
