@@ -72,6 +72,36 @@ def test_forked_workers_of_another_loader_are_not_blamed():
     assert places(job.finished()) == [("loader_wait", 3, 131)]
 
 
+@pytest.mark.parametrize("target", ["a", "self.a", "a: Iterator", 'a["train"]'])
+def test_workers_are_matched_to_next_by_the_name_of_their_iterator(target):
+    source = f"{target} = iter(one)\nb = iter(other)\nx = next({target.split(':')[0]})\nstep(x)"
+    source += "\nx = next(iter(third))"
+    job, main = loading_job(source=source)
+    add_worker(job, main, 1, FORK, 131)
+    for other_line in (2, 5):
+        add_worker(job, main, other_line, FORK, 200, busy_s=50.0)
+    assert places(job.finished()) == [("loader_wait", 3, 131)]
+
+
+def test_of_two_loaders_in_one_function_the_one_that_is_waited_for_is_blamed():
+    job = JobBuilder(LOOP)
+    main = job.process("main")
+    for call, wait_s, cause, busy_s in ((20, 0.5, 200, 50.0), (21, 9.0, 131, 10.0)):
+        job.spend(main, call, 3, NEXT, waits=("loader", wait_s))
+        add_worker(job, main, call, 3, FORK, cause, busy_s=busy_s)
+    assert places(job.finished()) == [("loader_wait", 3, 131)]
+
+
+@pytest.mark.parametrize("inner", ["<brief library calls>", "<frozen importlib._bootstrap>"])
+def test_a_cause_is_a_line_that_can_be_looked_up(inner):
+    job, main = loading_job()
+    add_worker(job, main, FORK, "images/__init__.py:load", f"{inner}:inner")
+    add_worker(job, main, f"{inner}:inner", busy_s=30.0)
+    for frame in job.profile.frames:
+        frame.file = inner if frame.function == "inner" else frame.file
+    assert texts(job.finished())[0].endswith("they spend 25% of it on images/__init__.py:1.")
+
+
 def test_workers_of_a_namesake_on_another_host_are_not_blamed():
     job, main = loading_job(host="a")
     namesake = job.process("main", host="b", pid=100)
@@ -127,7 +157,8 @@ def test_a_loader_with_no_workers():
 def test_only_a_mostly_idle_pool_is_a_finding(busy_workers, expected):
     job = JobBuilder()
     main = job.process("main")
-    job.spend(main, 2, waits=("workers", 10.0))
+    job.spend(main, 2, "multiprocessing/pool.py:get", waits=("workers", 10.0))
+    job.spend(main, 3, "subprocess.py:run", waits=("workers", 20.0))
     for index in range(4):
         worker = job.process("pool worker", main)
         fields = {"python_s": 10.0} if index < busy_workers else {"wait_s": 10.0, "parked_s": 10.0}

@@ -1,6 +1,6 @@
 """Loops that a PyTorch DataLoader holds up, and the lines on which it makes the batches."""
 
-import functools
+import re
 from collections import defaultdict
 from collections.abc import Iterator
 
@@ -9,7 +9,7 @@ from scaleprof._findings import stalls as shared
 from scaleprof._findings.loops import Loops
 from scaleprof._findings.stalls import Stall, working_s
 from scaleprof._job import Job, steady_wall_s
-from scaleprof._landmarks import LOADER_WORKER
+from scaleprof._landmarks import LOADER_WORKER, starts_a_process
 from scaleprof._model import Finding, StackCost
 
 _FETCHER = "/torch/utils/data/_utils/fetch.py"
@@ -17,6 +17,11 @@ _PINNER = "/torch/utils/data/_utils/pin_memory.py"
 
 # Those who are waited for must have been at work for this much of the wait to be its cause.
 _LEAST_EXPLAINED = 0.5
+
+# As in `batches = iter(loader)`.
+_ASSIGNMENT = re.compile(r"^\s*(?:\w+\.)*(\w+)\s*(?:\[[^=]*\]\s*|:[^=]*)?=(?!=)")
+
+Path = tuple[LineKey, ...]  # the user's lines on a stack, innermost first
 
 _TEXTS = {
     "workers": "{line} waits {extent} for DataLoader workers; they spend {cause}.",
@@ -50,10 +55,11 @@ class _Search:
     def __init__(self, job: Job, loops: Loops) -> None:
         self._job = job
         self._loops = loops
+        self._texts: dict[str, list[str]] = {}
         self._fetching = job.innermost(lambda frame: frame.file.endswith(_FETCHER))
         self._pinning = job.innermost(lambda frame: frame.file.endswith(_PINNER))
         self._stopping = job.innermost(lambda frame: frame.function.endswith("_shutdown_workers"))
-        self._forked_at = functools.cache(self._stacks_through)
+        self._forking = job.innermost(lambda frame: starts_a_process(frame.file, frame.function))
 
     def stalls(self) -> Iterator[tuple[Stall, str]]:
         for stall in self._inline_stalls():
@@ -87,10 +93,46 @@ class _Search:
         job = self._job
         if job.user_stacks[cost.stack] != job.user_stacks[fetch]:
             return job.charged_line(cost.stack)
-        return job.frame(cost.stack).file, job.frame(cost.stack).line
+        return shared.library_line(job, cost.stack)
 
-    def _stacks_through(self, line: LineKey) -> list[int | None]:
-        return self._job.innermost(lambda frame: (frame.file, frame.line) == line, True)
+    def _path(self, stack: int | None) -> Path:
+        frames = [] if stack is None else self._job.user_frames(stack)
+        return tuple((frame.file, frame.line) for frame in frames)
+
+    def _longest_wait(self, waits: list[StackCost]) -> tuple[Path, float]:
+        """With its share. One line serves several loaders if it is in a function or a wrapper."""
+        seconds: defaultdict[Path, float] = defaultdict(float)
+        for wait in waits:
+            seconds[self._path(wait.stack)] += wait.waits_s["loader"]
+        path = max(seconds, key=lambda path: seconds[path])
+        return path, seconds[path] / sum(seconds.values())
+
+    def _of_this_loader(self, costs: list[StackCost], path: Path) -> list[StackCost]:
+        """Forked workers carry the lines that made them, which tell one loader's from another's."""
+        by_origin: defaultdict[Path, list[StackCost]] = defaultdict(list)
+        for cost in costs:
+            if (start := self._forking[cost.stack]) is not None:
+                by_origin[self._path(self._job.profile.stacks[start].caller)].append(cost)
+        used = self._used_names(path)
+        named = [origin for origin in by_origin if used & self._assigned_names(origin)]
+        same_path = [origin for origin in by_origin if origin == path]
+        same_line = [origin for origin in by_origin if origin[:1] == path[:1]]
+        origins = same_path or named or same_line
+        return [cost for origin in origins for cost in by_origin[origin]] or costs
+
+    def _used_names(self, path: Path) -> set[str]:
+        values = (_ASSIGNMENT.sub("", self._source(line)) for line in path)
+        return {name for value in values for name in re.findall(r"\w+", value)}
+
+    def _assigned_names(self, path: Path) -> set[str]:
+        matches = (_ASSIGNMENT.match(self._source(line)) for line in path)
+        return {match[1] for match in matches if match}
+
+    def _source(self, line: LineKey) -> str:
+        file, number = line
+        if file not in self._texts:
+            self._texts[file] = self._job.profile.sources.get(file, "").split("\n")
+        return "".join(self._texts[file][number - 1 : number])
 
     def _explain(self, stall: Stall, waits: list[StackCost]) -> str | None:
         job = self._job
@@ -108,9 +150,8 @@ class _Search:
         if not costs:
             return "unseen"
 
-        # Forked workers carry the line that made them, which tells one loader's from another's.
-        forked_here = self._forked_at(stall.line)
-        costs = [cost for cost in costs if forked_here[cost.stack] is not None] or costs
+        path, share = self._longest_wait(waits)
+        costs = self._of_this_loader(costs, path)
         pin_costs = self._pin_costs(stall.thread)
         case = "workers"
         if _busy_share(pin_costs) > _busy_share(costs):
@@ -121,9 +162,9 @@ class _Search:
             if cost.import_s:
                 seconds *= 1 - 1 / starts
                 imports_s += seconds
-            stall.causes[job.charged_line(cost.stack)] += seconds
+            stall.causes[shared.cause_line(job, cost.stack)] += seconds
         busy_s = sum(stall.causes.values())
-        if busy_s < _LEAST_EXPLAINED * stall.lost_s:
+        if busy_s < _LEAST_EXPLAINED * share * stall.lost_s or not shared.main_cause([stall]):
             stall.causes.clear()
             return "handover"
         return "restarts" if imports_s > busy_s / 2 else case

@@ -10,7 +10,7 @@ def place_name(profile: Profile, file: str, line: int) -> str:
     parts = file.split(os.sep)
     namesakes = {other.file for other in profile.lines if other.file.endswith(os.sep + parts[-1])}
     rivals = [other.split(os.sep) for other in namesakes - {file}]
-    length = 1
+    length = 2 if parts[-1] in ("__init__.py", "__main__.py") else 1
     while length < len(parts) and any(rival[-length:] == parts[-length:] for rival in rivals):
         length += 1
     return f"{os.sep.join(parts[-length:])}:{line}"

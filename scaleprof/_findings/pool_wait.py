@@ -10,13 +10,21 @@ from scaleprof._job import Job
 from scaleprof._landmarks import POOL_WORKER
 from scaleprof._model import Finding
 
+# A wait for a subprocess or a thread is of the same kind, and says nothing about the pool.
+_POOL_FILES = ("/multiprocessing/pool.py", "/concurrent/futures/", "/joblib/")
+
 _MOST_BUSY_SHARE = 0.6
 # With fewer at work than this, the wait is for something else.
 _LEAST_AT_WORK = 0.7
 
 
 def pool_waits(job: Job, loops: Loops) -> list[Finding]:
-    waits = [stall for stall, _ in shared.waits_of_kind(job, "workers")]
+    in_pool = job.innermost(lambda frame: any(file in frame.file for file in _POOL_FILES))
+    waits = [
+        stall
+        for stall, costs in shared.waits_of_kind(job, "workers")
+        if any(in_pool[cost.stack] is not None for cost in costs)
+    ]
     waited_s: defaultdict[int, float] = defaultdict(float)
     for stall in waits:
         waited_s[stall.thread] += stall.lost_s
@@ -34,8 +42,9 @@ def pool_waits(job: Job, loops: Loops) -> list[Finding]:
         at_work = sum(map(shared.working_s, costs)) / all_waits_s
         if _LEAST_AT_WORK <= at_work <= _MOST_BUSY_SHARE * size:
             for cost in costs:
-                stall.causes[job.charged_line(cost.stack)] += shared.working_s(cost)
-            alike[stall.line].append((stall, size, at_work))
+                stall.causes[shared.cause_line(job, cost.stack)] += shared.working_s(cost)
+            if shared.main_cause([stall]):
+                alike[stall.line].append((stall, size, at_work))
 
     findings = []
     for members in alike.values():

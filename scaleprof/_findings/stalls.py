@@ -8,12 +8,15 @@ from scaleprof._activity import LineKey
 from scaleprof._findings.loops import Loops
 from scaleprof._findings.naming import place_name
 from scaleprof._job import Job, ranks_name
-from scaleprof._landmarks import FORK_SERVER
+from scaleprof._landmarks import BRIEF_CALLS, FORK_SERVER, starts_a_process
 from scaleprof._model import Finding, Place, StackCost
 
 _LEAST_S = 0.5
 _LEAST_SHARE_OF_LOOP = 0.25
 _LEAST_SHARE_OF_THREAD = 0.1
+
+_IMPORT_MACHINERY = "<frozen importlib._bootstrap"
+_NOWHERE = BRIEF_CALLS, 1
 
 Seconds = defaultdict[LineKey, float]
 
@@ -66,15 +69,38 @@ def working_s(cost: StackCost) -> float:
     return max(0.0, cost.wall_s - cost.parked_s)
 
 
+def cause_line(job: Job, stack: int) -> LineKey:
+    has_user_code = job.user_stacks[stack] is not None
+    return job.charged_line(stack) if has_user_code else library_line(job, stack)
+
+
+def library_line(job: Job, stack: int) -> LineKey:
+    """The innermost line that can be looked up. Within an import, that is the line that imports."""
+    line = None
+    part: int | None = stack
+    while part is not None:
+        frame = job.frame(part)
+        if frame.file.startswith(_IMPORT_MACHINERY):
+            line = None
+        elif line is None and frame.file != BRIEF_CALLS:
+            line = frame.file, frame.line
+        if frame.is_user_code or starts_a_process(frame.file, frame.function):
+            break
+        part = job.profile.stacks[part].caller
+    return line or _NOWHERE
+
+
 def main_cause(stalls: Iterable[Stall]) -> tuple[LineKey, float] | None:
     """The line that takes the most, and its share."""
     seconds: Counter[LineKey] = Counter()
     for stall in stalls:
         seconds.update(stall.causes)
+    total_s = seconds.total()
+    del seconds[_NOWHERE]
     if not seconds.total():
         return None
     line, line_s = seconds.most_common(1)[0]
-    return line, line_s / seconds.total()
+    return line, line_s / total_s
 
 
 def subject(job: Job, stalls: list[Stall]) -> str:
