@@ -20,7 +20,20 @@ def main() -> int:
     _prefer_own_imports()
     from scaleprof import _cli
 
-    return _cli.main()
+    if not sys.flags.inspect:
+        return _cli.main()
+    # PYTHONINSPECT and -i are meant for the program. Here they would turn the exit into a
+    # traceback or a second prompt.
+    try:
+        status = _cli.main()
+    except SystemExit as request:  # after --help or --version
+        status = int(request.code or 0)
+    for stream in filter(None, (sys.stdout, sys.stderr)):
+        try:  # noqa: SIM105 (a user's contextlib.py could be imported at the top)
+            stream.flush()
+        except OSError:
+            pass
+    os._exit(status)
 
 
 if __name__ == "__main__":

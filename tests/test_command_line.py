@@ -96,6 +96,29 @@ def test_a_process_that_never_ran_leaves_the_report_whole(profile_source):
     assert "# spinning" in run.stderr
 
 
+@pytest.mark.parametrize(("flags", "env"), [([], {"PYTHONINSPECT": "1"}), (["-i"], {})])
+def test_inspect_mode_is_the_programs_alone(run_in_folder, write_script, flags, env):
+    write_script("import os, sys; print(sys.flags.inspect, flush=True); os._exit(7)")
+    launcher = [sys.executable, *flags, "-m", "scaleprof"]
+    run = run_in_folder(*launcher, "--quiet", "script.py", env=env, stdin=subprocess.DEVNULL)
+    assert (run.returncode, run.stdout, run.stderr) == (7, "1\n", "")
+    assert run.profile["exit_code"] == 7
+    run = run_in_folder(*launcher, "--version", env=env, stdin=subprocess.DEVNULL)
+    assert (run.returncode, run.stdout, run.stderr) == (0, f"scaleprof {__version__}\n", "")
+
+
+@pytest.mark.parametrize("given", [{}, {"OMP_NUM_THREADS": "5"}])
+def test_the_launchers_limit_on_threads_never_reaches_the_program(
+    profile_source, monkeypatch, given
+):
+    for name in ("OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "OMP_NUM_THREADS"):
+        monkeypatch.delenv(name, raising=False)
+    source = "import json, os; print(json.dumps(dict(os.environ)))"
+    seen = json.loads(profile_source(source, env=given).stdout)
+    changed = {name for name, value in seen.items() if {**os.environ, **given}.get(name) != value}
+    assert changed == {"PYTHONPATH", "SCALEPROF_LAUNCHER"}
+
+
 def test_help_and_version(scaleprof):
     assert scaleprof("--version").stdout == f"scaleprof {__version__}\n"
     usage = scaleprof("--help").stdout
