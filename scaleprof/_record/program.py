@@ -11,6 +11,7 @@ from typing import NamedTuple
 from scaleprof._errors import UsageError
 from scaleprof._record.extension import load_extension
 from scaleprof._record.signals import SignalRelay
+from scaleprof._record.warden import Warden
 
 
 class Ending(NamedTuple):
@@ -56,13 +57,16 @@ class Program:
             # The program has the limits it was given. The launcher may need more.
             for kind in (resource.RLIMIT_NOFILE, resource.RLIMIT_CPU):
                 resource.setrlimit(kind, (resource.getrlimit(kind)[1],) * 2)
+        self._warden = Warden(self.pid, environment)
 
     def wait(self) -> Ending:
         """Passes signals on until the program ends."""
         try:
             exit_code, cpu_s = self._relay.relay_until_exit(self.pid)
+            ending = Ending(exit_code, cpu_s, time.monotonic())
+            self._warden.dismiss()
             self._process.returncode = exit_code
-            return Ending(exit_code, cpu_s, time.monotonic())
+            return ending
         finally:
             self._relay.close()
 

@@ -51,7 +51,6 @@ class SignalRelay:
 
     def relay_until_exit(self, pid: int) -> tuple[int, float]:
         """Returns the program's exit code, and its CPU seconds with those of its children."""
-        self._witness.watch_over(pid)
         while True:
             received = self._next_signal(pid)
             if received.si_signo != signal.SIGCHLD:

@@ -1,19 +1,14 @@
 """A process in the job's group, which tells whether a signal went to the whole group."""
 
-import contextlib
 import os
 import signal
 import subprocess
 import sys
 
-# At the end of its input the launcher has been killed. The kernel then kills the program too,
-# unless that has changed its user or exec'ed from a thread.
 _SOURCE = """\
 import _signal, posix  # scaleprof's signal witness
-program = int(posix.read(0, 10))
 while number := posix.read(0, 1):
     posix.write(1, b"y" if _signal.sigtimedwait(number, 0) else b"n")
-posix.kill(program, _signal.SIGKILL)
 """
 
 
@@ -29,11 +24,6 @@ class Witness:
             stderr=subprocess.DEVNULL,
             bufsize=0,
         )
-
-    def watch_over(self, pid: int) -> None:
-        """Comes before any question."""
-        with contextlib.suppress(OSError):
-            self._send(b"%10d" % pid)
 
     def got(self, number: int) -> bool:
         """Whether it has been sent this signal since it was last asked."""
@@ -51,10 +41,7 @@ class Witness:
         self._process.communicate()
 
     def _ask(self, number: int) -> bool:
-        assert self._process.stdout is not None
-        self._send(bytes([number]))
-        return bool(self._process.stdout.read(1) == b"y")
-
-    def _send(self, data: bytes) -> None:
         assert self._process.stdin is not None
-        self._process.stdin.write(data)
+        assert self._process.stdout is not None
+        self._process.stdin.write(bytes([number]))
+        return bool(self._process.stdout.read(1) == b"y")
