@@ -81,7 +81,7 @@ def simulations_are_within_target(seed_count: int) -> bool:
     print("|---" * 7 + "|")
     is_met = True
     # The tests and the fit's constants have seen the first seeds only.
-    seeds = range(1000, 1000 + seed_count)
+    seeds = range(2000, 2000 + seed_count)
     for name in scenarios.SCENARIOS:
         score = scenarios.score(name, seeds)
         covered_pct, resolved = 100 * score.covered / score.lines, ["", "", "", ""]

@@ -20,8 +20,9 @@ _NOISE_DOUBT = 0.25  # how wrong the estimate of that noise may be
 _NOISE_MARGIN = 1.6
 _DRIFT_EFFECT = 1.5
 _UNEVENNESS_EFFECT = 1.3
-_DISAGREEMENT_EFFECT = 1.3
+_DISAGREEMENT_EFFECT = 2.0
 _FURTHEST_PULL = 2.0  # in standard errors
+_UNSEEN_SPREAD_PCT = 80.0
 _ROWS_PER_BLOCK = 4
 
 
@@ -58,6 +59,7 @@ class Regression:
             sums.doubt += self._doubt_from(rows, left)
             sums.add_drift(rows, loads)
             sums.add_gain_gap(rows, loads)
+            sums.add_blurred_time(rows)
 
     def estimate(self) -> Estimate:
         sums, directions = self._sums, self._directions
@@ -89,6 +91,7 @@ class Regression:
         sharpened = ratio(sums.together @ (load - around[0]) ** 2, sums.seconds[0])
         unevenness = np.sqrt((unexplained + disagreement**2) * np.maximum(sharpened, 0))
         bias = np.hypot(_DRIFT_EFFECT * drift, _UNEVENNESS_EFFECT * unevenness)
+        bias = np.hypot(bias, _UNSEEN_SPREAD_PCT * sums.unseen_blur())
         return Estimate(load, covariance, others, bias, self._follows_lines())
 
     def _solved(self, view: int, doubt: Floats) -> tuple[Floats, Floats]:

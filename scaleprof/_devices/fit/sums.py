@@ -17,8 +17,11 @@ from scaleprof._devices.fit.windows import VIEW_COUNT, Lag, trend_reach
 _SHIFTS = np.array([-0.15, 0.15])  # in windows
 _FAINTEST_SWING_PCT = 2.0
 _HARMLESS_NOISE_PCT, _LEAST_TRUST = 3.0, 0.1
+_SWING_VARIANCES = 2.0 ** np.arange(-2, 10)  # those that blurred time is counted under
+_USUAL_SHARE = 0.7  # of a line's blurred time has no more than its usual variance
+_FAINT_SHARE = 0.15  # of that variance
 _SQUARE_SUMS = ("together", "swings_together", "noise", "doubt", "moves")
-_PLAIN_SUMS = ("seconds", "load", "swing_load", "line_s", "drift", "gain_gap")
+_PLAIN_SUMS = ("seconds", "load", "swing_load", "line_s", "drift", "gain_gap", "blurred_s")
 
 
 class Rows(NamedTuple):
@@ -51,6 +54,7 @@ class Sums:
         self.doubt = np.zeros((width, width))  # the covariance of swing_load
         self.drift = np.zeros(width)  # squared slow changes in what the fit leaves over
         self.gain_gap = np.zeros(width)  # how much weaker the swings are than the fit expects
+        self.blurred_s = np.zeros((len(_SWING_VARIANCES), width))  # by the swings at the time
         self.variation = self.misfit = self.window_count = 0.0
         self.patterned_misfit = 0.0  # the part that goes with the moment within a stay
         # From the stays alone.
@@ -149,6 +153,22 @@ class Sums:
         gap = local_mean(expected * (overall * expected - rows.swings), rows.reach)
         size = local_mean(expected**2, rows.reach) + _FAINTEST_SWING_PCT**2
         self.gain_gap += (rows.seconds * gap / size) @ rows.shares
+
+    def add_blurred_time(self, rows: Rows) -> None:
+        variance = local_mean(rows.swings**2, rows.reach)
+        places = np.minimum(np.searchsorted(_SWING_VARIANCES, variance), len(_SWING_VARIANCES) - 1)
+        by_place = (places == np.arange(len(_SWING_VARIANCES))[:, None]) * rows.seconds
+        self.blurred_s += by_place @ (rows.shares * (1 - rows.shares))
+
+    def unseen_blur(self) -> Floats:
+        """The blur in times whose swings are far fainter than the line's usual ones.
+
+        There the loads may be quite other ones, in a loop that is in step with the window.
+        """
+        is_reached = np.cumsum(self.blurred_s, axis=0) >= _USUAL_SHARE * self.blurred_s.sum(axis=0)
+        usual = _SWING_VARIANCES[is_reached.argmax(axis=0)]
+        is_faint = _SWING_VARIANCES[:, None] < _FAINT_SHARE * usual
+        return ratio((self.blurred_s * is_faint).sum(axis=0), self.seconds[0])
 
     def _into_columns(self, lines: Integers) -> Floats:
         """The matrix that takes figures for these lines to the columns here."""
