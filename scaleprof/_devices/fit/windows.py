@@ -83,7 +83,7 @@ class WindowSearch:
         tried = np.argsort(-promise)[:_MOST_TRIED]
         trial.leave_out_outliers(int(tried[0]))
         candidates = candidates.chosen(tried)
-        scores = trial.scores(tried, candidates.window_s == self.period_s)
+        scores = trial.scores(tried, (candidates.window_s == self.period_s) & self._is_held)
         count = scores.independent_count
         least = _GRID_MISFIT * scores.variation + count * LEAST_NOISE_PCT**2
         misfit, variation = scores.misfit + least, scores.variation + least
