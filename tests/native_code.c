@@ -133,3 +133,12 @@ void burn_with_handler_reset(int milliseconds)
     burn(&milliseconds);
     sigaction(SIGURG, &before, NULL);
 }
+
+/* When preloaded, it follows descriptors as I/O tracers do. */
+int closings;
+
+int close(int descriptor)
+{
+    closings++;
+    return (int)syscall(SYS_close, descriptor);
+}

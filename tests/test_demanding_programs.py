@@ -189,6 +189,22 @@ STILL_SAMPLED = {
         print(libc.sigaction(-1, None, None), ctypes.get_errno())
         spin(0.3)
     """,
+    "reads errno itself": """
+        libc.__errno_location.restype = ctypes.POINTER(ctypes.c_int)
+        errno, plain = libc.__errno_location(), ctypes.CDLL(None)
+        unshare, action = plain.unshare, plain.sigaction
+        for call in (lambda: unshare(0), lambda: unshare(-1), lambda: action(23, None, None)):
+            errno[0] = 0
+            print(call(), errno[0])
+        spin(0.3)
+    """,
+    "subclasses foreign functions": """
+        class Function(ctypes._CFuncPtr):
+            _flags_, _restype_ = libc._FuncPtr._flags_, ctypes.c_int
+            def __buffer__(self, flags): print("asked for its buffer")
+        print(Function(("abs", libc))(-3))
+        spin(0.3)
+    """,
     "makes a user namespace through ctypes": """
         print(libc.unshare(0x10000000), ctypes.get_errno())
         spin(0.3)
@@ -300,6 +316,26 @@ UNSAMPLED = {
         print(library.first_pending(), os.open(os.devnull, os.O_RDONLY))
         """,
     ),
+    "native code blocks every signal, and the last thread leaves output to flush": (
+        "blocked SIGURG",
+        """
+        libc.fdopen.restype = ctypes.c_void_p
+        libc.fputs(b"buffered", ctypes.c_void_p(libc.fdopen(1, b"w")))
+        library.change_mask(signal.SIG_BLOCK)
+        spin(0.3)
+        libc.pthread_exit(None)
+        """,
+    ),
+    "native code blocks every signal, then forks and makes a user namespace": (
+        "blocked SIGURG",
+        """
+        library.change_mask(signal.SIG_BLOCK)
+        spin(0.2)
+        in_child(lambda: spin(0.1))
+        spin(0.1)
+        print(libc.unshare(0x10000000), ctypes.get_errno())
+        """,
+    ),
     "native code blocks what Python waits for": (
         "blocked SIGURG",
         """
@@ -382,6 +418,19 @@ def test_a_process_that_may_start_no_thread_is_told_to_lack_its_waits(run_both_w
     """)
     assert cpu(run.line("# spinning")) == pytest.approx(0.3, abs=0.08)
     assert ["times its waits" in warning for warning in run.profile["warnings"]] == [True]
+
+
+def test_a_preloaded_io_library_never_hears_of_our_descriptors(profile_source, native_library):
+    source = """
+        library.change_mask(signal.SIG_BLOCK)
+        closed = ctypes.c_int.in_dll(library, "closings")
+        before = closed.value
+        spin(0.3)
+        os.close(0)
+        print(closed.value - before)
+    """
+    preloaded = {**native_library, "LD_PRELOAD": native_library["LIBRARY"]}
+    assert profile_source(script(PRELUDE, source), env=preloaded).stdout == "1\n"
 
 
 def test_sampling_resumes_after_native_code_unblocks(run_both_ways):

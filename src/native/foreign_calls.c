@@ -2,7 +2,6 @@
 
 #include <dlfcn.h>
 
-#include "sampler.h"
 #include "wrappers.h"
 
 static struct {
@@ -19,12 +18,13 @@ static struct {
 };
 
 static ternaryfunc original_call;
+static getbufferproc get_buffer; /* the base type's, since a subclass may have a `__buffer__` */
 
 static Wrapper *wrapper_for(PyObject *function)
 {
     Py_buffer view; /* a function pointer's buffer holds its address */
     void *address = NULL;
-    if (PyObject_GetBuffer(function, &view, PyBUF_SIMPLE) != 0) {
+    if (get_buffer(function, &view, PyBUF_SIMPLE) != 0) {
         PyErr_Clear();
         return NULL;
     }
@@ -39,9 +39,10 @@ static Wrapper *wrapper_for(PyObject *function)
 
 static PyObject *call_foreign(PyObject *function, PyObject *args, PyObject *keywords)
 {
-    Call call = {original_call, function, args, keywords};
     Wrapper *wrapper = wrapper_for(function);
-    return wrapper && sampler_is_running() ? wrapper(call) : perform(call);
+    if (!wrapper)
+        return original_call(function, args, keywords);
+    return perform_within(wrapper, original_call, function, args, keywords);
 }
 
 /* Each library has a subclass of its own, which takes the slot from the `__call__` descriptor. */
@@ -49,6 +50,8 @@ static void redirect_calls(PyTypeObject *type)
 {
     PyObject *descriptor = PyDict_GetItemString(type->tp_dict, "__call__");
     if (!descriptor || !Py_IS_TYPE(descriptor, &PyWrapperDescr_Type) || !type->tp_call)
+        return;
+    if (!type->tp_as_buffer || !(get_buffer = type->tp_as_buffer->bf_getbuffer))
         return;
     for (size_t i = 0; i < sizeof watched / sizeof *watched; i++)
         watched[i].address = dlsym(RTLD_DEFAULT, watched[i].name);

@@ -4,7 +4,6 @@
 
 #include "foreign_calls.h"
 #include "hooks.h"
-#include "sampler.h"
 
 static Wrapper with_new_module_hooked;
 
@@ -38,17 +37,11 @@ typedef struct {
     PyObject *original;
 } Hook;
 
-static PyObject *dispatch(Wrapper *wrapper, PyObject *original, PyObject *args, PyObject *keywords)
-{
-    Call call = {PyObject_Call, original, args, keywords};
-    return sampler_is_running() ? wrapper(call) : perform(call);
-}
-
 #define DEFINE_HOOK(module, name, wrapper)                                                      \
     static Hook name##_hook;                                                                    \
     static PyObject *call_##name(PyObject *Py_UNUSED(self), PyObject *args, PyObject *keywords) \
     {                                                                                           \
-        return dispatch(wrapper, name##_hook.original, args, keywords);                         \
+        return perform_within(wrapper, PyObject_Call, name##_hook.original, args, keywords);    \
     }
 HOOKS(DEFINE_HOOK)
 

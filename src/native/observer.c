@@ -1,13 +1,12 @@
 #include "handler.h"
 
 #include <linux/futex.h>
-#include <pthread.h>
-#include <sched.h>
 #include <sys/resource.h>
 
 #include "basics.h"
 #include "discovery.h"
 #include "observer.h"
+#include "own_threads.h"
 #include "spool.h"
 #include "waits.h"
 
@@ -20,11 +19,11 @@
 #define LEAST_HELPER_CPU (200 * MICROSECOND)
 
 /* With thousands of threads, rounds are spaced out to use at most 1/50 of a core. */
-enum { REST_PER_WORK = 50, STACK_SIZE = 1 << 20 };
+enum { REST_PER_WORK = 50 };
 
 static pthread_t observer;
 static bool is_running;
-static _Atomic pid_t observer_tid;
+static pid_t observer_tid;
 static _Atomic uint32_t should_stop;
 
 /* These outlive the thread, which is restarted around each fork. */
@@ -137,7 +136,7 @@ static int64_t rest_after(int64_t work_ns, int64_t earlier_work_ns)
 
 static void *observe(void *Py_UNUSED(argument))
 {
-    atomic_store(&observer_tid, own_tid());
+    observer_tid = own_tid();
     int64_t own_cpu_ns = 0, earlier_work_ns = 0;
     while (sleep_until(next_round_ns)) {
         if (is_left_alone())
@@ -168,6 +167,7 @@ static void *observe(void *Py_UNUSED(argument))
         uint64_t jitter = hash_with(0, (uint64_t)last_round_ns) % (uint64_t)period;
         next_round_ns = last_round_ns + period / 2 + (int64_t)jitter;
     }
+    signal_status_stop();
     explained_cpu_ns += read_clock(CLOCK_THREAD_CPUTIME_ID) - own_cpu_ns;
     return NULL;
 }
@@ -176,17 +176,8 @@ bool observer_start(void)
 {
     if (is_running)
         return true;
-    pthread_attr_t attributes;
-    if (pthread_attr_init(&attributes) != 0)
-        return false;
-    pthread_attr_setstacksize(&attributes, STACK_SIZE);
-    sigset_t all, before;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &before); /* the new thread inherits it */
     atomic_store(&should_stop, 0);
-    is_running = pthread_create(&observer, &attributes, observe, NULL) == 0;
-    pthread_sigmask(SIG_SETMASK, &before, NULL);
-    pthread_attr_destroy(&attributes);
+    is_running = own_thread_start(&observer, observe);
     if (!is_running)
         STORE(spool->observer_was_refused, 1);
     return is_running;
@@ -199,12 +190,11 @@ void observer_stop(void)
     is_running = false;
     atomic_store(&should_stop, 1);
     syscall(SYS_futex, &should_stop, FUTEX_WAKE_PRIVATE, 1, NULL, NULL, 0);
-    pthread_join(observer, NULL);
-    /* A join returns a moment before the kernel drops the thread from its count. */
-    clockid_t clock = thread_clock(atomic_load(&observer_tid), CPU_EXACT);
-    for (int64_t deadline = now_ns() + 100 * MILLISECOND;
-         read_clock(clock) >= 0 && now_ns() < deadline;)
-        sched_yield();
+    own_thread_join(observer, &observer_tid);
 }
 
-void observer_forget(void) { is_running = false; }
+void observer_forget(void)
+{
+    is_running = false;
+    signal_status_forget();
+}

@@ -6,6 +6,16 @@
 #include "sampler.h"
 #include "thread_entry.h"
 
+PyObject *perform_within(Wrapper *wrapper, ternaryfunc how, PyObject *callee, PyObject *args,
+                         PyObject *keywords)
+{
+    int programs_errno = errno;
+    Call call = {how, callee, args, keywords, &programs_errno};
+    PyObject *result = sampler_is_running() ? wrapper(call) : perform(call);
+    errno = programs_errno;
+    return result;
+}
+
 static PyObject *first_of(PyObject *args)
 {
     return PyTuple_GET_SIZE(args) > 0 ? PyTuple_GET_ITEM(args, 0) : NULL;

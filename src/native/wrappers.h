@@ -8,15 +8,23 @@
 typedef struct {
     ternaryfunc perform;
     PyObject *callee, *args, *keywords;
+    int *programs_errno; /* through ctypes it can read errno, so ours must not show */
 } Call;
 
 static inline PyObject *perform(Call call)
 {
-    return call.perform(call.callee, call.args, call.keywords);
+    errno = *call.programs_errno;
+    PyObject *result = call.perform(call.callee, call.args, call.keywords);
+    *call.programs_errno = errno;
+    return result;
 }
 
 /* Each performs the call once and returns its result. */
 typedef PyObject *Wrapper(Call call);
+
+/* Leaves the wrapper out while the sampler is not running. */
+PyObject *perform_within(Wrapper *wrapper, ternaryfunc how, PyObject *callee, PyObject *args,
+                         PyObject *keywords);
 
 Wrapper with_thread_entry, without_observer, with_signal_lent, with_mask_followed;
 Wrapper with_mask_checked, with_last_words, with_exec_prepared;
