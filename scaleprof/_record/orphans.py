@@ -10,6 +10,8 @@ import time
 
 _POLL_PERIOD_S = 0.2
 _LONGEST_SWEEP_S = 10.0
+# The program can die, and its children be handed on, before the launcher is seen to have died.
+_LONGEST_DYING_S = 1.0
 _SIGHUP, _SIGKILL, _SIGTERM = 1, 9, 15
 
 
@@ -86,7 +88,7 @@ class _Job:
         self._program = _Descendant(pid, started_ticks, None)
         self._sessions = session, pid
         self._descendants = {pid: self._program}
-        self._known_pids = {pid}
+        self._first_seen_s = {pid: 0.0}
 
     def has_ended_by_itself(self) -> bool:
         """A launcher that is stopped cannot say so."""
@@ -96,7 +98,7 @@ class _Job:
     def find_newcomers(self, adopter: int | None = None, mark: bytes = b"") -> None:
         """One that `adopter` took in before it was ever seen is told by the variable `mark`."""
         pids = {int(name) for name in os.listdir("/proc") if name.isdigit()}
-        stats = filter(None, map(_stat, pids - self._known_pids))
+        stats = filter(None, map(_stat, pids - self._first_seen_s.keys()))
         for stat in sorted(stats, key=lambda stat: (stat.started_ticks, stat.pid)):
             parent = self._descendants.get(stat.parent_pid)
             if parent is None or not parent.refresh():
@@ -107,7 +109,14 @@ class _Job:
             parent = parent or self._program
             self._descendants[stat.pid] = _Descendant(stat.pid, stat.started_ticks, parent)
         self._descendants = {pid: each for pid, each in self._descendants.items() if pid in pids}
-        self._known_pids = pids
+        now_s = time.monotonic()
+        self._first_seen_s = {pid: self._first_seen_s.get(pid, now_s) for pid in pids}
+
+    def forget_recent_strangers(self) -> None:
+        since_s = time.monotonic() - _LONGEST_DYING_S
+        for pid, seen_s in list(self._first_seen_s.items()):
+            if seen_s > since_s and pid not in self._descendants:
+                del self._first_seen_s[pid]
 
     def kill(self) -> bool:
         """Returns whether there was any process to kill."""
@@ -140,8 +149,9 @@ def _watch() -> None:
             return
         before, newest_pid = newest_pid, _read("loadavg").split()[-1:]
         if newest_pid != before or newest_pid in ([], [b"0"]):
-            job.find_newcomers(os.getppid(), mark if os.getppid() != launcher else b"")
+            job.find_newcomers()
 
+    job.forget_recent_strangers()
     deadline_s = time.monotonic() + _LONGEST_SWEEP_S
     while os.getppid() == launcher and time.monotonic() < deadline_s:
         time.sleep(0.001)  # its descriptors close before its children are handed on
