@@ -80,6 +80,7 @@ def test_lines_shorter_than_the_window_are_told_apart_and_blamed(profile_source,
     for name, pct in standin_loop.TRUE_PCT.items():
         line = on_gpu(run, f"# {name}")
         assert (line["resolved"], line["utilization_pct"]) == (True, pytest.approx(pct, abs=10))
+    assert run.profile["warnings"] == []  # the observer's own CPU time is not missing
     [device] = run.profile["devices"]
     assert device["window_s"] == pytest.approx(1 / 6, rel=0.05)
     for key in ("busy_s", "idle_s", "energy_j"):

@@ -6,6 +6,7 @@ import sys
 from collections import defaultdict
 
 from scaleprof._record.processes import JobProcess
+from scaleprof._record.spool import OWN_WORK
 
 _LEAST_LOSS_S = 0.03
 _LEAST_LOSS_SHARE = 0.03
@@ -38,7 +39,9 @@ def gap_warnings(
     ]
     if not warnings and not any(process.folds for process in processes):
         warnings.append("The command started no Python process that could be profiled.")
-    cpu_s = sum(process.cpu_s or 0.0 for process in processes if process.folds)
+    own_s = lost_s.pop(OWN_WORK, 0.0)  # it is none of the program's, so nothing is missing
+    cpu_s = sum(process.cpu_s or 0.0 for process in processes if process.folds) - own_s
+    job_cpu_s -= own_s
     warnings += [
         f"{seconds:.2f} s of CPU time is on no line, because {cause}."
         for cause, seconds in lost_s.items()

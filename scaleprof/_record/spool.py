@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from enum import IntEnum
 from typing import Any
 
-SPOOL_VERSION = 2
+SPOOL_VERSION = 3
 
 NO_STACK = 0
 TRUNCATED_STACK = 1
@@ -13,12 +13,14 @@ TRUNCATED_STACK = 1
 SAMPLE_NATIVE = 1
 SAMPLE_STANDING = 2
 
+OWN_WORK = "the observer thread used it"
 # In the order of the header's lost_cpu_ns.
 LOSS_CAUSES = (
     "the program took SIGURG, the sampler's signal, for itself",
     "a thread blocked SIGURG, the sampler's signal",
     "the kernel refused a timer (see `ulimit -i`)",
     "the launcher did not keep up",
+    OWN_WORK,
 )
 
 

@@ -151,6 +151,7 @@ static void *observe(void *Py_UNUSED(argument))
         int64_t work_ns = read_clock(CLOCK_THREAD_CPUTIME_ID) - own_cpu_ns;
         own_cpu_ns += work_ns;
         explained_cpu_ns += work_ns;
+        ADD(spool->lost_cpu_ns[LOSS_OBSERVER], work_ns);
         report_helper_cpu(write_heartbeat());
 
         last_round_ns = now_ns();

@@ -7,7 +7,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-#define SPOOL_VERSION 2
+#define SPOOL_VERSION 3
 #define RING_WORDS (UINT64_C(1) << 18) /* 2 MiB */
 #define LARGEST_PAGE 65536
 
@@ -17,6 +17,7 @@ typedef enum {
     LOSS_SIGNAL_BLOCKED,
     LOSS_NO_TIMER,
     LOSS_RING_FULL,
+    LOSS_OBSERVER,
     LOSS_COUNT
 } Loss;
 

@@ -99,13 +99,14 @@ static PyObject *reader_take(PyObject *object, PyObject *is_last)
 static PyObject *reader_status(PyObject *object, PyObject *Py_UNUSED(ignored))
 {
     Spool *spool = ((SpoolReader *)object)->spool;
-    _Static_assert(LOSS_COUNT == 4, "list every loss below");
-    return Py_BuildValue("LLL(LLLL)N", (long long)LOAD(spool->heartbeat_ns),
+    _Static_assert(LOSS_COUNT == 5, "list every loss below");
+    return Py_BuildValue("LLL(LLLLL)N", (long long)LOAD(spool->heartbeat_ns),
                          (long long)LOAD(spool->cpu_ns), (long long)LOAD(spool->peak_rss_bytes),
                          (long long)LOAD(spool->lost_cpu_ns[0]),
                          (long long)LOAD(spool->lost_cpu_ns[1]),
                          (long long)LOAD(spool->lost_cpu_ns[2]),
                          (long long)LOAD(spool->lost_cpu_ns[3]),
+                         (long long)LOAD(spool->lost_cpu_ns[4]),
                          PyBool_FromLong(LOAD(spool->observer_was_refused) != 0));
 }
 
