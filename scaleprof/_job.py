@@ -61,12 +61,10 @@ class Job:
     def _process_starts(self) -> list[bool]:
         return [starts_a_process(frame.file, frame.function) for frame in self.profile.frames]
 
-    def innermost(
-        self, is_wanted: Callable[[Frame], bool], with_inherited: bool = False
-    ) -> list[int | None]:
+    def innermost(self, is_wanted: Callable[[Frame], bool]) -> list[int | None]:
         """For each stack, its part that ends at the innermost wanted frame, if it has one.
 
-        A forked process inherits its parent's frames, which do not count unless asked for.
+        A forked process inherits its parent's frames, which do not count.
         """
         wanted = [is_wanted(frame) for frame in self.profile.frames]
         starts = self._process_starts
@@ -74,7 +72,7 @@ class Job:
         for index, stack in enumerate(self.profile.stacks):
             if wanted[stack.frame]:
                 found.append(index)
-            elif stack.caller is None or (starts[stack.frame] and not with_inherited):
+            elif stack.caller is None or starts[stack.frame]:
                 found.append(None)
             else:
                 found.append(found[stack.caller])

@@ -50,6 +50,10 @@ class Cost:
         return self.import_cpu_s + self.import_wait_s
 
     @property
+    def is_mostly_import(self) -> bool:
+        return self.import_s > self.steady_s
+
+    @property
     def wall_s(self) -> float:
         """The time that passed for the threads themselves."""
         return _remainder(self.cpu_s, self.helper_s) + self.wait_s

@@ -16,7 +16,7 @@ from scaleprof._model import (
 )
 
 GIB = 1024**3
-TRAIN = "/home/ada/project/train.py"
+TRAIN = "/job/project/train.py"
 LONG_SOURCE = "loss = criterion(model(batch.to(device, non_blocking=True)), labels).mean()"
 # What profile_with_text puts before the text, in the fields that both reports show.
 TEXT_FIELDS = ("command", "warning", "id", "name", "file", "function", "source", "finding")
@@ -67,7 +67,7 @@ def training_profile(device_count=0):
         make_line(
             31,
             "pixels = [normalize(pixel) for pixel in image]",
-            file="/home/ada/project/data.py",
+            file="/job/project/data.py",
             function="decode",
             python_s=3.6,
             native_s=0.3,

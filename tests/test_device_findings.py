@@ -3,10 +3,10 @@
 import pytest
 
 from scaleprof._findings import find_all
-from scaleprof._model import Device, Line, LineDevice, Profile
+from scaleprof._model import Device, Finding, Line, LineDevice, Place, Profile
 
 
-def findings(lines, device_count=1, follows_job=True):
+def findings(lines, device_count=1, follows_job=True, import_line=None):
     """Takes (file, line, busy seconds, idle seconds, group), with no group for a resolved line."""
     ids = [f"nvidia:{number}" for number in range(device_count)]
     busy_s, idle_s = (sum(line[place] for line in lines) for place in (2, 3))
@@ -15,6 +15,7 @@ def findings(lines, device_count=1, follows_job=True):
         Line(
             file=file,
             line=number,
+            import_cpu_s=idle if number == import_line else 0,
             devices=dict.fromkeys(
                 ids, LineDevice(busy_s=busy, idle_s=idle, resolved=group is None, group=group)
             ),
@@ -82,3 +83,14 @@ def test_lines_that_may_hold_the_busy_one_are_not_blamed():
 def test_files_of_one_name_are_told_apart():
     [finding] = findings([("/job/a/util.py", 1, 50, 0, None), ("/job/b/util.py", 1, 0, 50, None)])
     assert finding.text.endswith(" b/util.py:1.")
+
+
+def test_an_import_does_not_outrank_the_real_fault():
+    assert [finding.line for finding in findings(LOOP, import_line=88)] == [95]
+
+
+def test_an_idle_line_has_the_cause_of_its_wait(monkeypatch):
+    cause = Place(file="/job/data.py", line=131)
+    wait = Finding(kind="loader_wait", file="/job/train.py", line=88, cause=cause, text="")
+    monkeypatch.setattr("scaleprof._findings.loader_waits", lambda *_: [wait])
+    assert [finding.cause for finding in findings(LOOP)] == [cause, None, cause]

@@ -122,3 +122,8 @@ def test_one_bad_value_in_a_long_list_is_found(tmp_path, key, value):
     (tmp_path / "bad.json").write_text(json.dumps(document))
     with pytest.raises(UsageError, match=rf"stack_costs\[5\]\.{key}"):
         load_profile(str(tmp_path / "bad.json"))
+
+
+def test_view_inside_a_rank_keeps_the_name_that_it_is_given(scaleprof, tmp_path):
+    scaleprof("view", VERSION_1, "-o", "page.html", env={"RANK": "3", "WORLD_SIZE": "8"})
+    assert [path.name for path in tmp_path.iterdir()] == ["page.html"]

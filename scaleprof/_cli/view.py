@@ -22,7 +22,7 @@ def view(arguments: list[str]) -> int:
     parser.add_argument("profile", metavar="PROFILE", help="a .json file that scaleprof wrote")
     options = parser.parse_args(arguments)
 
-    outputs = [Output(name) for name in options.output]
+    outputs = [Output(name, is_recording=False) for name in options.output]
     if any(output.path == os.path.realpath(options.profile) for output in outputs):
         raise UsageError(
             f"-o would replace {options.profile}, which is being read; pick a new name"

@@ -14,4 +14,8 @@ def find_all(profile: Profile) -> list[Finding]:
     job = Job(profile)
     loops = Loops(job)
     waits = [*loader_waits(job, loops), *pool_waits(job, loops), *stragglers(job)]
-    return idle_devices(profile) + sorted(waits, key=lambda finding: -(finding.lost_s or 0))
+    idle = idle_devices(profile)
+    causes = {(wait.file, wait.line): wait.cause for wait in waits}
+    for finding in idle:
+        finding.cause = causes.get((finding.file, finding.line))
+    return idle + sorted(waits, key=lambda finding: -(finding.lost_s or 0))

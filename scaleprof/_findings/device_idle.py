@@ -45,7 +45,7 @@ def _blames(device: Device, lines: list[Line]) -> Iterator[_Blame]:
         return
     suspects: defaultdict[object, list[tuple[Line, LineDevice]]] = defaultdict(list)
     for line in lines:
-        if (figure := line.devices.get(device.id)) and figure.idle_s:
+        if (figure := line.devices.get(device.id)) and figure.idle_s and not line.is_mostly_import:
             suspects[id(line) if figure.resolved else ("group", figure.group)].append(
                 (line, figure)
             )

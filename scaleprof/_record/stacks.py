@@ -28,6 +28,7 @@ _WORKER_LOOPS = frozenset(
         ("multiprocessing/managers.py", "serve_forever"),
         ("multiprocessing/pool.py", "worker"),
         ("multiprocessing/resource_tracker.py", "main"),
+        ("ray/_private/worker.py", "main_loop"),
         ("torch/utils/data/_utils/worker.py", "_worker_loop"),
     }
 )

@@ -59,7 +59,7 @@ def most_wasteful(profile: Profile, most: int) -> list[Waste]:
     for line in profile.lines:
         figures = [each for id_, each in line.devices.items() if id_ in ids and each.idle_s]
         idle_s = sum(each.idle_s or 0.0 for each in figures)
-        if figures and idle_s >= _LEAST_IDLE_SHARE * watched_s:
+        if figures and not line.is_mostly_import and idle_s >= _LEAST_IDLE_SHARE * watched_s:
             wastes.append(Waste(line, idle_s, watched_s, all(each.resolved for each in figures)))
     return sorted(wastes, key=lambda waste: -waste.idle_s)[:most]
 
