@@ -34,9 +34,11 @@ def assert_holds(whole, part):
         assert whole == part
 
 
-def test_a_version_1_profile_opens_whole(scaleprof):
-    run = scaleprof("view", VERSION_1, "--json")
-    assert_holds(json.loads(run.stdout), json.loads(VERSION_1.read_text()))
+@pytest.mark.parametrize("name", ["version_1.json", "version_1_with_findings.json"])
+def test_a_version_1_profile_opens_whole(scaleprof, name):
+    saved = VERSION_1.with_name(name)
+    run = scaleprof("view", saved, "--json", "-o", "page.html")
+    assert_holds(json.loads(run.stdout), json.loads(saved.read_text()))
 
 
 def test_view_repeats_the_run_without_its_sources(profile_source, scaleprof, tmp_path):
