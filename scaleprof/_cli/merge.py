@@ -2,16 +2,12 @@
 
 import contextlib
 import gc
-import os
-import sys
 
-from scaleprof._cli.deliver import deliver
 from scaleprof._cli.options import Parser
-from scaleprof._errors import UsageError
+from scaleprof._cli.saved import refuse_to_replace, show_and_save
 from scaleprof._merge import Merger
 from scaleprof._merge.reading import load_profiles
 from scaleprof._outputs import Output
-from scaleprof._reports.narrowing import narrowed
 
 
 def merge(arguments: list[str]) -> int:
@@ -30,10 +26,7 @@ def merge(arguments: list[str]) -> int:
     outputs = [Output(name, is_recording=False) for name in dict.fromkeys(options.output)]
     if options.quiet and not outputs and not options.json:
         parser.error("with --quiet the result would go nowhere, so give -o FILE")
-    written = {output.path for output in outputs}
-    for name in options.profiles:
-        if os.path.realpath(name) in written:
-            raise UsageError(f"-o would replace {name}, which is being read; pick a new name")
+    refuse_to_replace(options.profiles, outputs)
 
     gc.disable()  # millions of objects and no cycles: it would only scan them again and again
     merger = Merger()
@@ -42,10 +35,5 @@ def merge(arguments: list[str]) -> int:
             merger.add(name, part, stacks)
     profile = merger.finish()
     del merger  # the parts' own lines and timelines
-    profile.focus = options.process
-    narrowed(profile)  # a wrong choice is refused before anything is written
-
-    tables_to = None if options.quiet or options.json else sys.stdout
-    if failures := deliver(profile, outputs, options.json, tables_to):
-        raise UsageError(" and ".join(failures))
+    show_and_save(profile, outputs, options)
     return 0

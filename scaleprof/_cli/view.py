@@ -1,14 +1,9 @@
 """`scaleprof view`: shows or converts a saved profile."""
 
-import os
-import sys
-
-from scaleprof._cli.deliver import deliver
 from scaleprof._cli.options import Parser
-from scaleprof._errors import UsageError
+from scaleprof._cli.saved import refuse_to_replace, show_and_save
 from scaleprof._outputs import Output
 from scaleprof._profile_json import load_profile
-from scaleprof._reports.narrowing import narrowed
 
 
 def view(arguments: list[str]) -> int:
@@ -23,14 +18,6 @@ def view(arguments: list[str]) -> int:
     options = parser.parse_args(arguments)
 
     outputs = [Output(name, is_recording=False) for name in options.output]
-    if any(output.path == os.path.realpath(options.profile) for output in outputs):
-        raise UsageError(
-            f"-o would replace {options.profile}, which is being read; pick a new name"
-        )
-    profile = load_profile(options.profile)
-    profile.focus = options.process
-    narrowed(profile)  # a wrong choice is refused before anything is written
-    tables_to = None if options.quiet or options.json else sys.stdout
-    if failures := deliver(profile, outputs, options.json, tables_to):
-        raise UsageError(" and ".join(failures))
+    refuse_to_replace([options.profile], outputs)
+    show_and_save(load_profile(options.profile), outputs, options)
     return 0

@@ -1,6 +1,5 @@
 """The device that a rank is meant to use, for where the driver's list of processes is no help."""
 
-import os
 from collections.abc import Mapping, Sequence
 
 from scaleprof._devices.backend import Backend
@@ -8,16 +7,6 @@ from scaleprof._ranks import rank_in
 
 # A rank's number on its host counts along these lists, in whatever order they have.
 _DEVICE_LISTS = ("HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES")
-
-
-def environment_of(pid: int) -> dict[str, str]:
-    """As the process started with it. Empty if it has ended."""
-    try:
-        with open(f"/proc/{pid}/environ", "rb") as stream:
-            entries = os.fsdecode(stream.read()).split("\0")
-    except OSError:
-        return {}
-    return dict(entry.partition("=")[::2] for entry in entries)
 
 
 def assigned_device(

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from functools import partial
 
 from scaleprof._activity import SPAN_DELAY_S, Span
-from scaleprof._devices.assignment import assigned_device, environment_of
+from scaleprof._devices.assignment import assigned_device
 from scaleprof._devices.attribution import load_fit
 from scaleprof._devices.backend import (
     FULL_POLL_PERIOD_S,
@@ -24,6 +24,7 @@ from scaleprof._devices.ownership import Ownership
 from scaleprof._devices.poller import LAST_READING_WAIT_S, Outcome, Poller
 from scaleprof._devices.threads import start_thread
 from scaleprof._devices.vendors import installed_backends
+from scaleprof._record import procfs
 
 __all__ = ["Companion", "DeviceReport"]
 
@@ -228,7 +229,7 @@ class Companion:
         vendor = next((vendor for vendor in self._vendors if vendor.watched), None)
         if vendor is None:
             return None
-        return assigned_device(environment_of(pid), vendor.backend, vendor.found_ids)
+        return assigned_device(procfs.environment(pid) or {}, vendor.backend, vendor.found_ids)
 
     def _fold_readings_without_spans(self) -> None:
         with self._faults_as_warnings(), self._lock:

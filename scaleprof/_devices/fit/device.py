@@ -97,7 +97,13 @@ class DeviceFit:
         by_bin[4] /= power_scale
         of_everyone = (sums.seconds, sums.known_s, sums.load, sums.powered_s)
         _add(of_everyone, everyone.lines, by_bin[:4] @ everyone.seconds)
-        of_drivers = (sums.driven_s, sums.known_driven_s, sums.driven_load, *sums[7:9])
+        of_drivers = (
+            sums.driven_s,
+            sums.known_driven_s,
+            sums.driven_load,
+            sums.powered_driven_s,
+            sums.driven_energy_j,
+        )
         _add(of_drivers, driven.lines, by_bin @ driven.seconds)
         if UTILIZATION in measured:
             blurred = stretch.blurred_s(*_reach_and_blur_s(measured[UTILIZATION][1], stretch.bin_s))

@@ -162,12 +162,12 @@ def _busy_s(seconds: Floats, load_pct: Floats, device: ReadingSums) -> Floats:
     """Neither busy nor idle time may exceed the device's, whose readings come late."""
     busy_s = seconds * load_pct / 100
     wanted_s = np.clip(busy_s.sum(), seconds.sum() - device.idle_s, device.busy_s)
-    # First from the lines that are neither wholly idle nor wholly busy.
+    # Missing busy time goes first to the lines that are neither wholly idle nor wholly busy.
     for is_choosy in (True, False):
         missing_s = wanted_s - busy_s.sum()
-        room_s = seconds - busy_s if missing_s > 0 else busy_s
-        if is_choosy:
-            room_s = np.minimum(busy_s, seconds - busy_s) if missing_s > 0 else busy_s
+        room_s = busy_s
+        if missing_s > 0:
+            room_s = np.minimum(busy_s, seconds - busy_s) if is_choosy else seconds - busy_s
         busy_s = busy_s + room_s * np.clip(missing_s / (room_s.sum() + TINY), -1, 1)
     return np.clip(busy_s, 0, seconds)
 

@@ -1,0 +1,27 @@
+"""What the commands that start from saved profiles do alike."""
+
+import argparse
+import os
+import sys
+from collections.abc import Iterable
+
+from scaleprof._cli.deliver import deliver
+from scaleprof._errors import UsageError
+from scaleprof._model import Profile
+from scaleprof._outputs import Output
+from scaleprof._reports.narrowing import narrowed
+
+
+def refuse_to_replace(inputs: Iterable[str], outputs: list[Output]) -> None:
+    written = {output.path for output in outputs}
+    for name in inputs:
+        if os.path.realpath(name) in written:
+            raise UsageError(f"-o would replace {name}, which is being read; pick a new name")
+
+
+def show_and_save(profile: Profile, outputs: list[Output], options: argparse.Namespace) -> None:
+    profile.focus = options.process
+    narrowed(profile)  # a wrong choice is refused before anything is written
+    tables_to = None if options.quiet or options.json else sys.stdout
+    if failures := deliver(profile, outputs, options.json, tables_to):
+        raise UsageError(" and ".join(failures))
