@@ -19,6 +19,11 @@ class Cost:
     import_wait_s: float = 0.0  # and of blocked_s
     # The rest of blocked_s by kind of wait, as far as the kind is known.
     waits_s: dict[str, float] = field(default_factory=dict)
+    await_s: float | None = None  # summed over the asyncio tasks that stood suspended here
+    loop_blocked_s: float | None = None  # in stretches that kept an event loop from its tasks
+    memory_growth_bytes: int | None = None  # the net change of resident memory
+    memory_at_peak_bytes: int | None = None  # allocated here and live at its process's peak
+    memory_piled_bytes: int | None = None  # gained, if what it allocates keeps piling up
 
     @property
     def cpu_s(self) -> float:
@@ -70,6 +75,19 @@ class Cost:
         self.import_wait_s += other.import_wait_s
         for kind, seconds in other.waits_s.items():
             self.waits_s[kind] = self.waits_s.get(kind, 0.0) + seconds
+        for name in OPTIONAL_COSTS:
+            if (amount := getattr(other, name)) is not None:
+                setattr(self, name, (getattr(self, name) or 0) + amount)
+
+
+# The figures of a Cost that are None unless they were measured.
+OPTIONAL_COSTS = (
+    "await_s",
+    "loop_blocked_s",
+    "memory_growth_bytes",
+    "memory_at_peak_bytes",
+    "memory_piled_bytes",
+)
 
 
 def _remainder(whole_s: float, part_s: float) -> float:
@@ -89,6 +107,9 @@ class LineDevice:
     energy_j: float | None = None
     resolved: bool = False  # if false, utilization_pct is the average around the line
     group: int | None = None  # shared by unresolved lines whose joint figure is known
+    memory_growth_bytes: int | None = None
+    kernel_count: int | None = None  # from a trace: the kernels that this line launched
+    kernel_s: float | None = None
 
 
 @dataclass(slots=True, kw_only=True)
@@ -98,9 +119,7 @@ class Line(Cost):
     function: str | None = None
     source: str | None = None
     is_user_code: bool = True
-    await_s: float | None = None
-    memory_growth_bytes: int | None = None
-    memory_at_peak_bytes: int | None = None
+    stands_for_function: bool = False  # a trace gave only the first line of the function
     devices: dict[str, LineDevice] = field(default_factory=dict)
 
 
@@ -119,6 +138,9 @@ class Process:
     cpu_s: float | None = None
     peak_rss_bytes: int | None = None
     profiled: bool = True
+    # Lists of equal length, with an entry for each slice of its life: time_s (when the slice
+    # ends), cpu_pct (of one core) and rss_bytes.
+    timeline: dict[str, list[float | None]] = field(default_factory=dict)
 
 
 @dataclass(slots=True, kw_only=True)
@@ -155,6 +177,13 @@ class Device:
     job_peak_memory_bytes: int | None = None
     window_s: float | None = None  # what the driver's utilization was found to average over
     delay_s: float | None = None  # and how long ago that window ends
+    kernel_count: int | None = None  # this and the next six come from a trace
+    kernel_s: float | None = None
+    copy_s: float | None = None
+    sm_efficiency_pct: float | None = None
+    occupancy_pct: float | None = None
+    known_occupancy_pct: float | None = None  # without the kernels for which Kineto writes 0
+    unknown_occupancy_share_pct: float | None = None  # those kernels' share of kernel time
     # Lists of equal length: time_s, and one for each kind of reading.
     timeline: dict[str, list[float | None]] = field(default_factory=dict)
     statistics: dict[str, Statistics] = field(default_factory=dict)
@@ -201,9 +230,49 @@ class StackCost(Cost):
 
 
 @dataclass(slots=True, kw_only=True)
+class Moment:
+    """One of the few stacks on which a process spent most of a slice of time."""
+
+    start_s: float
+    end_s: float
+    thread: int
+    stack: int
+    cpu_s: float = 0.0
+    wait_s: float = 0.0
+
+
+@dataclass(slots=True, kw_only=True)
 class Place:
     file: str
     line: int
+
+
+@dataclass(slots=True, kw_only=True)
+class Kernel:
+    """From a trace: all runs of one kernel on one device."""
+
+    device: str
+    name: str
+    count: int
+    total_s: float
+    longest_s: float
+    blocks_per_sm: float | None = None
+    occupancy_pct: float | None = None
+    launched_by: Place | None = None  # the line that launched most of its time
+
+
+@dataclass(slots=True, kw_only=True)
+class Step:
+    """From a trace: one training step of one process, on one device if it used any."""
+
+    process: int
+    number: int
+    start_s: float
+    duration_s: float
+    device: str | None = None
+    utilization_pct: float | None = None
+    kernel_s: float | None = None
+    copy_s: float | None = None
 
 
 @dataclass(slots=True, kw_only=True)
@@ -227,7 +296,9 @@ class Profile:
     cpu_s: float | None = None
     unattributed_cpu_s: float | None = None
     energy_j: float | None = None
+    peak_memory_bytes: int | None = None  # of all processes at once, with shared pages once
     sampled_lines: bool = True  # false from `monitor`
+    from_trace: bool = False
     watched_devices: bool = True  # false with `--device none`
     focus: list[str] = field(default_factory=list)  # `--process`; it narrows only the reports
     warnings: list[str] = field(default_factory=list)
@@ -239,4 +310,7 @@ class Profile:
     frames: list[Frame] = field(default_factory=list)
     stacks: list[Stack] = field(default_factory=list)
     stack_costs: list[StackCost] = field(default_factory=list)
+    moments: list[Moment] = field(default_factory=list)  # by start_s within each process
+    kernels: list[Kernel] = field(default_factory=list)  # by total_s, largest first
+    steps: list[Step] = field(default_factory=list)
     sources: dict[str, str] = field(default_factory=dict)  # the user's files, whole

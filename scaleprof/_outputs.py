@@ -17,7 +17,7 @@ from scaleprof._profile_json import to_json
 
 
 def _to_html(profile: Profile) -> str:
-    from scaleprof._reports.html import render_html  # jinja2 is slow to import
+    from scaleprof._page.render import render_html  # jinja2 is slow to import
 
     return render_html(profile)
 

@@ -261,3 +261,6 @@ def _check_references(profile: Profile) -> None:
     check("stacks", "caller", count())
     check("stack_costs", "thread", repeat(len(profile.threads)))
     check("stack_costs", "stack", repeat(len(profile.stacks)))
+    check("moments", "thread", repeat(len(profile.threads)))
+    check("moments", "stack", repeat(len(profile.stacks)))
+    check("steps", "process", repeat(len(profile.processes)))

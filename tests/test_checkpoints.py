@@ -59,8 +59,10 @@ SNAPSHOTS = """
     from scaleprof._profile_json import to_json
     from scaleprof._record.border import Border
     from scaleprof._record.launcher import Launcher
+from scaleprof._record.settings import Settings
 
-    launcher = Launcher([sys.executable, "script.py"], dict(os.environ), Border([], [], None), [])
+    command, settings = [sys.executable, "script.py"], Settings(device_ids=[])
+    launcher = Launcher(command, dict(os.environ), Border([], [], None), settings)
     profiles, ended = [launcher.snapshot()], threading.Event()
 
     def take_snapshots():

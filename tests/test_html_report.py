@@ -26,7 +26,7 @@ from profiles import (
 )
 
 from scaleprof._model import Finding, Process
-from scaleprof._reports.html import render_html
+from scaleprof._page.render import render_html
 
 ROOT = Path(__file__).parent.parent
 VOID_TAGS = {"meta", "wbr"}

@@ -6,13 +6,14 @@ import sys
 from scaleprof._cli.options import tell
 from scaleprof._errors import UsageError
 
-# Each is a function of that name in a module of that name.
-_COMMANDS = ("run", "view", "merge", "devices", "monitor")
+# For each command, its module and the function in it.
+_COMMANDS = {name: name for name in ("run", "view", "merge", "diff", "devices", "monitor")}
+_COMMANDS["import"] = "import_traces"
 
 
 def main() -> int:
     arguments = sys.argv[1:]
-    command = arguments.pop(0) if arguments and arguments[0] in _COMMANDS else "run"
+    command = _COMMANDS[arguments.pop(0)] if arguments and arguments[0] in _COMMANDS else "run"
     try:
         status: int = getattr(importlib.import_module(f"{__name__}.{command}"), command)(arguments)
         return status

@@ -7,19 +7,34 @@ from scaleprof._cli.checkpoints import Checkpoints
 from scaleprof._cli.device_options import DEVICE_OPTIONS, add_device_options, choose_devices
 from scaleprof._cli.finish import deliver_or_rescue, end_as_program
 from scaleprof._cli.options import Parser
+from scaleprof._cli.recording_options import (
+    RECORDING_OPTIONS_WITH_A_VALUE,
+    add_recording_options,
+    settings_from,
+)
 from scaleprof._cli.target import parse_target
 from scaleprof._outputs import Output
 from scaleprof._record.extension import load_extension
 from scaleprof._record.inherited import inherited_descriptors, let_go
 
 _DEFAULT_OUTPUTS = ["scaleprof.json", "scaleprof.html"]
-_OPTIONS_WITH_A_VALUE = ("-o", "--output", "--include", "--exclude", "--process", *DEVICE_OPTIONS)
+_OPTIONS_WITH_A_VALUE = (
+    "-o",
+    "--output",
+    "--include",
+    "--exclude",
+    "--process",
+    *DEVICE_OPTIONS,
+    *RECORDING_OPTIONS_WITH_A_VALUE,
+)
 
 _USAGE = """%(prog)s [run] [OPTIONS] SCRIPT [ARGS]
        %(prog)s [run] [OPTIONS] -m MODULE [ARGS]
        %(prog)s [run] [OPTIONS] -- COMMAND [ARGS]
        %(prog)s view PROFILE [-o FILE]...
        %(prog)s merge PROFILE... [-o FILE]...
+       %(prog)s diff OLD NEW [--fail-above PCT] [-o FILE]...
+       %(prog)s import TRACE... [-o FILE]...
        %(prog)s devices [--json]
        %(prog)s monitor [OPTIONS] [-- COMMAND [ARGS]]"""
 
@@ -42,7 +57,8 @@ def run(arguments: list[str]) -> int:
     from scaleprof._record.launcher import Launcher
 
     border = Border(options.include, options.exclude, target.script)
-    launcher = Launcher(target.command, choice.environment, border, choice.ids)
+    settings = settings_from(options, choice.ids)
+    launcher = Launcher(target.command, choice.environment, border, settings)
     checkpoints = Checkpoints(launcher.snapshot, outputs)
 
     def when_started() -> None:
@@ -66,6 +82,7 @@ def _parse(arguments: list[str]) -> tuple[argparse.Namespace, list[str]]:
     parser.add_report_options()
     parser.add_process_option()
     add_device_options(parser)
+    add_recording_options(parser)
     for name, effect in (("--include", "as your own"), ("--exclude", "as a library")):
         parser.add_argument(
             name,

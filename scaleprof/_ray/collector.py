@@ -15,6 +15,7 @@ from scaleprof._profile_json import to_json
 from scaleprof._ray import door
 from scaleprof._ray.mailbox import FINAL, STOP, Mailbox
 from scaleprof._record.extension import load_extension
+from scaleprof._record.settings import Settings
 
 _POLL_PERIOD_S = 0.5
 # It ends once it has had no worker for this long, as when the driver was killed.
@@ -45,7 +46,8 @@ class _Collector:
         settings = json.loads(settings_json)
         environment = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
         border = Border(settings["include"], settings["exclude"], settings["script"])
-        self._launcher = Launcher(_PLACEHOLDER, environment, border, settings["devices"])
+        recording = Settings(device_ids=settings["devices"])
+        self._launcher = Launcher(_PLACEHOLDER, environment, border, recording)
         self._final: Profile | None = None
         self._has_ended = threading.Event()
         self._reporting = threading.Thread(target=self._report, daemon=True)

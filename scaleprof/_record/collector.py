@@ -56,6 +56,10 @@ class Collector:
             self.processes.retire(process)
         self.processes.refresh(everything=is_last)
 
+    def settle(self) -> None:
+        for spool in self._spools.values():
+            spool.fold.settle()
+
     def ask_for_open_waits(self) -> None:
         """Otherwise a wait that still lasts is reported once a second."""
         for spool in self._spools.values():

@@ -9,6 +9,8 @@ from dataclasses import dataclass, field
 from scaleprof._activity import Span, ThreadKey
 from scaleprof._landmarks import CHILD
 from scaleprof._model import Cost
+from scaleprof._record.event_loops import EventLoops
+from scaleprof._record.heap import Heap
 from scaleprof._record.spool import SAMPLE_NATIVE, SAMPLE_STANDING, Kind, parse_records
 from scaleprof._record.stacks import StackNode, StackTable
 
@@ -85,6 +87,8 @@ class Fold:
         self._threads: dict[int, _Thread] = {}
         self._recent_native: deque[tuple[int, Cost, int]] = deque(maxlen=256)
         self._last_python_ns = 0
+        self._heap = Heap(self._cost_at)
+        self._event_loops = EventLoops(self._cost_at)
         # The two threads that ran last, the latest first.
         self._runners: tuple[_Thread | None, _Thread | None] = None, None
 
@@ -99,10 +103,19 @@ class Fold:
                 self._function(*fields)
             elif kind == Kind.HELPER_CPU:
                 self._helper_cpu(*fields)
+            elif kind == Kind.HEAP:
+                self._heap.feed(*fields)
+            elif kind == Kind.TASKS:
+                self._event_loops.feed(*fields)
             elif kind == Kind.THREAD_START:
                 self._thread_start(*fields)
             else:
                 self._thread_end(*fields)
+
+    def settle(self) -> None:
+        """Brings the figures up to date that are not running sums."""
+        self._heap.settle()
+        self._event_loops.settle()
 
     def finish(self, heartbeat_ns: int) -> None:
         """Charges the waits whose ends were never reported, since the process ended first."""
@@ -112,6 +125,7 @@ class Fold:
                 wait_ns = end_ns - thread.reported_until_ns
                 self._wait(thread, thread.open_wait, wait_ns)
                 self._span(thread, thread.open_wait, end_ns, wait_ns, is_wait=True)
+        self.settle()
         self._threads.clear()
         self._recent_native.clear()
 
@@ -134,6 +148,14 @@ class Fold:
         if key not in self.groups and len(self.groups) >= _MOST_THREAD_GROUPS:
             key = "other threads", False
         return self.groups.get(key) or self.groups.setdefault(key, Group(*key))
+
+    def _cost_at(self, number: int, stack: int) -> tuple[StackNode, Cost] | None:
+        node, thread = self._table.nodes.get(stack), self._threads.get(number)
+        if node is None:
+            return None
+        group = thread.group if thread else self._group("other threads", False)
+        group.count = max(group.count, 1)
+        return node, group.costs[node]
 
     def _thread_start(self, number: int, is_main: int, raw_name: bytes) -> _Thread:
         name = re.sub(r"\d+", "N", raw_name.rstrip(b"\0").decode(errors="ignore"))
@@ -174,6 +196,8 @@ class Fold:
         self._span(thread, node, time_ns, cpu_ns + wait_ns, is_wait=not cpu_ns)
         if node.role and thread.key.is_main and (node.role != CHILD or not self.role):
             self.role = node.role
+        if self._event_loops.wants_samples:
+            self._event_loops.note_sample(number, node, group.costs[node], time_ns, cpu_ns, wait_ns)
 
         if not cpu_ns:
             if not thread.has_waited:
@@ -216,6 +240,8 @@ class Fold:
         return cost is not None and cost.python_s > cost.native_s - cost.helper_s + cost.system_s
 
     def _is_parked(self, thread: _Thread, node: StackNode) -> bool:
+        if node.is_idle_loop:
+            return True
         if thread.key.is_main:
             return node.supervises or (node.in_worker_loop and not self._is_first_process)
         return node.waits_for_others

@@ -15,6 +15,7 @@ from scaleprof._record.extension import load_extension
 from scaleprof._record.gaps import gap_warnings
 from scaleprof._record.greeting import Doorway
 from scaleprof._record.program import Program
+from scaleprof._record.settings import Settings
 
 _BOOTSTRAP_FOLDER = os.path.join(os.path.dirname(os.path.abspath(__file__)), "bootstrap")
 _COLLECT_PERIOD_S = 0.1
@@ -27,11 +28,11 @@ class Launcher:
         command: list[str],
         environment: dict[str, str],
         border: Border,
-        device_ids: list[str] | None,
+        settings: Settings,
     ) -> None:
         self._command = command
         self._environment = environment
-        self._device_ids = device_ids
+        self._settings = settings
         self._doorway = Doorway()
         self._collector = Collector(self._doorway, border)
         self._collector_lock = threading.Lock()
@@ -52,7 +53,7 @@ class Launcher:
             program.started_s,
             processes.job_process_of,
             environment=self._environment,
-            device_ids=self._device_ids,
+            device_ids=self._settings.device_ids,
         )
         self._collector.drives_a_device = companion.is_driven_by
         collecting = threading.Thread(target=self._collect, args=[companion], daemon=True)
@@ -84,6 +85,7 @@ class Launcher:
         with self._collector_lock:
             if not self._has_ended.is_set():
                 self._guarded(self._collector.collect)
+                self._guarded(self._collector.settle)
         profile = self._blank_profile(program, time.monotonic())
         profile.complete = False
         self._fill(profile, companion)
@@ -103,17 +105,19 @@ class Launcher:
             command=self._command,
             started_unix_s=program.started_unix_s,
             elapsed_s=until_s - program.started_s,
-            watched_devices=self._device_ids != [],
+            watched_devices=self._settings.device_ids != [],
             lines=[],
         )
 
     def _sampling_environment(self) -> dict[str, str]:
         paths = filter(None, [_BOOTSTRAP_FOLDER, self._environment.get("PYTHONPATH")])
         extension = os.path.abspath(load_extension().__file__)
+        mode = "memory" if self._settings.memory else "time"
+        fields = self._doorway.address, self._doorway.secret, mode, extension
         return {
             **self._environment,
             "PYTHONPATH": os.pathsep.join(paths),
-            "SCALEPROF_LAUNCHER": f"{self._doorway.address}:{self._doorway.secret}:{extension}",
+            "SCALEPROF_LAUNCHER": ":".join(fields),
         }
 
     def _collect(self, companion: Companion) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from enum import IntEnum
 from typing import Any
 
-SPOOL_VERSION = 3
+SPOOL_VERSION = 4
 
 NO_STACK = 0
 TRUNCATED_STACK = 1
@@ -31,6 +31,8 @@ class Kind(IntEnum):
     THREAD_START = 4  # thread, is_main, name
     THREAD_END = 5  # thread, cpu_ns, wait_ns
     HELPER_CPU = 6  # since_ns, cpu_ns
+    HEAP = 7  # bytes, for heap.py
+    TASKS = 8  # bytes, for event_loops.py
 
 
 _TAG = struct.Struct("<HH4x")
@@ -41,6 +43,8 @@ _LAYOUTS: dict[int, struct.Struct] = {
     Kind.THREAD_START: struct.Struct("<II120s"),
     Kind.THREAD_END: struct.Struct("<Qqq"),
     Kind.HELPER_CPU: struct.Struct("<qq"),
+    Kind.HEAP: struct.Struct(""),
+    Kind.TASKS: struct.Struct(""),
 }
 _ENCODING_BY_WIDTH = {1: "latin-1", 2: "utf-16-le", 4: "utf-32-le"}
 
@@ -58,6 +62,8 @@ def parse_records(data: bytes) -> Iterator[tuple[int, tuple[Any, ...]]]:
             fields = layout.unpack_from(data, start + _TAG.size)
             if kind == function_kind:
                 fields = _function_fields(fields, data[fields_end:end])
+            elif not fields:
+                fields = (data[fields_end:end],)
             yield kind, fields
             start = end
     except (struct.error, KeyError):

@@ -1,10 +1,12 @@
 """The job's distinct stacks, and the line that each is charged to."""
 
 import os
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from scaleprof._activity import LineKey
 from scaleprof._landmarks import AGENT, role_shown_by, starts_a_process
+from scaleprof._model import Cost
 from scaleprof._record.border import Border, absolute_file, is_pseudo_file
 from scaleprof._record.sources import Sources
 from scaleprof._record.spool import NO_STACK, TRUNCATED_STACK
@@ -60,6 +62,7 @@ class StackNode:
         "caller",
         "function",
         "in_worker_loop",
+        "is_idle_loop",
         "is_importing",
         "is_user_code",
         "line",
@@ -90,6 +93,7 @@ class StackNode:
                 or (function.library_path, function.short_name) == _SPAWN_JOIN
                 or bool(own_caller and own_caller.supervises)
             )
+        self.is_idle_loop = False  # an event loop with no task to run
         self.waits_for_others = function.library_path in _COORDINATION_FILES
         self.in_worker_loop: bool = (function.library_path, function.short_name) in _WORKER_LOOPS
         if caller and caller.in_worker_loop and self.waits_for_others:
@@ -121,6 +125,10 @@ class StackNode:
                 break
             node = node.caller
         return node.function.name
+
+
+# From a thread's number and a stack's id in the spool. None if the stack was never defined.
+CostAt = Callable[[int, int], tuple[StackNode, Cost] | None]
 
 
 def _is_user_code(function: Function, caller: StackNode | None) -> bool:

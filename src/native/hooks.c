@@ -2,8 +2,10 @@
  * that were imported earlier follow, and no frame of ours can show in a traceback. */
 #include "wrappers.h"
 
+#include "allocations.h"
 #include "foreign_calls.h"
 #include "hooks.h"
+#include "tasks.h"
 
 static Wrapper with_new_module_hooked;
 
@@ -75,11 +77,13 @@ static void hook_module(PyObject *module)
     HOOKS(INSTALL_HOOK)
     if (strcmp(definition->m_name, "_ctypes") == 0)
         foreign_calls_watch(module);
+    tasks_notice_module(module, definition->m_name);
     PyErr_Clear();
 }
 
 static PyObject *with_new_module_hooked(Call call)
 {
+    allocations_follow_libraries();
     PyObject *result = perform(call);
     if (result && PyTuple_GET_SIZE(call.args) == 1)
         hook_module(PyTuple_GET_ITEM(call.args, 0));

@@ -11,11 +11,12 @@ static PyObject *start(PyObject *Py_UNUSED(module), PyObject *args)
 {
     const char *address, *greeting;
     Py_ssize_t size;
-    if (!PyArg_ParseTuple(args, "sy#", &address, &greeting, &size))
+    int with_allocations;
+    if (!PyArg_ParseTuple(args, "sy#p", &address, &greeting, &size, &with_allocations))
         return NULL;
     if (PyInterpreterState_Get() != PyInterpreterState_Main() || sampler_is_running())
         Py_RETURN_FALSE;
-    sampler_start(address, greeting, (size_t)size);
+    sampler_start(address, greeting, (size_t)size, with_allocations);
     if (!sampler_is_running())
         Py_RETURN_FALSE;
     hooks_install();
@@ -47,7 +48,7 @@ static PyObject *die_with_parent(PyObject *Py_UNUSED(module), PyObject *args)
 
 static PyMethodDef functions[] = {
     {"start", start, METH_VARARGS,
-     "start(address, greeting): sample this process for the launcher; whether that began."},
+     "start(address, greeting, with_allocations): sample this process; whether that began."},
     {"after_fork", after_fork, METH_NOARGS, "Sample this forked child too."},
     {"before_finalization", before_finalization, METH_NOARGS,
      "Prepare for the interpreter to free the states of running threads."},

@@ -8,6 +8,7 @@
 #include "observer.h"
 #include "own_threads.h"
 #include "spool.h"
+#include "tasks.h"
 #include "waits.h"
 
 #define ROUND_PERIOD (10 * MILLISECOND)
@@ -148,6 +149,7 @@ static void *observe(void *Py_UNUSED(argument))
             break;
         }
         visit_threads();
+        tasks_visit();
         int64_t work_ns = read_clock(CLOCK_THREAD_CPUTIME_ID) - own_cpu_ns;
         own_cpu_ns += work_ns;
         explained_cpu_ns += work_ns;

@@ -3,11 +3,13 @@
 #include <pthread.h>
 #include <sys/resource.h>
 
+#include "allocations.h"
 #include "discovery.h"
 #include "native_time.h"
 #include "observer.h"
 #include "sampler.h"
 #include "spool.h"
+#include "tasks.h"
 
 /* scaleprof/_record/greeting.py reads the message. */
 enum { STARTED = 'S', READS_REFUSED = 'R', NO_MEMORY = 'M' };
@@ -20,7 +22,7 @@ static struct {
     char greeting[MAX_GREETING];
 } message;
 static size_t message_size;
-static bool is_running;
+static bool is_running, samples_allocations;
 static pid_t sampled_pid;
 
 static bool hand_over_spool(void)
@@ -63,18 +65,22 @@ static void begin(void)
         return;
     sites_init();
     discovery_init();
+    tasks_init();
     threads_lock();
     thread_add_self("MainThread", true);
     handler_claim_signal();
     threads_unlock();
     sampled_pid = getpid();
     is_running = true;
+    if (samples_allocations)
+        allocations_start();
 }
 
 /* Runs in every forked child, also one that native code made and that never runs Python. */
 static void forget_parent(void)
 {
     is_running = false;
+    allocations_forget();
     observer_forget();
     threads_forget_all();
     handler_reset();
@@ -92,6 +98,7 @@ static void finish(void)
     if (!sampler_is_running())
         return;
     is_running = false;
+    allocations_stop();
     observer_stop();
     threads_lock();
     handler_lend_signal(true);
@@ -99,11 +106,13 @@ static void finish(void)
     observer_write_totals();
 }
 
-void sampler_start(const char *address, const char *greeting, size_t greeting_size)
+void sampler_start(const char *address, const char *greeting, size_t greeting_size,
+                   bool with_allocations)
 {
     if (message_size > 0 || strlen(address) >= sizeof launcher_address)
         return;
     strcpy(launcher_address, address);
+    samples_allocations = with_allocations;
     if (greeting_size > MAX_GREETING)
         greeting_size = MAX_GREETING; /* the command comes last, and is cut short */
     memcpy(message.greeting, greeting, greeting_size);

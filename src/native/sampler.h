@@ -7,7 +7,8 @@
 
 /* Starts sampling into a new spool, which goes to the launcher at `address` with `greeting`.
  * Where it cannot, the launcher is told why and the program runs as it would have. */
-void sampler_start(const char *address, const char *greeting, size_t greeting_size);
+void sampler_start(const char *address, const char *greeting, size_t greeting_size,
+                   bool with_allocations);
 
 /* Starts again in a forked child. The wrapper on os.fork starts its observer, so that a child of
  * subprocess stays single-threaded while it runs `preexec_fn`. */

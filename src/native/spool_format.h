@@ -7,7 +7,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-#define SPOOL_VERSION 3
+#define SPOOL_VERSION 4
 #define RING_WORDS (UINT64_C(1) << 18) /* 2 MiB */
 #define LARGEST_PAGE 65536
 
@@ -43,6 +43,8 @@ typedef enum {
     RECORD_THREAD_START,
     RECORD_THREAD_END,
     RECORD_HELPER_CPU,
+    RECORD_HEAP,  /* laid out by allocations.c */
+    RECORD_TASKS, /* laid out by tasks.c */
 } RecordType;
 
 /* A record's first word is written last. It names its own place in the ring, which tells a

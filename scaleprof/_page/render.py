@@ -8,7 +8,8 @@ from markupsafe import Markup
 from scaleprof import __version__
 from scaleprof._job import process_name
 from scaleprof._model import Profile
-from scaleprof._reports import figures, labels, pie, selection, summary
+from scaleprof._page import pie
+from scaleprof._reports import figures, labels, selection, summary
 from scaleprof._reports.by_process import ByProcess, rank_cells, time_split
 from scaleprof._reports.text import printable
 
