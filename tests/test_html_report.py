@@ -268,14 +268,14 @@ def test_templates_inside_the_package_come_before_those_beside_it(tmp_path):
     (tmp_path / "templates" / "report.html").write_text("another package's page")
     code = (
         "from scaleprof._model import Profile\n"
-        "from scaleprof._reports import html\n"
-        "print(html.__file__, html.render_html(Profile(command=['x'], elapsed_s=1.0, lines=[])))"
+        "from scaleprof._page import render\n"
+        "print(render.__file__, render.render_html(Profile(command=[], elapsed_s=1.0, lines=[])))"
     )
     environment = os.environ | {"PYTHONPATH": str(tmp_path)}
     output = subprocess.check_output(
         [sys.executable, "-c", code], cwd=tmp_path, env=environment, encoding="utf-8"
     )
-    assert output.startswith(f"{tmp_path}/scaleprof/_reports/html.py <!DOCTYPE html>")
+    assert output.startswith(f"{tmp_path}/scaleprof/_page/render.py <!DOCTYPE html>")
 
 
 def test_a_finding_comes_first_and_links_to_its_line_and_its_cause():

@@ -1,21 +1,10 @@
 """The HTML report: one file that needs no script and no network."""
 
-from pathlib import Path
-
-import jinja2
-from markupsafe import Markup
-
-from scaleprof import __version__
 from scaleprof._job import process_name
 from scaleprof._model import Profile
-from scaleprof._page import pie
-from scaleprof._reports import figures, labels, selection, summary
+from scaleprof._page.environment import template
+from scaleprof._reports import labels, selection
 from scaleprof._reports.by_process import ByProcess, rank_cells, time_split
-from scaleprof._reports.text import printable
-
-_PACKAGE = Path(__file__).resolve().parent.parent
-# An installed package holds the templates; a checkout has them beside the package.
-_TEMPLATE_FOLDERS = (_PACKAGE / "templates", _PACKAGE.parent / "templates")
 
 _RANKED_LINES = 10
 _RANK_LINES = 12
@@ -26,9 +15,11 @@ def render_html(profile: Profile) -> str:
     lines = selection.page_lines(profile)
     by_process = ByProcess(profile)
     rank_rows = by_process.rank_rows(_RANK_LINES)
-    template = _environment().get_template("report.html")
-    return template.render(
+    return template("report.html").render(
         profile=profile,
+        process_name=process_name,
+        rank_cells=rank_cells,
+        time_split=time_split,
         lines=lines,
         anchors={(line.file, line.line): f"line-{index}" for index, line in enumerate(lines, 1)},
         file_names=labels.short_file_names(profile.lines),
@@ -44,33 +35,3 @@ def render_html(profile: Profile) -> str:
         rank_rows=rank_rows,
         sums_up_ranks=bool(rank_rows) and len(rank_rows[0].pct_by_rank) > _MOST_RANKS,
     )
-
-
-def _environment() -> jinja2.Environment:
-    environment = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(_TEMPLATE_FOLDERS),
-        autoescape=True,
-        finalize=_printable_value,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-        keep_trailing_newline=True,
-    )
-    environment.globals.update(
-        figures=figures,
-        labels=labels,
-        summary=summary,
-        process_name=process_name,
-        rank_cells=rank_cells,
-        time_split=time_split,
-        slice_path=pie.slice_path,
-        version=__version__,
-    )
-    return environment
-
-
-def _printable_value(value: object) -> object:
-    """Applied to all that a template prints, so that no field can be forgotten."""
-    if isinstance(value, str) and not isinstance(value, Markup):
-        return printable(value)
-    return value

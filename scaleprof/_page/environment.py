@@ -1,0 +1,49 @@
+"""Loads the templates of every HTML page."""
+
+import functools
+from pathlib import Path
+
+import jinja2
+from markupsafe import Markup
+
+from scaleprof import __version__
+from scaleprof._page import pie
+from scaleprof._reports import figures, labels, summary
+from scaleprof._reports.text import printable
+
+_PACKAGE = Path(__file__).resolve().parent.parent
+# An installed package holds the templates; a checkout has them beside the package.
+_TEMPLATE_FOLDERS = (_PACKAGE / "templates", _PACKAGE.parent / "templates")
+
+
+def template(name: str) -> jinja2.Template:
+    """It escapes all that it prints, and can use `figures`, `labels`, `summary` and `version`."""
+    return _environment().get_template(name)
+
+
+@functools.cache
+def _environment() -> jinja2.Environment:
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(_TEMPLATE_FOLDERS),
+        autoescape=True,
+        finalize=_printable_value,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        keep_trailing_newline=True,
+    )
+    environment.globals.update(
+        figures=figures,
+        labels=labels,
+        summary=summary,
+        slice_path=pie.slice_path,
+        version=__version__,
+    )
+    return environment
+
+
+def _printable_value(value: object) -> object:
+    """Applied to all that a template prints, so that no field can be forgotten."""
+    if isinstance(value, str) and not isinstance(value, Markup):
+        return printable(value)
+    return value
