@@ -61,6 +61,19 @@ STILL_SAMPLED = {
         os.waitpid(os.posix_spawnp("grep", show, {}), 0)
         os.execvp("grep", show)
     """,
+    "blocks signals in one thread while another changes the handler": """
+        def churn():
+            before = ctypes.create_string_buffer(128)
+            for _ in range(40_000):
+                libc.pthread_sigmask(signal.SIG_BLOCK, everything, before)
+                assert library.first_pending() == 0
+                libc.pthread_sigmask(signal.SIG_SETMASK, before, None)
+                libc.signal(signal.SIGURG, None)
+        threads = [threading.Thread(target=churn) for _ in range(2)]
+        for thread in threads: thread.start()
+        for thread in threads: thread.join()
+        spin(0.3)
+    """,
     "changes handlers and masks from many threads while it forks": """
         import warnings
         warnings.simplefilter("ignore")

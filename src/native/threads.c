@@ -21,7 +21,7 @@ enum { MAX_THREADS = 16384, LARGEST_TRUSTED_STACK = 8 << 20 };
 
 /* Never freed: a handler may be running at any time. Untouched slots cost no memory. */
 static Thread slots[MAX_THREADS];
-static int slot_count;
+static _Atomic int slot_count;
 static uint32_t threads_ever;
 static int64_t observed_cpu_ns;
 static bool signal_is_ours;
@@ -46,6 +46,15 @@ Thread *thread_of_signal(const siginfo_t *signal)
         return NULL;
     Thread *thread = &slots[offset / sizeof *slots];
     return thread->pthread == (unsigned long)pthread_self() ? thread : NULL;
+}
+
+uint32_t thread_own_number(void)
+{
+    unsigned long own = (unsigned long)pthread_self();
+    for (int slot = 0, count = LOAD(slot_count); slot < count; slot++)
+        if (LOAD(slots[slot].pthread) == own)
+            return slots[slot].number;
+    return 0;
 }
 
 int threads_slot_count(void) { return slot_count; }
@@ -110,9 +119,9 @@ int64_t thread_observe(Thread *thread, int64_t cpu_ns)
     thread->observed_cpu_ns = cpu_ns;
     observed_cpu_ns += ran;
     if (!thread->is_armed && ran > 0) {
-        Loss cause = !thread->has_timer      ? LOSS_NO_TIMER
-                     : thread->blocks_signal ? LOSS_SIGNAL_BLOCKED
-                                             : LOSS_SIGNAL_TAKEN;
+        Loss cause = thread->blocks_signal ? LOSS_SIGNAL_BLOCKED
+                     : signal_is_ours      ? LOSS_NO_TIMER
+                                           : LOSS_SIGNAL_TAKEN;
         ADD(spool->lost_cpu_ns[cause], ran);
     }
     return ran;
@@ -126,7 +135,24 @@ static void set_timer(Thread *thread, bool running)
     if (running)
         schedule = (struct itimerspec){.it_interval = as_timespec(SAMPLE_PERIOD),
                                        .it_value = as_timespec(FIRST_SAMPLE_AFTER)};
-    timer_settime(thread->timer, 0, &schedule, NULL);
+    if (thread->has_timer)
+        timer_settime(thread->timer, 0, &schedule, NULL);
+}
+
+static void create_timer(Thread *thread)
+{
+    struct sigevent event = {.sigev_notify = SIGEV_THREAD_ID, .sigev_signo = SAMPLE_SIGNAL};
+    event.sigev_value.sival_ptr = thread;
+    event.sigev_notify_thread_id = thread->tid;
+    clockid_t clock = thread_clock(thread->tid, CPU_EXACT);
+    thread->has_timer = timer_create(clock, &event, &thread->timer) == 0;
+}
+
+static void delete_timer(Thread *thread)
+{
+    if (thread->has_timer)
+        timer_delete(thread->timer);
+    thread->has_timer = false;
 }
 
 static void update_timer(Thread *thread)
@@ -145,7 +171,7 @@ static void update_timer(Thread *thread)
         thread->disarmed = now;
     }
     thread->is_armed = wanted;
-    set_timer(thread, wanted);
+    set_timer(thread, wanted && !thread->is_held); /* else thread_follow_mask starts it */
 }
 
 void threads_set_signal_is_ours(bool is_ours)
@@ -153,9 +179,14 @@ void threads_set_signal_is_ours(bool is_ours)
     if (is_ours == signal_is_ours)
         return;
     signal_is_ours = is_ours;
-    for (int slot = 0; slot < slot_count; slot++)
-        if (slots[slot].tid)
-            update_timer(&slots[slot]);
+    for (int slot = 0; slot < slot_count; slot++) {
+        if (!slots[slot].tid)
+            continue;
+        /* Stopping it is not enough. From Linux 6.13 a timer's discarded signal is queued again
+         * when a handler comes back, and its thread may have blocked it by then. */
+        (is_ours ? create_timer : delete_timer)(&slots[slot]);
+        update_timer(&slots[slot]);
+    }
 }
 
 /* The timer ran on behind a mask, so nothing since the last sample has a line. */
@@ -238,8 +269,7 @@ bool thread_follow_native_mask(Thread *thread)
 static Thread *add_thread(pid_t tid, unsigned long pthread, const PyThreadState *state,
                           const char *name, bool is_main)
 {
-    clockid_t clock = thread_clock(tid, CPU_EXACT);
-    int64_t cpu_ns = read_clock(clock), wall_ns = now_ns();
+    int64_t cpu_ns = read_clock(thread_clock(tid, CPU_EXACT)), wall_ns = now_ns();
     Thread *thread = thread_with_tid(0);
     if (cpu_ns < 0 || (!thread && slot_count == MAX_THREADS))
         return NULL;
@@ -261,10 +291,8 @@ static Thread *add_thread(pid_t tid, unsigned long pthread, const PyThreadState 
     memcpy(record.name, name, strnlen(name, sizeof record.name));
     spool_write(RECORD_THREAD_START, &record, sizeof record);
 
-    struct sigevent event = {.sigev_notify = SIGEV_THREAD_ID, .sigev_signo = SAMPLE_SIGNAL};
-    event.sigev_value.sival_ptr = thread;
-    event.sigev_notify_thread_id = tid;
-    thread->has_timer = timer_create(clock, &event, &thread->timer) == 0;
+    if (signal_is_ours)
+        create_timer(thread);
     return thread;
 }
 
@@ -309,8 +337,7 @@ void thread_add_foreign(pid_t tid, unsigned long pthread, const PyThreadState *s
 
 void thread_remove(Thread *thread)
 {
-    if (thread->has_timer)
-        timer_delete(thread->timer);
+    delete_timer(thread);
 
     ThreadEndRecord record = {.thread = thread->number};
     int64_t cpu_ns = read_clock(thread_clock(thread->tid, CPU_EXACT)), wall_ns = now_ns();
