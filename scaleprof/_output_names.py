@@ -7,6 +7,7 @@ import re
 from collections.abc import Mapping, Sequence
 
 from scaleprof._errors import UsageError
+from scaleprof._exports import split_ending
 from scaleprof._ranks import ranks_in, whole_number
 
 _PLACEHOLDER = re.compile(r"\{(\w+)\}")
@@ -39,7 +40,7 @@ def kept_apart(name: str, environment: Mapping[str, str], arguments: Sequence[st
     tags = [tag] if tag and not any(word in name for word in _stand_ins(tag)) else []
     # A name of the user's own may hold the task's number already.
     task = whole_number(environment.get("SLURM_ARRAY_TASK_ID", ""))
-    if task is not None and os.path.splitext(name)[0] == _DEFAULT_STEM:
+    if task is not None and split_ending(name)[0] == _DEFAULT_STEM:
         tags.insert(0, f"task{task}")
     # The profile of the attempt that failed is the one that tells why.
     if restarts := whole_number(environment.get("TORCHELASTIC_RESTART_COUNT", "")):
@@ -60,7 +61,7 @@ def private_name(name: str) -> str:
 
 
 def _tagged(name: str, tags: list[str]) -> str:
-    stem, extension = os.path.splitext(name)
+    stem, extension = split_ending(name)
     return ".".join([stem, *tags]) + extension
 
 

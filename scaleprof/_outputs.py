@@ -2,43 +2,16 @@
 
 import contextlib
 import errno
-import io
 import os
 import stat
 import sys
-from collections.abc import Callable
 from typing import BinaryIO
 
 from scaleprof._errors import UsageError
+from scaleprof._exports import PROFILE_FORMATS, WHOLE_PROFILE_FORMATS, render, split_ending
 from scaleprof._model import Profile
 from scaleprof._output_claims import Claim
 from scaleprof._output_names import filled_in, kept_apart, private_name
-from scaleprof._profile_json import to_json
-
-
-def _to_html(profile: Profile) -> str:
-    from scaleprof._page.render import render_html  # jinja2 is slow to import
-
-    return render_html(profile)
-
-
-def _to_text(profile: Profile) -> str:
-    from scaleprof._reports.terminal import print_report
-
-    text = io.StringIO()
-    print_report(profile, text, width=100)
-    return text.getvalue()
-
-
-_RENDERERS: dict[str, Callable[[Profile], str]] = {
-    ".json": to_json,
-    ".html": _to_html,
-    ".txt": _to_text,
-}
-PROFILE_FORMATS = (".json", ".html")
-
-# Other tools take these for their own formats, so a profile must not be saved under them.
-_FOREIGN_ENDINGS = (".speedscope.json", ".trace.json")
 
 
 class Output:
@@ -49,11 +22,12 @@ class Output:
 
         A recording may be one of several at once, so it keeps clear of the others' files.
         """
-        self.extension = os.path.splitext(name)[1].lower()
-        if self.extension not in formats or name.lower().endswith(_FOREIGN_ENDINGS):
+        self.extension = split_ending(name)[1].lower()
+        if self.extension not in formats:
+            others = f", or end it in {', '.join(formats[1:])}" if formats[1:] else ""
             raise UsageError(
                 f"{name!r} names no format that this command writes; "
-                f"use a name like {' or '.join('profile' + ending for ending in formats)}"
+                f"use a name like profile{formats[0]}{others}"
             )
         pattern = kept_apart(name, os.environ, sys.argv) if is_recording else name
         self.name = filled_in(pattern, os.environ, sys.argv)
@@ -69,16 +43,21 @@ class Output:
             ) from None
         self._claim = Claim(self.path) if is_recording else None
 
-    def save(self, profile: Profile) -> None:
-        self.replace_with(_RENDERERS[self.extension](profile).encode())
+    @property
+    def is_whole_profile(self) -> bool:
+        """Whether the file can be loaded again, so that no choice of a report may narrow it."""
+        return self.extension in WHOLE_PROFILE_FORMATS
 
-    def replace_with(self, data: bytes) -> None:
+    def save(self, profile: Profile) -> None:
+        self.replace_with(render(profile, self.extension))
+
+    def replace_with(self, data: bytes, *, will_grow: bool = False) -> None:
         draft = self._draft_path()
         try:
             if not self._write_unnamed_first(draft, data):
                 with open(draft, "xb") as stream:
                     self._fill(stream, data)
-            self._put_in_place(draft, data)
+            self._put_in_place(draft, data, will_grow)
         except BaseException:
             with contextlib.suppress(OSError):
                 os.unlink(draft)
@@ -105,13 +84,13 @@ class Output:
         stream.flush()
         os.fsync(stream.fileno())
 
-    def _put_in_place(self, draft: str, data: bytes) -> None:
+    def _put_in_place(self, draft: str, data: bytes, will_grow: bool) -> None:
         if self._claim:
             with self._claim.turn() as is_ours:
                 if is_ours:
                     os.replace(draft, self.path)
                     self._claim.note_written(data)
-                    if self.extension == ".csv":
+                    if will_grow:
                         self._claim.hold()
                     return
             is_link = os.path.basename(self.name) != os.path.basename(self.path)

@@ -112,7 +112,7 @@ def test_a_writer_replaces_its_own_file_but_not_a_newer_one(tmp_path):
 @pytest.mark.skipif(sys.platform == "win32", reason="needs flock")
 def test_a_log_that_is_still_growing_is_not_replaced(tmp_path):
     first = Output(str(tmp_path / "log.csv"), (".csv",))
-    first.replace_with(b"first")
+    first.replace_with(b"first", will_grow=True)
     second = Output(str(tmp_path / "log.csv"), (".csv",))
-    second.replace_with(b"second")
+    second.replace_with(b"second", will_grow=True)
     assert sorted(each.read_text() for each in tmp_path.iterdir()) == ["first", "second"]

@@ -9,8 +9,9 @@ from scaleprof._cli.finish import deliver_or_rescue, end_as_program
 from scaleprof._cli.options import Parser, tell
 from scaleprof._cli.target import parse_target
 from scaleprof._errors import UsageError
-from scaleprof._outputs import PROFILE_FORMATS, Output
+from scaleprof._outputs import Output
 
+_FORMATS = (".csv", ".txt", ".json", ".json.gz", ".html")
 _EPILOG = """\
 FILE.csv gets the readings as they come, FILE.txt their statistics, and
 FILE.json or FILE.html a profile without lines. With no command it runs until
@@ -19,8 +20,7 @@ Ctrl-C or --duration. With one, the exit status is the command's."""
 
 def monitor(arguments: list[str]) -> int:
     options, command = _parse(arguments)
-    formats = (*PROFILE_FORMATS, ".csv", ".txt")
-    outputs = [Output(name, formats) for name in dict.fromkeys(options.output)]
+    outputs = [Output(name, _FORMATS) for name in dict.fromkeys(options.output)]
     if sys.platform != "linux":
         raise UsageError("monitoring needs Linux; `scaleprof view` works here")
     choice = choose_devices(options)

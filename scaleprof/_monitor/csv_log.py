@@ -24,7 +24,7 @@ class CsvLog:
         return self._output.name  # it changes if another run took the file
 
     def start(self) -> None:
-        self._output.replace_with(_encoded([_HEADER]))
+        self._output.replace_with(_encoded([_HEADER]), will_grow=True)
         self._file = io.FileIO(self._output.path, "a")
         self.is_whole = True
 
