@@ -30,6 +30,8 @@ STACKS_PER_RANK = 6000
 USER_LINES = 100
 LIBRARY_FRAMES = 2500
 TIMELINE_STEPS = 600
+SLICES = 100
+MOMENTS_PER_SLICE = 2
 ELAPSED_S = 480.0
 SCRIPT = "/job/train.py"
 SOURCE = "loss = criterion(model(batch.to(device)), labels)"
@@ -103,6 +105,7 @@ def rank_profile(rank: int, paths: list[tuple[int, ...]]) -> model.Profile:
         for index in range(len(profile.processes))
     ]
     add_stacks(profile, paths, chance)
+    add_slices(profile, chance)
     for line in profile.lines:
         line.devices[f"nvidia:{own_gpu}"] = model.LineDevice(
             utilization_pct=60.0, busy_s=2.88, idle_s=1.92, energy_j=1920.0, peak_memory_bytes=2**36
@@ -140,13 +143,37 @@ def add_stacks(profile: model.Profile, paths: list[tuple[int, ...]], chance: ran
     profile.lines = list(lines.values())
 
 
+def add_slices(profile: model.Profile, chance: random.Random) -> None:
+    slice_s = ELAPSED_S / SLICES
+    ends_s = [(number + 1) * slice_s for number in range(SLICES)]
+    hot_stacks = [cost.stack for cost in profile.stack_costs[:20]]
+    for thread, process in enumerate(profile.processes):
+        process.timeline = {
+            "time_s": ends_s,
+            "cpu_pct": [round(chance.uniform(0, 100), 1) for _ in ends_s],
+            "rss_bytes": [chance.randrange(2**30, 2**31) for _ in ends_s],
+        }
+        profile.moments += [
+            model.Moment(
+                start_s=max(0.0, end_s - slice_s),
+                end_s=end_s,
+                thread=thread,
+                stack=stack,
+                cpu_s=chance.random(),
+                wait_s=chance.random(),
+            )
+            for end_s in ends_s
+            for stack in chance.sample(hot_stacks, MOMENTS_PER_SLICE)
+        ]
+
+
 def write_ranks(files: list[Path]) -> None:
     paths = possible_stacks()
     for rank, file in enumerate(files):
         file.write_text(to_json(profile := rank_profile(rank, paths)))
     print(
         f"{len(files)} ranks, each with about {len(profile.stacks)} stacks, {len(profile.frames)} "
-        f"frames and {len(profile.stack_costs)} costs: "
+        f"frames and {len(profile.stack_costs)} costs, and {len(profile.moments)} moments: "
         f"{sum(file.stat().st_size for file in files) / 1e6:.0f} MB of JSON"
     )
 

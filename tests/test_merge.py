@@ -16,8 +16,18 @@ from standin_nvml.fixtures import gpus_fixture  # noqa: F401
 
 from scaleprof._errors import UsageError
 from scaleprof._merge import Merger
+from scaleprof._merge.moments import MOST_MOMENTS
 from scaleprof._merge.reading import load_profiles
-from scaleprof._model import Frame, LineDevice, Process, Profile, Stack, StackCost, ThreadGroup
+from scaleprof._model import (
+    Frame,
+    LineDevice,
+    Moment,
+    Process,
+    Profile,
+    Stack,
+    StackCost,
+    ThreadGroup,
+)
 from scaleprof._profile_json import load_profile, to_json
 
 NOON = 1_800_000_000.0
@@ -61,6 +71,7 @@ def rank(number, host="a", start_s=0.0, figures=None, **fields):
         ],
         "stacks": [Stack(frame=0), Stack(frame=1, caller=0)],
         "stack_costs": [StackCost(thread=0, stack=1, python_s=8.0, samples=5)],
+        "moments": [Moment(start_s=0.0, end_s=10.0, thread=0, stack=1, cpu_s=8.0)],
     }
     return make_profile(**(defaults | fields))
 
@@ -109,6 +120,49 @@ def test_hosts_keep_their_devices_apart_on_one_clock():
         "a/nvidia:0",
         "b/nvidia:0",
     }
+
+
+def test_optional_costs_add_up_once():
+    parts = [rank(n, lines=[make_line(1, await_s=2.0, memory_growth_bytes=-5)]) for n in range(2)]
+    (line,) = merged(*parts).lines
+    assert (line.await_s, line.memory_growth_bytes, line.memory_at_peak_bytes) == (4, -10, None)
+
+
+def test_what_processes_did_when_moves_to_the_common_clock():
+    parts = [rank(0), rank(1, start_s=2.5)]
+    for part in parts:
+        part.processes[0].timeline = {"time_s": [5.0, 10.0], "cpu_pct": [100.0, 60.0]}
+    profile = merged(*parts)
+    assert [process.timeline for process in profile.processes] == [
+        {"time_s": [5, 10], "cpu_pct": [100, 60]},
+        {"time_s": [2.5, 7.5, 12.5], "cpu_pct": [None, 100, 60]},
+    ]
+    assert [(each.start_s, each.end_s, each.thread, each.stack) for each in profile.moments] == [
+        (0, 10, 0, profile.stack_costs[0].stack),
+        (2.5, 12.5, 1, profile.stack_costs[1].stack),
+    ]
+
+
+def test_a_very_large_merge_has_longer_slices_with_the_same_time_in_them():
+    count = MOST_MOMENTS // 2 + 1000
+    moments = [
+        Moment(start_s=n, end_s=n + 1, thread=0, stack=n % 2, cpu_s=0.5, wait_s=0.25)
+        for n in range(count)
+    ]
+    profile = merged(*(rank(number, moments=moments, elapsed_s=count) for number in range(2)))
+    assert MOST_MOMENTS / 2 < len(profile.moments) <= MOST_MOMENTS
+    for thread in range(2):
+        own = [moment for moment in profile.moments if moment.thread == thread]
+        assert (own[0].start_s, own[-1].end_s) == (0, count)
+        assert sum(moment.cpu_s for moment in own) == count / 2
+        assert sum(moment.wait_s for moment in own) == count / 4
+
+
+def test_the_peak_of_memory_is_known_only_for_runs_that_do_not_overlap():
+    first = rank(0, peak_memory_bytes=GIB)
+    assert merged(first, rank(1, "a", 11, peak_memory_bytes=2 * GIB)).peak_memory_bytes == 2 * GIB
+    assert merged(first, rank(1, "a", 9, peak_memory_bytes=2 * GIB)).peak_memory_bytes is None
+    assert merged(first, rank(1, "a", 11)).peak_memory_bytes is None
 
 
 def test_a_device_that_all_ranks_watched_counts_once_for_the_rank_that_holds_it():
@@ -314,11 +368,16 @@ def assert_carried(given, result, path):
 
 
 @pytest.mark.parametrize("is_resolved", [True, False])
-def test_every_field_of_the_model_is_carried(is_resolved):
+@pytest.mark.parametrize("pids", [(5, 6), (5, 5)])
+def test_every_field_of_the_model_is_carried(is_resolved, pids):
     parts = []
-    for pid in (5, 6):
+    for number, pid in enumerate(pids):
         part = filled(Profile)
+        part.started_unix_s += 2 * number
         part.processes[0].pid = pid
+        part.processes[0].timeline["time_s"] = [2.0]
+        part.moments[0].thread = part.steps[0].process = 0
+        part.moments[0].stack = 1
         part.threads[0].process = part.stack_costs[0].thread = part.stacks[0].frame = 0
         part.stacks[:] = [Stack(frame=0), dataclasses.replace(part.stacks[0], caller=0)]
         part.stack_costs[0].stack = 1
@@ -328,6 +387,8 @@ def test_every_field_of_the_model_is_carried(is_resolved):
     result = merged(*parts)
     result.findings = parts[0].findings  # they are found anew
     result.focus = parts[0].focus  # an option of the command
+    if pids[0] == pids[1]:  # two cycles of one trace, whose quartiles cannot be joined
+        result.devices[0].statistics = parts[0].devices[0].statistics
     joined = result.lines[0].devices["x"]
     # A line is either resolved or in a group.
     joined.resolved, joined.group = (joined.resolved, 0) if is_resolved else (True, joined.group)
@@ -381,7 +442,7 @@ def test_merge_accepts_and_refuses_the_same_files_as_view(tmp_path):
         return merger.finish()
 
     path, document = str(tmp_path / "0.json"), json.loads(to_json(rank(0)))
-    tables = ("threads", "frames", "stacks", "stack_costs")
+    tables = ("threads", "frames", "stacks", "stack_costs", "moments")
     places = [(document, key) for key in ("format", "version", *tables)]
     places += [(document[table][-1], key) for table in tables for key in document[table][-1]]
     for holder, key in places:

@@ -5,6 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Hashable
 from typing import NamedTuple
 
+from scaleprof._merge.kernels import join_kernel_figures
 from scaleprof._merge.parts import Part
 from scaleprof._merge.unknowns import largest, total, weighted_mean, weighted_total
 from scaleprof._merge.watches import Span, Watch, joined_timeline, length, share_out
@@ -27,19 +28,23 @@ def join_devices(parts: list[Part]) -> list[JoinedDevice]:
         for device in part.profile.devices:
             # Where each rank sees only its own GPU, they all call it nvidia:0.
             is_unique = device.uuid and uuids[device.host, device.uuid] == 1
-            key = device.host, device.uuid, None if is_unique else _local_id(device)
+            key: Hashable = device.host, device.uuid, None if is_unique else _local_id(device)
+            if part.traced:  # it has no UUID, and only the work of its own process
+                key = part.traced, device.id
             watches[key].append(Watch(part, device))
 
     has_several_hosts = len(set().union(*(part.hosts for part in parts))) > 1
     end_s = max(part.end_s for part in parts)
     joined = [_join(alike, end_s) for alike in watches.values()]
     uses: Counter[str] = Counter()
-    for device, _, _ in joined:
+    for (device, _, _), alike in zip(joined, watches.values(), strict=True):
         name = _local_id(device)
         if has_several_hosts and device.host:
             name = f"{device.host}/{name}"
         uses[name] += 1
         device.id = name if uses[name] == 1 else f"{name}#{uses[name]}"
+        for watch in alike:
+            watch.part.device_ids[watch.device.id] = device.id
     return joined
 
 
@@ -63,6 +68,7 @@ def _join(watches: list[Watch], end_s: float) -> JoinedDevice:
         return JoinedDevice(device, holders, 1.0)
 
     _join_readings(device, shares)
+    join_kernel_figures(device, watches)
     device.peak_memory_bytes = largest(watch.device.peak_memory_bytes for watch in watches)
     watched_s = sum(map(length, shares.values()))
     longest = next(iter(shares))

@@ -38,9 +38,7 @@ def _add(joined: Line, line: Line) -> None:
     joined.function = joined.function or line.function
     joined.source = line.source if joined.source is None else joined.source
     joined.is_user_code = joined.is_user_code or line.is_user_code
-    for name in ("await_s", "memory_growth_bytes", "memory_at_peak_bytes"):
-        if (amount := getattr(line, name)) is not None:
-            setattr(joined, name, (getattr(joined, name) or 0) + amount)
+    joined.stands_for_function = joined.stands_for_function or line.stands_for_function
 
 
 def _figures(device: JoinedDevice) -> dict[LineKey, LineDevice]:
@@ -78,6 +76,8 @@ def _joined_figure(witnesses: list[_Witness], share: float, group: int | None) -
         peak_memory_bytes=largest(figure.peak_memory_bytes for figure in figures),
         resolved=bool(told) and all(witness.figure.resolved for witness in told),
         group=group,
+        kernel_count=total(figure.kernel_count for figure in figures),
+        kernel_s=total(figure.kernel_s for figure in figures),
     )
 
 

@@ -1,14 +1,17 @@
 """Puts the merged profile together."""
 
 import signal
+from itertools import pairwise
 
 from scaleprof._findings import find_all
 from scaleprof._merge import notes
 from scaleprof._merge.devices import join_devices
+from scaleprof._merge.kernels import join_kernels
 from scaleprof._merge.lines import join_lines
 from scaleprof._merge.parts import Part, Register, align
+from scaleprof._merge.processes import join_processes
 from scaleprof._merge.stacks import PackedStacks, Packer, StackPool, take_tables
-from scaleprof._merge.unknowns import total
+from scaleprof._merge.unknowns import largest, total
 from scaleprof._model import Profile, total_energy_j
 
 
@@ -24,10 +27,11 @@ class Merger:
     def add(self, name: str, profile: Profile, stacks: PackedStacks | None = None) -> None:
         """Uses the profile up. Raises UsageError if it holds a run that was added before."""
         self._register.enter(name, profile)
-        profile.stack_costs = self._stacks.add(stacks or Packer().pack(take_tables(profile)))
+        packed = stacks or Packer().pack(take_tables(profile))
+        profile.stack_costs, moments = self._stacks.add(packed)
         for file, text in profile.sources.items():
             profile.sources[file] = self._texts.setdefault(text, text)
-        self._parts.append(Part(name, profile))
+        self._parts.append(Part(name, profile, moments))
 
     def finish(self, *, ran_together: bool = True) -> Profile:
         """Once, after one profile or more. Parts that `ran_together` are expected to overlap."""
@@ -44,16 +48,18 @@ class Merger:
             elapsed_s=max(part.end_s for part in parts) if is_timed else None,
             cpu_s=total(profile.cpu_s for profile in profiles),
             unattributed_cpu_s=total(profile.unattributed_cpu_s for profile in profiles),
+            peak_memory_bytes=_peak_memory_bytes(parts),
+            from_trace=any(profile.from_trace for profile in profiles),
             sampled_lines=any(profile.sampled_lines for profile in profiles),
             watched_devices=any(profile.watched_devices for profile in profiles),
             lines=join_lines(parts, devices),
             devices=[joined.device for joined in devices],
+            kernels=join_kernels(parts),
             frames=self._stacks.frames(),
             stacks=self._stacks.stacks(),
         )
         merged.energy_j = total_energy_j(merged.devices)
-        for profile in profiles:
-            _append_processes(merged, profile)
+        join_processes(merged, parts)
         if ran_together:
             merged.warnings += [*notes.warnings_about_fit(parts), *notes.about_unfinished(parts)]
         merged.warnings += notes.about_sources(_take_sources(merged, parts))
@@ -73,15 +79,12 @@ def _exit_code(parts: list[Part]) -> int | None:
     return 0 if have_ended and any(part.profile.exit_code == 0 for part in parts) else None
 
 
-def _append_processes(merged: Profile, profile: Profile) -> None:
-    for thread in profile.threads:
-        thread.process += len(merged.processes)
-    first_thread = len(merged.threads)
-    for cost in profile.stack_costs:
-        cost.thread += first_thread
-    merged.processes += profile.processes
-    merged.threads += profile.threads
-    merged.stack_costs += profile.stack_costs
+def _peak_memory_bytes(parts: list[Part]) -> int | None:
+    """Unknown where runs overlap: they may share pages, and need not peak together."""
+    runs = sorted((part for part in parts if part.profile.processes), key=lambda run: run.offset_s)
+    peaks = [run.profile.peak_memory_bytes for run in runs]
+    do_overlap = any(later.offset_s < earlier.end_s for earlier, later in pairwise(runs))
+    return None if do_overlap or None in peaks else largest(peaks)
 
 
 def _take_sources(merged: Profile, parts: list[Part]) -> dict[str, tuple[str, str]]:

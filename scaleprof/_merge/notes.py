@@ -52,13 +52,21 @@ def about_unfinished(parts: list[Part]) -> Iterator[str]:
         yield f"The run had not ended in {_listed(unfinished)}, so its last part is missing."
 
 
+def _runs(parts: list[Part]) -> list[list[Part]]:
+    """The profiling cycles of one traced process are one run."""
+    runs = defaultdict(list)
+    for part in sorted(parts, key=lambda part: part.offset_s):
+        runs[part.traced or part].append(part)
+    return list(runs.values())
+
+
 def _about_time(parts: list[Part]) -> Iterator[str]:
     if untimed := [part.name for part in parts if part.profile.started_unix_s is None]:
         yield f"There is no start time in {_listed(untimed)}, so the common start is assumed."
     timed = [part for part in parts if part.name not in untimed]
-    if timed:
-        first = min(timed, key=lambda part: part.end_s)
-        last = max(timed, key=lambda part: part.offset_s)
+    if runs := _runs(timed):
+        first = min((cycles[-1] for cycles in runs), key=lambda part: part.end_s)
+        last = max((cycles[0] for cycles in runs), key=lambda part: part.offset_s)
         if last.offset_s > first.end_s and first.profile.complete:
             yield (
                 f"The runs do not overlap: {last.name} starts {last.offset_s - first.end_s:.1f} s "
@@ -82,7 +90,7 @@ def _about_endings(parts: list[Part]) -> Iterator[str]:
 def _about_ranks(parts: list[Part]) -> Iterator[str]:
     ranks = Counter(
         rank
-        for part in parts
+        for part, *_ in _runs(parts)
         for rank in {process.rank for process in part.profile.processes}
         if rank is not None and rank >= 0
     )

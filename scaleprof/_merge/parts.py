@@ -2,9 +2,10 @@
 
 import dataclasses
 from collections.abc import Hashable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from scaleprof._errors import UsageError
+from scaleprof._merge.stacks import Columns
 from scaleprof._model import Process, Profile
 
 _NO_RANK = -1
@@ -14,7 +15,9 @@ _NO_RANK = -1
 class Part:
     name: str
     profile: Profile
+    moments: Columns
     offset_s: float = 0.0  # from the common start
+    device_ids: dict[str, str] = field(default_factory=dict)  # the merged id for each of its own
 
     @property
     def end_s(self) -> float:
@@ -24,6 +27,12 @@ class Part:
     def hosts(self) -> set[str]:
         named = [process.host for process in self.profile.processes]
         return set(filter(None, named + [device.host for device in self.profile.devices]))
+
+    @property
+    def traced(self) -> frozenset[tuple[str | None, int, int | None]]:
+        """The processes of a trace, which are the same in each of their profiling cycles."""
+        processes = self.profile.processes if self.profile.from_trace else []
+        return frozenset((process.host, process.pid, process.rank) for process in processes)
 
     @property
     def order(self) -> tuple[int, list[str], float]:

@@ -36,12 +36,15 @@ def quick_load(path: str) -> tuple[Profile, dict[str, Columns]] | None:
 
 
 def _references_hold(profile: Profile, tables: dict[str, Columns]) -> bool:
-    callers, costs = tables["stacks"]["caller"], tables["stack_costs"]
+    callers, costs, moments = tables["stacks"]["caller"], tables["stack_costs"], tables["moments"]
     references = (
         ([thread.process for thread in profile.threads], len(profile.processes)),
         (tables["stacks"]["frame"], len(tables["frames"]["file"])),
         (costs["thread"], len(profile.threads)),
         (costs["stack"], len(callers)),
+        (moments["thread"], len(profile.threads)),
+        (moments["stack"], len(callers)),
+        ([step.process for step in profile.steps], len(profile.processes)),
     )
     return all(
         min(indexes) >= 0 and max(indexes) < limit for indexes, limit in references if indexes

@@ -6,9 +6,14 @@ from itertools import repeat
 from operator import attrgetter
 from typing import Any, NamedTuple
 
-from scaleprof._model import Frame, Profile, Stack, StackCost
+from scaleprof._model import Frame, Moment, Profile, Stack, StackCost
 
-TABLES: dict[str, Any] = {"frames": Frame, "stacks": Stack, "stack_costs": StackCost}
+TABLES: dict[str, Any] = {
+    "frames": Frame,
+    "stacks": Stack,
+    "stack_costs": StackCost,
+    "moments": Moment,
+}
 _FRAME_FIELDS = [field.name for field in dataclasses.fields(Frame)]
 
 Columns = dict[str, list[Any]]
@@ -27,6 +32,7 @@ class PackedStacks(NamedTuple):
     frames: list[_FrameRow]
     stacks: list[_Link]
     cost_columns: Columns
+    moment_columns: Columns
 
 
 class Packer:
@@ -36,7 +42,9 @@ class Packer:
         self._stacks: dict[_Link, int] = {}
 
     def pack(self, tables: dict[str, Columns]) -> PackedStacks:
-        packed = PackedStacks(self._name, [], [], dict(tables["stack_costs"]))
+        packed = PackedStacks(
+            self._name, [], [], dict(tables["stack_costs"]), dict(tables["moments"])
+        )
         frames, stacks = [], list[int]()
         for row in zip(*(tables["frames"][name] for name in _FRAME_FIELDS), strict=True):
             if (index := self._frames.get(row)) is None:
@@ -51,7 +59,8 @@ class Packer:
                 index = self._stacks[link] = len(self._stacks)
                 packed.stacks.append(link)
             stacks.append(index)
-        packed.cost_columns["stack"] = [stacks[index] for index in packed.cost_columns["stack"]]
+        for columns in (packed.cost_columns, packed.moment_columns):
+            columns["stack"] = [stacks[index] for index in columns["stack"]]
         return packed
 
 
@@ -73,20 +82,22 @@ class StackPool:
         self._stacks: dict[_Link, int] = {}
         self._indexes_by_packer: dict[bytes, tuple[list[int], list[int]]] = {}
 
-    def add(self, packed: PackedStacks) -> list[StackCost]:
-        """In each packer's order. Returns the costs, which now refer to the pool's stacks."""
+    def add(self, packed: PackedStacks) -> tuple[list[StackCost], Columns]:
+        """In each packer's order. Returns the costs and moments, which refer to the pool now."""
         frames, stacks = self._indexes_by_packer.setdefault(packed.packer, ([], []))
         frames += [self._frames.setdefault(row, len(self._frames)) for row in packed.frames]
         for frame, caller in packed.stacks:
             link = frames[frame], None if caller is None else stacks[caller]
             stacks.append(self._stacks.setdefault(link, len(self._stacks)))
-        columns = dict(packed.cost_columns)
-        columns["stack"] = [stacks[index] for index in columns["stack"]]
+        columns, moments = (
+            table | {"stack": [stacks[index] for index in table["stack"]]}
+            for table in (packed.cost_columns, packed.moment_columns)
+        )
         # A column at a time is several times faster than the constructor.
         costs = [object.__new__(StackCost) for _ in columns["stack"]]
         for name, column in columns.items():
             list(map(setattr, costs, repeat(name), column))
-        return costs
+        return costs, moments
 
     def frames(self) -> list[Frame]:
         return [Frame(**dict(zip(_FRAME_FIELDS, row, strict=True))) for row in self._frames]

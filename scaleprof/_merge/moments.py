@@ -1,0 +1,84 @@
+"""What each process did when, on the common clock and within a bound for the whole job."""
+
+from collections import defaultdict
+from heapq import nlargest
+from itertools import groupby
+
+from scaleprof._merge.stacks import Columns
+from scaleprof._merge.watches import NO_TIME_S, Timeline
+from scaleprof._model import Moment
+
+MOST_MOMENTS = 30_000  # beyond this, the slices of time get longer
+_LEAST_PER_PROCESS = 10
+_STACKS_PER_SLICE = 2
+
+Row = tuple[float, float, int, int, float, float]
+_FIELDS = ("start_s", "end_s", "thread", "stack", "cpu_s", "wait_s")
+
+
+def rows_of(columns: Columns, offset_s: float, threads: list[int]) -> list[Row]:
+    """Takes the new index of each thread."""
+    shifted = columns | {
+        "start_s": [offset_s + start_s for start_s in columns["start_s"]],
+        "end_s": [offset_s + end_s for end_s in columns["end_s"]],
+        "thread": [threads[thread] for thread in columns["thread"]],
+    }
+    return list(zip(*(shifted[name] for name in _FIELDS), strict=True))
+
+
+def join_moments(rows: list[Row], process_of_thread: list[int]) -> list[Moment]:
+    by_process: defaultdict[int, list[Row]] = defaultdict(list)
+    for thread, run in groupby(rows, key=lambda row: row[2]):
+        by_process[process_of_thread[thread]] += run
+    most = len(rows)
+    if most > MOST_MOMENTS:
+        most = max(_LEAST_PER_PROCESS, MOST_MOMENTS // len(by_process))
+    moments = []
+    for _, own in sorted(by_process.items()):
+        own.sort(key=lambda row: row[0])
+        moments += [
+            Moment(start_s=start, end_s=end, thread=thread, stack=stack, cpu_s=cpu, wait_s=wait)
+            for start, end, thread, stack, cpu, wait in (
+                own if len(own) <= most else _thinned(own, most)
+            )
+        ]
+    return moments
+
+
+def _thinned(rows: list[Row], most: int) -> list[Row]:
+    """Joins neighbouring slices, and keeps the stacks with the most time in each."""
+    slices = [list(run) for _, run in groupby(rows, key=lambda row: row[0])]
+    width = -(-len(slices) // (most // _STACKS_PER_SLICE))
+    thinned = []
+    for first in range(0, len(slices), width):
+        joined = slices[first : first + width]
+        seconds: dict[tuple[int, int], tuple[float, float]] = {}
+        for run in joined:
+            for _, _, thread, stack, cpu_s, wait_s in run:
+                before = seconds.get((thread, stack), (0.0, 0.0))
+                seconds[thread, stack] = before[0] + cpu_s, before[1] + wait_s
+        span = joined[0][0][0], max(row[1] for row in joined[-1])
+        longest = nlargest(_STACKS_PER_SLICE, seconds.items(), key=lambda item: sum(item[1]))
+        thinned += [(*span, *place, *amounts) for place, amounts in longest]
+    return thinned
+
+
+def extend_timeline(joined: Timeline, timeline: Timeline, offset_s: float) -> None:
+    """Adds a later stretch of a process's life. The time before it is a step with no readings."""
+    times = timeline.get("time_s", [])
+    if not times or None in times:
+        return
+    readings = {name: values for name, values in timeline.items() if len(values) == len(times)}
+    ends = joined.setdefault("time_s", [])
+    del readings["time_s"]
+    starts_blank = all(values[0] is None for values in readings.values())
+    has_gap = offset_s - ((ends[-1] or 0) if ends else 0) > NO_TIME_S and not starts_blank
+    if has_gap:
+        ends.append(offset_s)
+    for name, values in readings.items():
+        column = joined.setdefault(name, [])
+        column += [None] * (len(ends) - len(column))
+        column += values
+    ends += [offset_s + (time_s or 0) for time_s in times]
+    for column in joined.values():
+        column += [None] * (len(ends) - len(column))
