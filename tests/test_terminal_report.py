@@ -23,7 +23,7 @@ from profiles import (
 from rich.cells import cell_len
 
 from scaleprof._cli.deliver import deliver
-from scaleprof._model import Process
+from scaleprof._model import Moment, Process, Step
 from scaleprof._reports import figures
 from scaleprof._reports.narrowing import narrowed
 from scaleprof._reports.terminal import print_report
@@ -369,6 +369,22 @@ def test_a_rank_is_narrowed_to_with_its_workers(report, choice):
     assert words(section(text, "Hottest"), "train.py:1")[1] == "5.00"
     assert "rank 1's DataLoader workers" in text
     assert "rank 0" not in text
+
+
+def test_narrowing_keeps_the_chosen_processes_moments_steps_and_memory():
+    profile = ranks_profile(3)
+    profile.peak_memory_bytes, profile.focus = 900, ["rank 1"]
+    for thread in range(6):
+        profile.moments.append(Moment(start_s=thread, end_s=9.0, thread=thread, stack=0))
+        profile.steps.append(Step(process=thread, number=thread, start_s=0.0, duration_s=1.0))
+    for cost in profile.stack_costs:
+        cost.memory_growth_bytes, cost.await_s = -cost.thread, 0.5
+    part = narrowed(profile)
+    assert [(each.start_s, each.thread) for each in part.moments] == [(2, 0), (3, 1)]
+    assert [(each.number, each.process) for each in part.steps] == [(2, 0), (3, 1)]
+    line = next(line for line in part.lines if line.line == 2)
+    assert (line.memory_growth_bytes, line.await_s, line.memory_at_peak_bytes) == (-2, 0.5, None)
+    assert part.peak_memory_bytes is None
 
 
 def test_a_wrong_choice_at_the_end_of_a_run_still_gives_the_report(capsys):

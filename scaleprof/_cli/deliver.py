@@ -21,6 +21,7 @@ def deliver(
     as_json: bool,
     tables_to: TextIO | None,
     already_saved: Sequence[str] = (),
+    top: int | None = None,
 ) -> list[str]:
     """Returns what went wrong. Files come first, and no failure stops the other forms."""
     failures, saved = [], list(already_saved)
@@ -37,7 +38,7 @@ def deliver(
         )
     if tables_to is not None:
         failures += print_guarded(
-            tables_to, "the tables", lambda stream: _print_tables(shown, stream)
+            tables_to, "the tables", lambda stream: _print_tables(shown, stream, top)
         )
         if saved:
             tell(f"wrote {' and '.join(saved)}")
@@ -53,10 +54,10 @@ def _narrowed_or_whole(profile: Profile) -> Profile:
         return replace(profile, focus=[])
 
 
-def _print_tables(profile: Profile, stream: TextIO) -> None:
+def _print_tables(profile: Profile, stream: TextIO, top: int | None) -> None:
     from scaleprof._reports.terminal import print_report  # rich is slow to import
 
-    print_report(profile, stream)
+    print_report(profile, stream, top=top)
 
 
 def print_guarded(stream: TextIO | None, what: str, write: Callable[[TextIO], object]) -> list[str]:

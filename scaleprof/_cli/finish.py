@@ -23,6 +23,7 @@ def deliver_or_rescue(
     tables_to: TextIO | None,
     already_saved: Sequence[str] = (),
     first: Callable[[], object] = lambda: None,
+    top: int | None = None,
 ) -> bool:
     """Returns whether all was delivered. If not, the profile is saved in the temporary folder.
 
@@ -32,7 +33,7 @@ def deliver_or_rescue(
 
     def deliver_all() -> None:
         first()
-        outcomes.append(deliver(profile, outputs, as_json, tables_to, already_saved))
+        outcomes.append(deliver(profile, outputs, as_json, tables_to, already_saved, top))
 
     delivery = threading.Thread(target=deliver_all, daemon=True)
     try:

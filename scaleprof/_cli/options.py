@@ -9,6 +9,8 @@ import scaleprof
 from scaleprof._errors import UsageError
 from scaleprof._reports.text import printable
 
+_PROFILE_FILES = "FILE.json or FILE.html"
+
 
 def tell(message: str) -> None:
     if sys.stderr is not None:
@@ -29,7 +31,7 @@ class Parser(argparse.ArgumentParser):
         version = f"scaleprof {scaleprof.__version__}"
         self.add_argument("--version", action="version", version=version)
 
-    def add_report_options(self, files: str = "FILE.json or FILE.html") -> None:
+    def add_report_options(self, files: str = _PROFILE_FILES, has_lines: bool = True) -> None:
         self.add_argument(
             "-o",
             "--output",
@@ -44,6 +46,23 @@ class Parser(argparse.ArgumentParser):
         self.add_argument(
             "-q", "--quiet", action="store_true", help="print no tables and no messages but errors"
         )
+        if has_lines:
+            self.add_line_options()
+
+    def add_line_options(self) -> None:
+        """`top` is the most rows for a table, or None for a short screen."""
+        rows = self.add_mutually_exclusive_group()
+        rows.add_argument("--top", type=_count, metavar="N", help="show N rows in each table")
+        rows.add_argument(
+            "--all",
+            action="store_const",
+            const=sys.maxsize,
+            dest="top",
+            help="show every row of each table",
+        )
+        self.add_argument(
+            "--no-source", action="store_true", help="leave all source text out of every output"
+        )
 
     def add_process_option(self) -> None:
         self.add_argument(
@@ -56,3 +75,13 @@ class Parser(argparse.ArgumentParser):
 
     def error(self, message: str) -> NoReturn:
         raise UsageError(f"{message}; see `{self.prog} --help`")
+
+
+def _count(text: str) -> int:
+    try:
+        count = int(text)
+    except ValueError:
+        count = 0
+    if count < 1:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number, 1 or more")
+    return min(count, sys.maxsize)

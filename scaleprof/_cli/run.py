@@ -13,9 +13,11 @@ from scaleprof._cli.recording_options import (
     settings_from,
 )
 from scaleprof._cli.target import parse_target
+from scaleprof._model import Profile
 from scaleprof._outputs import Output
 from scaleprof._record.extension import load_extension
 from scaleprof._record.inherited import inherited_descriptors, let_go
+from scaleprof._reports.no_source import without_source
 
 _DEFAULT_OUTPUTS = ["scaleprof.json", "scaleprof.html"]
 _OPTIONS_WITH_A_VALUE = (
@@ -24,6 +26,7 @@ _OPTIONS_WITH_A_VALUE = (
     "--include",
     "--exclude",
     "--process",
+    "--top",
     *DEVICE_OPTIONS,
     *RECORDING_OPTIONS_WITH_A_VALUE,
 )
@@ -59,17 +62,24 @@ def run(arguments: list[str]) -> int:
     border = Border(options.include, options.exclude, target.script)
     settings = settings_from(options, choice.ids)
     launcher = Launcher(target.command, choice.environment, border, settings)
-    checkpoints = Checkpoints(launcher.snapshot, outputs)
+    checkpoints = Checkpoints(lambda: _as_asked(launcher.snapshot(), options), outputs)
 
     def when_started() -> None:
         checkpoints.start()
         let_go(programs_own)
 
     profile = launcher.run(stdout_to_stderr=options.json, when_started=when_started)
+    profile = _as_asked(profile, options)
     profile.focus = options.process
     tables_to = None if options.quiet else sys.stderr
-    deliver_or_rescue(profile, outputs, options.json, tables_to, first=checkpoints.stop)
+    deliver_or_rescue(
+        profile, outputs, options.json, tables_to, first=checkpoints.stop, top=options.top
+    )
     return end_as_program(profile)
+
+
+def _as_asked(profile: Profile, options: argparse.Namespace) -> Profile:
+    return without_source(profile) if options.no_source else profile
 
 
 def _parse(arguments: list[str]) -> tuple[argparse.Namespace, list[str]]:

@@ -10,6 +10,7 @@ from scaleprof._errors import UsageError
 from scaleprof._model import Profile
 from scaleprof._outputs import Output
 from scaleprof._reports.narrowing import narrowed
+from scaleprof._reports.no_source import without_source
 
 
 def refuse_to_replace(inputs: Iterable[str], outputs: list[Output]) -> None:
@@ -20,8 +21,10 @@ def refuse_to_replace(inputs: Iterable[str], outputs: list[Output]) -> None:
 
 
 def show_and_save(profile: Profile, outputs: list[Output], options: argparse.Namespace) -> None:
+    if options.no_source:
+        profile = without_source(profile)
     profile.focus = options.process
     narrowed(profile)  # a wrong choice is refused before anything is written
     tables_to = None if options.quiet or options.json else sys.stdout
-    if failures := deliver(profile, outputs, options.json, tables_to):
+    if failures := deliver(profile, outputs, options.json, tables_to, top=options.top):
         raise UsageError(" and ".join(failures))

@@ -11,7 +11,10 @@ _MOST_LISTED = 8
 
 
 def narrowed(profile: Profile) -> Profile:
-    """By `profile.focus`. Raises UsageError for a choice that names no process."""
+    """By `profile.focus`. Raises UsageError for a choice that names no process.
+
+    Devices and their kernels stay the whole job's.
+    """
     if not profile.focus:
         return profile
     chosen = sorted({index for word in profile.focus for index in _choose(profile.processes, word)})
@@ -34,6 +37,7 @@ def narrowed(profile: Profile) -> Profile:
         profile,
         cpu_s=cpu_s,
         unattributed_cpu_s=None if cpu_s is None else cpu_s - attributed_s,
+        peak_memory_bytes=_peak_memory_bytes(profile, processes),
         findings=_concerning(profile.findings, job, threads),
         lines=sorted(lines, key=lambda line: -line.ranked_s),
         processes=processes,
@@ -46,7 +50,25 @@ def narrowed(profile: Profile) -> Profile:
             for thread in threads
             for cost in job.costs_of[thread]
         ],
+        moments=[
+            replace(moment, thread=thread_numbers[moment.thread])
+            for moment in profile.moments
+            if moment.thread in thread_numbers
+        ],
+        steps=[
+            replace(step, process=process_numbers[step.process])
+            for step in profile.steps
+            if step.process in process_numbers
+        ],
     )
+
+
+def _peak_memory_bytes(profile: Profile, chosen: list[Process]) -> int | None:
+    """Peaks do not add up: they come at different times, and processes share pages."""
+    if len(chosen) == len(profile.processes):
+        return profile.peak_memory_bytes
+    is_single = sum(process.count for process in chosen) == 1
+    return chosen[0].peak_rss_bytes if is_single else None
 
 
 def _with_cost(line: Line, cost: Cost) -> Line:

@@ -40,26 +40,28 @@ class FirstScreen(NamedTuple):
     left_out: int
 
 
-def first_screen(profile: Profile) -> FirstScreen:
-    by_waste = most_wasteful(profile, _SCREEN_IDLE_LINES)
-    by_cpu, by_wait = _hottest(profile.lines), _longest_waits(profile)
-    by_import = slowest_imports(profile, _SCREEN_IMPORT_LINES)
+def first_screen(profile: Profile, top: int | None = None) -> FirstScreen:
+    """With `top`, each list holds that many lines, however little they cost."""
+    by_waste = most_wasteful(profile, top or _SCREEN_IDLE_LINES, any_size=bool(top))
+    by_cpu, by_wait = _hottest(profile.lines, top), _longest_waits(profile, top)
+    by_import = slowest_imports(profile, top or _SCREEN_IMPORT_LINES, any_size=bool(top))
     shown = {id(line) for line in [*by_cpu, *by_wait, *by_import, *(w.line for w in by_waste)]}
     others = [line for line in profile.lines if id(line) not in shown]
-    by_device = _busiest_devices(others)
+    by_device = _busiest_devices(others)[: top or _SCREEN_DEVICE_LINES]
     left_out = len(others) - len(by_device)
     return FirstScreen(by_waste, by_cpu, by_wait, by_device, by_import, left_out)
 
 
-def most_wasteful(profile: Profile, most: int) -> list[Waste]:
+def most_wasteful(profile: Profile, most: int, any_size: bool = False) -> list[Waste]:
     devices = [device for device in profile.devices if device.follows_job]
     watched_s = sum((device.busy_s or 0.0) + (device.idle_s or 0.0) for device in devices)
     ids = {device.id for device in devices}
+    least_s = 0.0 if any_size else _LEAST_IDLE_SHARE * watched_s
     wastes = []
     for line in profile.lines:
         figures = [each for id_, each in line.devices.items() if id_ in ids and each.idle_s]
         idle_s = sum(each.idle_s or 0.0 for each in figures)
-        if figures and not line.is_mostly_import and idle_s >= _LEAST_IDLE_SHARE * watched_s:
+        if figures and not line.is_mostly_import and idle_s >= least_s:
             wastes.append(Waste(line, idle_s, watched_s, all(each.resolved for each in figures)))
     return sorted(wastes, key=lambda waste: -waste.idle_s)[:most]
 
@@ -68,12 +70,15 @@ def import_s(profile: Profile) -> float:
     return sum(line.import_s for line in profile.lines)
 
 
-def slowest_imports(profile: Profile, most: int) -> list[Line]:
+def slowest_imports(profile: Profile, most: int, any_size: bool = False) -> list[Line]:
     """None, where imports are no real part of the run."""
+    importing = (line for line in profile.lines if line.import_s)
+    top = sorted(importing, key=lambda line: -line.import_s)[:most]
+    if any_size:
+        return top
     total_s = import_s(profile)
     if not total_s or total_s < _LEAST_IMPORT_SHARE_OF_RUN * (profile.elapsed_s or 0.0):
         return []
-    top = sorted(profile.lines, key=lambda line: -line.import_s)[:most]
     return [line for line in top if line.import_s >= 0.05 * top[0].import_s]
 
 
@@ -112,19 +117,20 @@ def _is_rankable(line: Line) -> bool:
     return line.file != BRIEF_CALLS
 
 
-def _hottest(lines: list[Line]) -> list[Line]:
-    running = (line for line in lines if line.steady_cpu_s > 0 and _is_rankable(line))
-    top = sorted(running, key=lambda line: line.steady_cpu_s, reverse=True)[:_SCREEN_CPU_LINES]
-    return [
-        line for line in top if line.steady_cpu_s >= _LEAST_SHARE_OF_HOTTEST * top[0].steady_cpu_s
-    ]
+def _hottest(lines: list[Line], top: int | None) -> list[Line]:
+    running = [line for line in lines if line.steady_cpu_s > 0 and _is_rankable(line)]
+    running.sort(key=lambda line: line.steady_cpu_s, reverse=True)
+    if top or not running:
+        return running[:top]
+    least_s = _LEAST_SHARE_OF_HOTTEST * running[0].steady_cpu_s
+    return [line for line in running[:_SCREEN_CPU_LINES] if line.steady_cpu_s >= least_s]
 
 
-def _longest_waits(profile: Profile) -> list[Line]:
-    least_s = _LEAST_WAIT_SHARE_OF_RUN * (profile.elapsed_s or 0.0)
+def _longest_waits(profile: Profile, top: int | None) -> list[Line]:
+    least_s = 0.0 if top else _LEAST_WAIT_SHARE_OF_RUN * (profile.elapsed_s or 0.0)
     waiting = [line for line in profile.lines if _is_rankable(line) and _own_wait_s(line) > 0]
-    top = sorted(waiting, key=_own_wait_s, reverse=True)[:_SCREEN_WAIT_LINES]
-    long_enough = (line for line in top if _own_wait_s(line) >= least_s)
+    longest = sorted(waiting, key=_own_wait_s, reverse=True)[: top or _SCREEN_WAIT_LINES]
+    long_enough = (line for line in longest if _own_wait_s(line) >= least_s)
     return sorted(long_enough, key=lambda line: line.steady_wait_s, reverse=True)
 
 
@@ -136,7 +142,7 @@ def _own_wait_s(line: Line) -> float:
 def _busiest_devices(lines: list[Line]) -> list[Line]:
     resolved = [line for line in lines if _resolved_utilizations(line) and not _is_parked(line)]
     resolved.sort(key=lambda line: (max(_resolved_utilizations(line)), line.ranked_s), reverse=True)
-    return resolved[:_SCREEN_DEVICE_LINES]
+    return resolved
 
 
 def _is_parked(line: Line) -> bool:

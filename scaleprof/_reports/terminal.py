@@ -22,16 +22,24 @@ _MOST_FINDINGS = 8
 _LEAST_TEXT_WIDTH = 20
 
 
-def print_report(profile: Profile, stream: TextIO, width: int | None = None) -> None:
-    """Writes the report in one piece. An OSError from the stream is the caller's to handle."""
-    print_parts(lambda width, encoding: _Report(profile, width, encoding).parts(), stream, width)
+def print_report(
+    profile: Profile, stream: TextIO, width: int | None = None, top: int | None = None
+) -> None:
+    """Writes the report in one piece. An OSError from the stream is the caller's to handle.
+
+    `top` is the most rows for each table, however little they cost.
+    """
+    print_parts(
+        lambda width, encoding: _Report(profile, width, encoding, top).parts(), stream, width
+    )
 
 
 class _Report:
     """Builds Text and never str, in which rich would look for markup."""
 
-    def __init__(self, profile: Profile, width: int, encoding: str) -> None:
+    def __init__(self, profile: Profile, width: int, encoding: str, top: int | None) -> None:
         self._profile = profile
+        self._top = top
         self._width = width
         self._encoding = encoding
         self._file_names = labels.short_file_names(profile.lines)
@@ -98,7 +106,7 @@ class _Report:
         if not self._profile.lines:
             yield Text(summary.NO_LINES)
             return
-        screen = selection.first_screen(self._profile)
+        screen = selection.first_screen(self._profile, self._top)
         by_process = ByProcess(self._profile)
         sections = Sections(self._profile, screen, by_process, self._width, self._encoding)
         yield from self._tables(sections.tables)
