@@ -48,8 +48,8 @@ class Output:
         """Whether the file can be loaded again, so that no choice of a report may narrow it."""
         return self.extension in WHOLE_PROFILE_FORMATS
 
-    def save(self, profile: Profile) -> None:
-        self.replace_with(render(profile, self.extension))
+    def save(self, profile: Profile, top: int | None = None) -> None:
+        self.replace_with(render(profile, self.extension, top))
 
     def replace_with(self, data: bytes, *, will_grow: bool = False) -> None:
         draft = self._draft_path()

@@ -13,6 +13,8 @@ from typing import Any
 
 from scaleprof._errors import UsageError
 from scaleprof._model import Profile
+from scaleprof._profile_file import damaged, foreign
+from scaleprof._profile_file import read_document as read_document
 
 FORMAT = "scaleprof"
 VERSION = 1
@@ -73,7 +75,7 @@ def _key_order(model: type) -> list[str]:
 def load_profile(path: str) -> Profile:
     document = read_document(path)
     if not isinstance(document, dict) or document.get("format") != FORMAT:
-        raise _foreign(path)
+        raise foreign(path, document)
     try:
         version = _read_part(_read_integer, document.get("version"), "version")
         if version > VERSION:
@@ -86,40 +88,9 @@ def load_profile(path: str) -> Profile:
         profile: Profile = reader_of(Profile)(document)
         _check_references(profile)
     except BadValue as error:
-        raise _damaged(path, f"{error.place.lstrip('.')} {error.problem}") from None
+        raise damaged(path, f"{error.place.lstrip('.')} {error.problem}") from None
     profile.lines.sort(key=lambda line: -line.ranked_s)
     return profile
-
-
-def read_document(path: str) -> object:
-    try:
-        with open(path, "rb") as stream:
-            start = stream.read(4096)
-            # Refuse a checkpoint or a data set before reading gigabytes of it.
-            if start and not start.lstrip(b"\xef\xbb\xbf\xff\xfe\0 \t\r\n").startswith(b"{"):
-                raise _foreign(path)
-            data = start + stream.read()
-    except OSError as error:
-        raise UsageError(
-            f"cannot read {path} ({error.strerror}); give the path of a saved .json profile"
-        ) from None
-    if not data:
-        raise _damaged(path, "it is empty")
-    try:
-        return json.loads(data)
-    except json.JSONDecodeError as error:
-        problem = f"its JSON stops making sense at line {error.lineno}, column {error.colno}"
-    except (ValueError, RecursionError):
-        problem = "it is not JSON text"
-    raise _damaged(path, problem)
-
-
-def _foreign(path: str) -> UsageError:
-    return UsageError(f"{path} is not a scaleprof profile; give a .json file that scaleprof wrote")
-
-
-def _damaged(path: str, problem: str) -> UsageError:
-    return UsageError(f"{path} is cut off or damaged ({problem}); copy it or record it again")
 
 
 class BadValue(Exception):

@@ -11,11 +11,12 @@ from scaleprof._cli.target import parse_target
 from scaleprof._errors import UsageError
 from scaleprof._outputs import Output
 
-_FORMATS = (".csv", ".txt", ".json", ".json.gz", ".html")
+_FORMATS = (".csv", ".txt", ".json", ".json.gz", ".html", ".md", ".trace.json", ".trace.json.gz")
 _EPILOG = """\
-FILE.csv gets the readings as they come, FILE.txt their statistics, and
-FILE.json or FILE.html a profile without lines. With no command it runs until
-Ctrl-C or --duration. With one, the exit status is the command's."""
+FILE.csv gets the readings as they come, FILE.txt their statistics,
+FILE.trace.json their curves for Perfetto, and FILE.json, FILE.html or FILE.md
+a profile without lines. With no command it runs until Ctrl-C or --duration.
+With one, the exit status is the command's."""
 
 
 def monitor(arguments: list[str]) -> int:

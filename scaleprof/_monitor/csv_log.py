@@ -1,14 +1,13 @@
 """Readings as CSV, written as they come."""
 
-import csv
 import io
 import os
 from collections.abc import Iterable
 from datetime import datetime, timezone
 
+from scaleprof._exports.spreadsheet import csv_text, inert
 from scaleprof._monitor.rows import READINGS, Row
 from scaleprof._outputs import Output
-from scaleprof._reports.text import printable
 
 _HEADER = ("timestamp", "time_s", "device_id", "name", *READINGS)
 
@@ -48,16 +47,8 @@ def _cells(row: Row) -> list[object]:
     when = datetime.fromtimestamp(row.unix_s, timezone.utc).isoformat(timespec="milliseconds")
     values = (getattr(row.reading, name) for name in READINGS)
     numbers = ["" if value is None else round(value, 3) for value in values]
-    return [when, f"{row.time_s:.3f}", row.device.id, _inert(row.device.name or ""), *numbers]
-
-
-def _inert(text: str) -> str:
-    """A spreadsheet runs a cell that starts like a formula; some start a cell at a semicolon."""
-    parts = printable(text).split(";")
-    return ";".join("'" * part.lstrip(' "').startswith(tuple("=+-@")) + part for part in parts)
+    return [when, f"{row.time_s:.3f}", row.device.id, inert(row.device.name), *numbers]
 
 
 def _encoded(rows: Iterable[Iterable[object]]) -> bytes:
-    text = io.StringIO()
-    csv.writer(text, lineterminator="\n").writerows(rows)
-    return text.getvalue().encode()
+    return csv_text(rows).encode()
