@@ -1,8 +1,10 @@
 """The checks kept beside the checkout, in ../shared. They skip where it is absent."""
 
 import re
+import shlex
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -37,5 +39,18 @@ def test_line_attribution_is_accurate():
     assert sum(misplaced.values()) / len(misplaced) <= MOST_MEAN_MISPLACED_PCT
 
 
-def test_programs_are_unchanged():
-    assert check("transparency/check.py").returncode == 0
+def test_programs_are_unchanged_with_and_without_the_memory_option(tmp_path):
+    # The check takes no options for the tool, so this Python adds one.
+    with_memory, python = tmp_path / "python", shlex.quote(sys.executable)
+    with_memory.write_text(
+        "#!/bin/sh\n"
+        f'[ "$1 $2" = "-m scaleprof" ] && shift 2 && exec {python} -m scaleprof --memory "$@"\n'
+        f'exec {python} "$@"\n'
+    )
+    with_memory.chmod(0o755)
+    with ThreadPoolExecutor() as pool:
+        runs = [
+            pool.submit(check, "transparency/check.py", "--python", each)
+            for each in (sys.executable, with_memory)
+        ]
+    assert [run.result().returncode for run in runs] == [0, 0]

@@ -1,14 +1,146 @@
 """Follows one process's sampled allocations, for `--memory`."""
 
+import struct
+import time
+from collections import defaultdict
+from dataclasses import dataclass
+
+from scaleprof._activity import LineKey
+from scaleprof._model import Cost
+from scaleprof._record.heap_trend import Trend
+from scaleprof._record.spool import NO_STACK
 from scaleprof._record.stacks import CostAt
+
+# As in src/native/heap_blocks.c. A report lists the changes since the last, in one record or more.
+HEADER = struct.Struct("<qQ")  # time_ns, flags
+CHANGE = struct.Struct("<QIIq")  # stack, thread, is_borrowed, bytes
+IS_WHOLE = 1
+IS_LAST = 2
+
+_Origin = tuple[int, int, int]
+
+
+@dataclass(eq=False, slots=True)
+class _Holder:
+    """The live memory of one stack."""
+
+    cost: Cost | None = None  # None for memory that no line can be charged with
+    line: LineKey | None = None  # None also for imports, which do not go on
+    live_bytes: int = 0
+    peak_bytes: int = 0  # at the process's peak
+    most_bytes: int = 0
+
+
+@dataclass(slots=True)
+class _Account:
+    """Of one thread's stack. It is kept while it has memory, which may outlast the thread."""
+
+    holder: _Holder | None
+    live_bytes: int = 0
 
 
 class Heap:
     def __init__(self, cost_at: CostAt) -> None:
         self._cost_at = cost_at
+        self._lineless = _Holder()
+        self._holders: dict[int, _Holder] = {}  # by the identity of their costs
+        self._accounts: dict[_Origin, _Account] = {}
+        self._trends: dict[LineKey, Trend] = {}
+        self._unapplied: defaultdict[_Holder, int] = defaultdict(int)
+        self._changed_since_peak: set[_Holder] = set()
+        self._live_bytes = self._peak_bytes = 0
+        self._reported_s: float | None = None
+        self._life_s = 0.0  # up to the last report, without imports
+        self._has_ended = False
 
     def feed(self, record: bytes) -> None:
-        pass
+        try:
+            time_ns, flags = HEADER.unpack_from(record)
+            changes = CHANGE.iter_unpack(record[HEADER.size :])
+        except struct.error:
+            raise ValueError("a record is damaged") from None
+        for stack, thread, is_borrowed, change_bytes in changes:
+            self._note((stack, thread, is_borrowed), change_bytes)
+        if flags & IS_WHOLE:
+            self._apply(time_ns / 1e9)
+            self._has_ended = bool(flags & IS_LAST)
 
     def settle(self) -> None:
         """Brings the costs up to date. Called before each profile is made, and at the end."""
+        if self._reported_s is None:
+            return
+        quiet_s = 0.0 if self._has_ended else max(0.0, time.monotonic() - self._reported_s)
+        by_line: defaultdict[LineKey, list[_Holder]] = defaultdict(list)
+        for holder in self._holders.values():
+            assert holder.cost
+            holder.cost.memory_at_peak_bytes = holder.peak_bytes
+            holder.cost.memory_piled_bytes = None
+            if holder.line in self._trends:
+                by_line[holder.line].append(holder)
+        for line, holders in by_line.items():
+            trend = self._trends[line]
+            if piled := trend.piled_bytes(self._reported_s + quiet_s, self._life_s + quiet_s):
+                _share_out(piled, holders)
+
+    def _note(self, origin: _Origin, change_bytes: int) -> None:
+        account = self._accounts.get(origin)
+        if account is None:
+            account = self._accounts[origin] = _Account(self._holder(*origin))
+        account.live_bytes += change_bytes
+        if not account.live_bytes:
+            del self._accounts[origin]
+        if account.holder:
+            self._unapplied[account.holder] += change_bytes
+
+    def _holder(self, stack: int, thread: int, is_borrowed: int) -> _Holder | None:
+        """None for memory that is not the program's."""
+        if stack == NO_STACK:
+            return self._lineless
+        place = self._cost_at(thread, stack)
+        if place is None:
+            return None
+        node, cost = place
+        if is_borrowed and node.waits_for_others:
+            return self._lineless  # the native thread works for one of those others
+        if id(cost) not in self._holders:
+            line = None if node.is_importing else node.charged_line
+            self._holders[id(cost)] = _Holder(cost, line)
+        return self._holders[id(cost)]
+
+    def _apply(self, time_s: float) -> None:
+        by_line: defaultdict[LineKey, int] = defaultdict(int)
+        is_importing = False
+        for holder, change_bytes in self._unapplied.items():
+            holder.live_bytes += change_bytes
+            holder.most_bytes = max(holder.most_bytes, holder.live_bytes)
+            self._live_bytes += change_bytes
+            if holder.line:
+                by_line[holder.line] += change_bytes
+            elif holder.cost and change_bytes > 0:
+                is_importing = True
+        for line, change_bytes in by_line.items():
+            if line not in self._trends:
+                self._trends[line] = Trend(time_s)
+            self._trends[line].change(time_s, change_bytes)
+        if self._reported_s is not None and not is_importing:
+            self._life_s += time_s - self._reported_s
+        self._reported_s = time_s
+
+        self._changed_since_peak.update(self._unapplied)
+        self._unapplied.clear()
+        if self._live_bytes > self._peak_bytes:
+            self._peak_bytes = self._live_bytes
+            for holder in self._changed_since_peak:
+                holder.peak_bytes = holder.live_bytes
+            self._changed_since_peak.clear()
+
+
+def _share_out(piled_bytes: int, holders: list[_Holder]) -> None:
+    """Among a line's stacks. By the end they may have let go of it all."""
+    shares = [holder.live_bytes for holder in holders]
+    if sum(shares) < piled_bytes / 2:
+        shares = [holder.most_bytes for holder in holders]
+    whole = sum(shares)
+    for holder, share in zip(holders, shares, strict=True):
+        if holder.cost and share > 0:
+            holder.cost.memory_piled_bytes = piled_bytes * share // whole

@@ -1,6 +1,39 @@
-#include "allocations.h"
+#include "heap_python.h"
 
-void allocations_start(void) {}
-void allocations_stop(void) {}
-void allocations_follow_libraries(void) {}
-void allocations_forget(void) {}
+#include "allocations.h"
+#include "heap_countdown.h"
+#include "heap_hooks.h"
+#include "heap_ledger.h"
+#include "heap_origin.h"
+#include "redirects.h"
+
+static bool is_hooked; /* a forked child inherits the hooks */
+
+void allocations_start(void)
+{
+    countdowns_init();
+    origin_init();
+    if (!is_hooked) {
+        is_hooked = heap_hooks_install();
+        if (!is_hooked)
+            return;
+        heap_python_install();
+    }
+    ledger_open();
+}
+
+void allocations_end(void) { ledger_close(); }
+
+void allocations_stop(void)
+{
+    ledger_close();
+    if (!is_hooked || !Py_IsInitialized())
+        return;
+    heap_python_remove();
+    redirects_remove();
+    is_hooked = false;
+}
+
+void allocations_follow_libraries(void) { redirects_follow(); }
+
+void allocations_forget(void) { ledger_forget(); }

@@ -8,6 +8,9 @@ void allocations_start(void);
 /* Once this returns, nothing of these writes to the spool. */
 void allocations_stop(void);
 
+/* Before finalization: as allocations_stop, but it does not trouble to take the hooks out. */
+void allocations_end(void);
+
 /* After an extension module is loaded. Does nothing unless sampling has started. */
 void allocations_follow_libraries(void);
 

@@ -1,0 +1,201 @@
+#include "redirects.h"
+
+#include <dlfcn.h>
+#include <errno.h>
+#include <string.h>
+#include <sys/auxv.h>
+
+#include "basics.h"
+#include "elf_image.h"
+
+typedef int Visitor(struct dl_phdr_info *, size_t, void *);
+typedef struct {
+    unsigned long long loads, unloads;
+} Changes;
+
+/* One round over the loaded images. */
+typedef struct {
+    Changes expected;
+    size_t index;
+    bool is_past_linker, binds_early, is_outdated;
+} Round;
+
+static const Redirect *redirects;
+static size_t redirect_count;
+static _Atomic bool is_installed;
+static _Atomic unsigned long long loads_seen;
+
+/* Under the dynamic linker's lock, which dl_iterate_phdr holds. */
+static size_t images_seen;
+static unsigned long long unloads_seen;
+static bool has_rival_allocator, is_found[MAX_REDIRECTS];
+static uintptr_t lowest_real = UINTPTR_MAX, highest_real;
+
+static bool is_libc(const Image *image) { return image_definition(image, "__libc_start_main"); }
+
+static bool is_rival_allocator(const Image *image)
+{
+    return image_definition(image, "malloc") && !is_libc(image);
+}
+
+static void set_real(const Redirect *redirect, uintptr_t address)
+{
+    *redirect->real = (void *)address;
+    lowest_real = address < lowest_real ? address : lowest_real;
+    highest_real = address > highest_real ? address : highest_real;
+}
+
+/* The first definition wins, as for the dynamic linker. dlsym will not do: in a program that is
+ * not position-independent it can give a stub, which jumps through the very slot that we change. */
+static void find_real_functions(const Image *image)
+{
+    for (size_t i = 0; i < redirect_count; i++) {
+        const Redirect *each = &redirects[i];
+        const ElfW(Sym) *symbol = is_found[i] ? NULL : image_definition(image, each->name);
+        is_found[i] |= symbol != NULL;
+        if (!symbol || (each->provider == OF_THE_ALLOCATOR &&
+                        !image_holds(image, (uintptr_t)*redirects[0].real)))
+            continue;
+        uintptr_t address = image->loaded->dlpi_addr + symbol->st_value;
+        if (ELF64_ST_TYPE(symbol->st_info) == STT_GNU_IFUNC) /* on x86-64 it takes no argument */
+            address = ((uintptr_t(*)(unsigned long))address)(getauxval(AT_HWCAP));
+        set_real(each, address);
+    }
+}
+
+static int learn_image(struct dl_phdr_info *loaded, size_t size, void *data)
+{
+    (void)size;
+    Round *round = data;
+    round->is_outdated = loaded->dlpi_adds != round->expected.loads;
+    if (round->is_outdated)
+        return 1;
+    if (loaded->dlpi_subs != unloads_seen)
+        images_seen = 0, unloads_seen = loaded->dlpi_subs;
+    Image image;
+    if (round->index++ >= images_seen && image_read(&image, loaded)) {
+        find_real_functions(&image);
+        has_rival_allocator |= is_rival_allocator(&image);
+    }
+    return 0;
+}
+
+void *redirect_of(const void *function)
+{
+    if ((uintptr_t)function < lowest_real || (uintptr_t)function > highest_real)
+        return NULL;
+    for (const Redirect *each = redirects; each < redirects + redirect_count; each++)
+        if (*each->real == function)
+            return each->hook;
+    return NULL;
+}
+
+static uintptr_t choose_hook(Slot slot, void *data)
+{
+    const Round *round = data;
+    if (!slot.unbound_name)
+        return (uintptr_t)redirect_of((void *)LOAD(*slot.place));
+    for (size_t i = 0; round->binds_early && i < redirect_count; i++)
+        if (*redirects[i].real && slot.unbound_name[0] == redirects[i].name[0] &&
+            strcmp(slot.unbound_name, redirects[i].name) == 0)
+            return (uintptr_t)redirects[i].hook;
+    return 0;
+}
+
+static uintptr_t choose_real(Slot slot, void *data)
+{
+    (void)data;
+    for (size_t i = 0; i < redirect_count; i++)
+        if (LOAD(*slot.place) == (uintptr_t)redirects[i].hook)
+            return (uintptr_t)*redirects[i].real;
+    return 0;
+}
+
+static int rewrite_image(struct dl_phdr_info *loaded, size_t size, void *data)
+{
+    (void)size;
+    Round *round = data;
+    round->is_outdated = loaded->dlpi_adds != round->expected.loads ||
+                         loaded->dlpi_subs != round->expected.unloads;
+    if (round->is_outdated)
+        return 1;
+    bool is_linker = loaded->dlpi_addr == getauxval(AT_BASE), is_wanted = LOAD(is_installed);
+    round->is_past_linker |= is_linker;
+    Image image;
+    if (round->index++ < images_seen && is_wanted)
+        return 0;
+    images_seen = is_wanted ? round->index : 0;
+    /* What an allocator maps is not live memory, and our own calls must reach the real thing. */
+    if (!image_read(&image, loaded) || is_rival_allocator(&image) ||
+        image_holds(&image, (uintptr_t)&redirects) || (is_linker && !is_libc(&image)))
+        return 0;
+    /* With RTLD_DEEPBIND a call may come to be bound to another allocator than the process's.
+     * What is listed before the linker was there from the start, and has no such flag. */
+    round->binds_early = !round->is_past_linker || !has_rival_allocator;
+    image_rewrite_slots(&image, is_wanted ? choose_hook : choose_real, round);
+    return 0;
+}
+
+static int read_changes(struct dl_phdr_info *loaded, size_t size, void *changes)
+{
+    (void)size;
+    *(Changes *)changes = (Changes){loaded->dlpi_adds, loaded->dlpi_subs};
+    return 1;
+}
+
+static Changes changes_so_far(void)
+{
+    Changes changes;
+    dl_iterate_phdr(read_changes, &changes);
+    return changes;
+}
+
+static bool visit_images(Visitor *visit, Changes expected)
+{
+    Round round = {.expected = expected};
+    dl_iterate_phdr(visit, &round);
+    return !round.is_outdated;
+}
+
+/* An image is listed before it is relocated. dladdr waits for a dlopen that is under way in
+ * another thread, so all images are whole unless one more has been loaded since. */
+static void update_images(bool rewrites)
+{
+    enum { ATTEMPTS = 20 };
+    int saved_errno = errno;
+    for (int attempt = 0; attempt < ATTEMPTS; attempt++) {
+        Changes changes = changes_so_far();
+        dladdr(&changes, &(Dl_info){0});
+        if (visit_images(learn_image, changes) &&
+            (!rewrites || visit_images(rewrite_image, changes))) {
+            STORE(loads_seen, changes.loads);
+            break;
+        }
+    }
+    errno = saved_errno;
+}
+
+void redirects_prepare(const Redirect *given, size_t count)
+{
+    redirects = given;
+    redirect_count = count;
+    update_images(false);
+}
+
+void redirects_install(void)
+{
+    STORE(is_installed, true);
+    update_images(true);
+}
+
+void redirects_follow(void)
+{
+    if (LOAD(is_installed) && changes_so_far().loads != LOAD(loads_seen))
+        update_images(true);
+}
+
+void redirects_remove(void)
+{
+    STORE(is_installed, false);
+    update_images(true);
+}
