@@ -10,6 +10,7 @@
 #include "redirects.h"
 
 #define RARE __attribute__((noinline, cold))
+#define FOR_ASSEMBLY __attribute__((used, visibility("hidden")))
 
 /* Python's debugging allocator adds this much to a size at most. */
 enum { MOST_PADDING = 32 };
@@ -225,7 +226,7 @@ static void *hook_mremap(void *old, size_t old_size, size_t size, int flags, ...
  * dlopen searches by who calls it, so it is left alone. A new library is of no use until a symbol
  * has been looked up in it, and that is when it gets its hooks. */
 
-__attribute__((used)) void *(*real_dlsym)(void *, const char *);
+FOR_ASSEMBLY void *(*real_dlsym)(void *, const char *);
 
 /* Others may want the real address in order to patch the code there. */
 static bool calls_for_python(const void *caller)
@@ -237,7 +238,7 @@ static bool calls_for_python(const void *caller)
     return strstr(name, "_ctypes") || strstr(name, "_cffi_backend") || strstr(name, "python");
 }
 
-__attribute__((used)) void *look_up_in_library(void *library, const char *name)
+FOR_ASSEMBLY void *look_up_in_library(void *library, const char *name)
 {
     redirects_follow();
     void *symbol = real_dlsym(library, name), *hook = redirect_of(symbol);
@@ -246,7 +247,7 @@ __attribute__((used)) void *look_up_in_library(void *library, const char *name)
 
 /* For RTLD_DEFAULT (0) and RTLD_NEXT (-1) dlsym goes by its return address, which C cannot be
  * trusted to leave in place. */
-void hook_dlsym(void);
+FOR_ASSEMBLY void hook_dlsym(void);
 __asm__(".pushsection .text\n"
         ".balign 16\n"
         ".globl hook_dlsym\n"
