@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from scaleprof._findings.naming import place_name
+from scaleprof._job import Job
 from scaleprof._model import Device, Finding, Line, LineDevice, Profile
 
 # Of the device's time: the least that is worth a finding, and worth blaming a line for.
@@ -16,6 +17,7 @@ _BUSY_PCT = 70
 _IDLE_GROUP_PCT = 20  # with more, the line that keeps the device busy may be among them
 _MOST_FINDINGS = 5
 _MOST_NAMED = 3
+_NOT_OPERATORS = ("ProfilerStep", "nn.Module: ")
 
 
 class _Blame(NamedTuple):
@@ -28,8 +30,9 @@ class _Blame(NamedTuple):
 def idle_devices(profile: Profile) -> list[Finding]:
     """Most idle time first. Devices that idle on the same line share a finding."""
     by_line: defaultdict[tuple[str, int, bool], list[_Blame]] = defaultdict(list)
+    least_s = 0.0 if profile.from_trace else _LEAST_BLAMED_S  # a trace is short, but exact
     for device in profile.devices:
-        for blame in _blames(device, profile.lines):
+        for blame in _blames(device, profile.lines, least_s):
             by_line[blame.lines[0].file, blame.lines[0].line, blame.is_placed].append(blame)
     findings = [_finding(profile, blames) for blames in by_line.values()]
     return sorted(findings, key=lambda finding: -(finding.lost_s or 0))[:_MOST_FINDINGS]
@@ -39,7 +42,7 @@ def _watched_s(device: Device) -> float:
     return (device.busy_s or 0) + (device.idle_s or 0)
 
 
-def _blames(device: Device, lines: list[Line]) -> Iterator[_Blame]:
+def _blames(device: Device, lines: list[Line], least_s: float) -> Iterator[_Blame]:
     watched_s = _watched_s(device)
     if not device.follows_job or (device.idle_s or 0) < _LEAST_IDLE_SHARE * watched_s:
         return
@@ -53,7 +56,7 @@ def _blames(device: Device, lines: list[Line]) -> Iterator[_Blame]:
         members.sort(key=lambda member: -(member[1].idle_s or 0))
         idle_s = sum(figure.idle_s or 0 for _, figure in members)
         busy_s = sum(figure.busy_s or 0 for _, figure in members)
-        is_large = idle_s >= max(_LEAST_BLAMED_SHARE * watched_s, _LEAST_BLAMED_S)
+        is_large = idle_s >= max(_LEAST_BLAMED_SHARE * watched_s, least_s)
         if is_large and 100 * busy_s < _BUSY_PCT * (busy_s + idle_s):
             figure = members[0][1]
             is_idle = 100 * busy_s < _IDLE_GROUP_PCT * (busy_s + idle_s)
@@ -67,7 +70,7 @@ def _finding(profile: Profile, blames: list[_Blame]) -> Finding:
     lost_s = sum(blame.idle_s for blame in blames)
     idle_pct = 100 * sum(blame.device.idle_s or 0 for blame in blames) / watched_s
     ids = [blame.device.id for blame in blames]
-    places = _listed([place_name(profile, line.file, line.line) for line in worst.lines], "lines")
+    places = _listed([_name(profile, line) for line in worst.lines], "lines")
     text = (
         f"{_listed(ids, 'devices')} {'is' if len(ids) == 1 else 'are'} idle {idle_pct:.0f}% of the "
         f"run; {'' if worst.is_placed else 'about '}{100 * lost_s / watched_s:.0f} of those points "
@@ -78,6 +81,8 @@ def _finding(profile: Profile, blames: list[_Blame]) -> Finding:
     elif len(worst.lines) > 1:
         text += ", which the readings cannot tell apart"
     first = worst.lines[0]
+    if profile.from_trace and first.line and (operator := _main_operator(profile, first)):
+        text += f", where the CPU is mostly in {operator}"
     return Finding(
         kind="device_idle" if worst.is_placed else "device_underused",
         file=first.file,
@@ -86,6 +91,32 @@ def _finding(profile: Profile, blames: list[_Blame]) -> Finding:
         lost_s=lost_s,
         devices=ids,
     )
+
+
+def _name(profile: Profile, line: Line) -> str:
+    if not line.line and line.function:  # an operator or an annotation of a trace
+        return line.function
+    place = place_name(profile, line.file, line.line)
+    return f"{line.function} ({place})" if line.stands_for_function else place
+
+
+def _main_operator(profile: Profile, line: Line) -> str | None:
+    """The outermost call with no source beneath the line, if it takes most of the line's time."""
+    job = Job(profile)
+    seconds: defaultdict[str | None, float] = defaultdict(float)
+    for cost in profile.stack_costs:
+        if job.charged_line(cost.stack) == (line.file, line.line):
+            name, stack = None, cost.stack
+            while stack != job.user_stacks[cost.stack]:
+                frame, caller = job.frame(stack), profile.stacks[stack].caller
+                if not frame.line and not frame.function.startswith(_NOT_OPERATORS):
+                    name = frame.function
+                if caller is None:
+                    break
+                stack = caller
+            seconds[name] += cost.wall_s
+    main = max(seconds, key=lambda name: seconds[name], default=None)
+    return main if seconds[main] > line.wall_s / 2 else None
 
 
 def _listed(names: list[str], plural: str) -> str:

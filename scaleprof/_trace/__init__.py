@@ -1,1 +1,1 @@
-"""Makes a profile from PyTorch's traces."""
+"""Makes profiles from the traces that PyTorch's profiler, Kineto, writes. It needs no torch."""

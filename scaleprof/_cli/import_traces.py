@@ -1,0 +1,87 @@
+"""`scaleprof import`: makes a profile from PyTorch's traces."""
+
+import argparse
+import gc
+import math
+import os
+import sys
+
+from scaleprof._cli.options import Parser, tell
+from scaleprof._cli.saved import refuse_to_replace, show_and_save
+from scaleprof._outputs import Output
+from scaleprof._trace.border import Border
+from scaleprof._trace.files import find_files
+from scaleprof._trace.progress import ProgressBar
+from scaleprof._trace.source import MOST_UNPACKED_GB, Source
+
+
+def import_traces(arguments: list[str]) -> int:
+    parser = _parser()
+    options = parser.parse_intermixed_args(arguments)
+    outputs = [Output(name, is_recording=False) for name in dict.fromkeys(options.output)]
+    if options.quiet and not outputs and not options.json:
+        parser.error("with --quiet the result would go nowhere, so give -o FILE")
+    files = find_files(options.traces)
+    paths = [file.path for file in files]
+    refuse_to_replace(paths, outputs)
+
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # NumPy would start one for each core
+    from scaleprof._trace.importer import import_files
+
+    gc.disable()  # what the parser makes has no cycles
+    with ProgressBar(paths, is_wanted=not options.quiet) as bar:
+        profile = import_files(
+            files,
+            Border(options.include, options.exclude),
+            lambda path: Source(path, options.max_unpacked_gb, bar.next_file()),
+        )
+    profile.command = ["scaleprof", "import", *options.traces]
+    if not _do_tables_show_warnings(options):
+        for warning in profile.warnings:
+            tell(warning)
+    show_and_save(profile, outputs, options)
+    return 0
+
+
+def _do_tables_show_warnings(options: argparse.Namespace) -> bool:
+    """On the same screen, where they would otherwise appear twice."""
+    are_seen = all(stream is not None and stream.isatty() for stream in (sys.stdout, sys.stderr))
+    return are_seen and not options.quiet and not options.json
+
+
+def _parser() -> Parser:
+    parser = Parser(
+        prog="scaleprof import",
+        usage="%(prog)s TRACE... [-o FILE]... [OPTIONS]",
+        description="Make a profile from the traces of PyTorch's profiler.",
+    )
+    parser.add_report_options()
+    parser.add_process_option()
+    for name, side in (("--include", "your own"), ("--exclude", "a library's")):
+        parser.add_argument(
+            name,
+            action="append",
+            default=[],
+            metavar="CODE",
+            help=f"count the frames of a package, folder, file or glob as {side}; can be repeated",
+        )
+    parser.add_argument(
+        "--max-unpacked-gb",
+        type=_gigabytes,
+        default=MOST_UNPACKED_GB,
+        metavar="GB",
+        help="refuse a trace that is larger than this once unpacked (default: %(default)g)",
+    )
+    parser.add_argument(
+        "traces", nargs="+", metavar="TRACE", help="a .json or .json.gz trace, or a folder of them"
+    )
+    return parser
+
+
+def _gigabytes(text: str) -> float:
+    try:
+        if 0 < (size := float(text)) < math.inf:
+            return size
+    except ValueError:
+        pass
+    raise argparse.ArgumentTypeError(f"{text!r} is not a number above 0")

@@ -1,0 +1,231 @@
+"""Sorts a trace's events into its tables as they stream by."""
+
+import math
+import re
+from array import array
+from collections.abc import Callable
+from decimal import Decimal
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from scaleprof._trace.events import EventStream
+from scaleprof._trace.faults import Faults
+from scaleprof._trace.source import NotATrace, Source
+from scaleprof._trace.tables import COPY, MEMSET, NO_ID, Kind, Label, Thread, Trace, Work, columns
+
+Event = dict[str, Any]
+
+_LATEST_US = 4 * 10**15  # sums and differences of two times must fit 64 bits, in nanoseconds
+_LARGEST_ID = 2**62
+_MOST_SHARED_BYTES = 48 << 10  # for which Kineto can work out the occupancy
+_BLOCKS = "blocks per SM"
+_OCCUPANCY = "est. achieved occupancy %"
+_EARLY_OCCUPANCY = "theoretical occupancy %"
+_STEP = re.compile(r"ProfilerStep#([0-9]{1,15})")
+_ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+")
+# Early traces list these as operators.
+_ANNOTATIONS = ("enumerate(Data", "Optimizer.", "DistributedDataParallel.", "DataParallel.")
+
+
+def read_trace(source: Source) -> Trace:
+    stream, collector = EventStream(source), _Collector()
+    for batch in stream.batches():
+        collector.add(batch)
+    is_cut_before_events = stream.is_cut_off and not collector.foreign_count
+    if not (collector.is_kineto or stream.is_kineto or (is_cut_before_events and stream.has_key)):
+        raise NotATrace(source.path, "it has no operators, Python calls or kernels")
+    warnings = collector.faults.warnings()
+    if count := stream.unreadable_count + collector.unreadable_count:
+        warnings.append(f"Left out {count} event{'s' * (count > 1)} that could not be read.")
+    if stream.is_cut_off:
+        warnings.insert(
+            0,
+            "The trace is cut off, so the figures cover only what it holds. Its events are not in "
+            "the order of time, so a GPU may look more idle than it was.",
+        )
+    return collector.finish(stream.metadata, warnings)
+
+
+class _Collector:
+    def __init__(self) -> None:
+        self.faults = Faults()
+        self.unreadable_count = 0
+        self.foreign_count = 0
+        self.is_kineto = False
+        self._threads: dict[tuple[str, str], Thread] = {}
+        self._thread_names: dict[str, str] = {}
+        self._labels: dict[tuple[Kind, str, str], int] = {}
+        self._label_list: list[Label] = []
+        self._kernel_names: dict[str, int] = {}
+        self._work, self._blocking_copies = array("q"), array("q")
+        self._work_figures = array("d")
+        self._steps: list[tuple[int, int, int]] = []
+        self._reserved_bytes: dict[int, int] = {}
+        self._vendor_hint: str | None = None
+        self._readers: dict[str, Callable[[Event, int, int], None]] = {
+            "kernel": self._add_kernel,
+            **dict.fromkeys(["gpu_memcpy", "memcpy"], partial(self._add_copy, COPY)),
+            **dict.fromkeys(["gpu_memset", "memset"], partial(self._add_copy, MEMSET)),
+            **dict.fromkeys(["cuda_runtime", "cuda_driver", "runtime"], self._add_runtime_call),
+            **dict.fromkeys(["xpu_runtime", "xpu_driver"], self._add_xpu_call),
+            **dict.fromkeys(["cpu_op", "operator"], partial(self._add_operator, Kind.OPERATOR)),
+            "user_annotation": partial(self._add_operator, Kind.ANNOTATION),
+            "python_function": self._add_python_call,
+        }
+
+    def add(self, events: list[Any]) -> None:
+        for event in events:
+            try:
+                phase = event.get("ph")
+                if phase == "X":
+                    self._add_span(event)
+                elif event.get("cat") in ("fwdbwd", "forward_backward"):
+                    self._add_flow(event)
+                elif phase in ("i", "M"):
+                    self._add_note(event)
+            except (AttributeError, TypeError):  # a list where text or an object belongs
+                self.unreadable_count += 1
+
+    def finish(self, metadata: dict[str, Any], warnings: list[str]) -> Trace:
+        return Trace(
+            threads=[thread for thread in self._threads.values() if thread.spans],
+            thread_names=self._thread_names,
+            labels=self._label_list,
+            work=Work(*columns(self._work, 7), *columns(self._work_figures, 2)),
+            kernel_names=list(self._kernel_names),
+            blocking_copies=np.array(self._blocking_copies, np.int64),
+            steps=sorted(set(self._steps)),
+            reserved_bytes=self._reserved_bytes,
+            vendor_hint=self._vendor_hint,
+            metadata=metadata,
+            warnings=warnings,
+        )
+
+    def _add_span(self, event: Event) -> None:
+        # Builds without Kineto give no category.
+        category = event.get("cat") or ("cpu_op" if event.get("pid") == "CPU functions" else "")
+        if (read := self._readers.get(category.lower())) is None:
+            self.is_kineto |= event.get("tid") == "PyTorch Profiler"
+            self.foreign_count += 1
+            return
+        self.is_kineto = True
+        start, duration = _nanoseconds(event.get("ts")), _nanoseconds(event.get("dur"))
+        if start is None:
+            self.faults.note("each event whose ts is not a time", event, event.get("ts"))
+        elif duration is None or duration < 0:
+            what = "each event whose duration is negative, infinite or not a number"
+            self.faults.note(what, event, event.get("dur"))
+        else:
+            read(event, start, start + duration)
+
+    def _thread(self, event: Event) -> Thread:
+        key = str(event.get("pid")), str(event.get("tid"))  # early traces mix 7 and "7"
+        return self._threads.get(key) or self._threads.setdefault(key, Thread(*key))
+
+    def _label(self, kind: Kind, name: str, call_stack: str = "") -> int:
+        if (number := self._labels.get((kind, name, call_stack))) is None:
+            number = self._labels[kind, name, call_stack] = len(self._label_list)
+            if name.startswith(_ANNOTATIONS):
+                kind = Kind.ANNOTATION
+            self._label_list.append(Label(kind, name, str(call_stack)))
+        return number
+
+    def _add_python_call(self, event: Event, start: int, end: int) -> None:
+        name = event.get("name", "")
+        label = self._label(Kind.PYTHON, _ADDRESS.sub("", name) if " at 0x" in name else name)
+        self._thread(event).spans.extend((start, end, label, NO_ID))
+
+    def _add_runtime_call(self, event: Event, start: int, end: int) -> None:
+        name = event.get("name", "")
+        if name.startswith("hip"):
+            self._vendor_hint = "amd"
+        correlation = _id((event.get("args") or {}).get("correlation"))
+        self._thread(event).spans.extend((start, end, self._label(Kind.RUNTIME, name), correlation))
+
+    def _add_xpu_call(self, event: Event, start: int, end: int) -> None:
+        self._vendor_hint = "intel"
+        self._add_runtime_call(event, start, end)
+
+    def _add_operator(self, kind: Kind, event: Event, start: int, end: int) -> None:
+        name, args, thread = event.get("name", ""), event.get("args") or {}, self._thread(event)
+        if step := _STEP.fullmatch(name):
+            self._steps.append((start, end, int(step[1])))
+            label = self._label(Kind.STEP, "ProfilerStep")
+        else:
+            label = self._label(kind, name, args.get("Call stack") or "")
+        thread.spans.extend((start, end, label, _external_id(args)))
+        if "Sequence number" in args and (number := _id(args["Sequence number"])) != NO_ID:
+            side = thread.backward if args.get("Fwd thread id") else thread.forward
+            side.extend((start, number))
+
+    def _add_flow(self, event: Event) -> None:
+        time, key, thread = _nanoseconds(event.get("ts")), _id(event.get("id")), self._thread(event)
+        if time is not None and key != NO_ID:
+            (thread.flow_starts if event.get("ph") == "s" else thread.flow_ends).extend((time, key))
+
+    def _add_note(self, event: Event) -> None:
+        name, args = event.get("name"), event.get("args") or {}
+        if name == "thread_name":
+            self._thread_names[str(event.get("tid"))] = str(args.get("name"))
+        elif name == "[memory]" and args.get("Device Type"):
+            device, reserved = _id(args.get("Device Id")), _id(args.get("Total Reserved"))
+            if reserved > self._reserved_bytes.get(device, 0):
+                self._reserved_bytes[device] = reserved
+
+    def _add_kernel(self, event: Event, start: int, end: int) -> None:
+        args = event.get("args") or {}
+        blocks = occupancy = math.nan
+        if _BLOCKS in args:
+            blocks = _number(args[_BLOCKS])
+            if not 0 < blocks < _LARGEST_ID:
+                what = f'each "{_BLOCKS}" that is not a finite number above 0'
+                self.faults.note(what, event, args[_BLOCKS])
+                blocks = math.nan
+        if (key := _OCCUPANCY if _OCCUPANCY in args else _EARLY_OCCUPANCY) in args:
+            occupancy = _number(args[key])
+            if not 0 <= occupancy <= 100:
+                what = "each occupancy that is not a number from 0 to 100"
+                self.faults.note(what, event, args[key])
+                occupancy = math.nan
+        lacks_occupancy = occupancy == 0 and _number(args.get("shared memory")) > _MOST_SHARED_BYTES
+        name = self._kernel_names.setdefault(str(event.get("name", "")), len(self._kernel_names))
+        self._work.extend((start, end, name, *_place_of_work(event, args), lacks_occupancy))
+        self._work_figures.extend((blocks, occupancy))
+
+    def _add_copy(self, name: int, event: Event, start: int, end: int) -> None:
+        args = event.get("args") or {}
+        self._work.extend((start, end, name, *_place_of_work(event, args), False))
+        self._work_figures.extend((math.nan, math.nan))
+        if "-> Pageable" in str(event.get("name")):
+            self._blocking_copies.append(_id(args.get("correlation")))
+
+
+def _place_of_work(event: Event, args: Event) -> tuple[int, int, int]:
+    """The device, the correlation and the external id."""
+    device = max(0, _id(args.get("device", event.get("pid"))))
+    return device, _id(args.get("correlation")), _external_id(args)
+
+
+def _external_id(args: Event) -> int:
+    return _id(args.get("External id") or args.get("external id") or None)
+
+
+def _id(value: object) -> int:
+    if type(value) is str and value.isdecimal() and len(value) < 19:
+        value = int(value)
+    return value if type(value) is int and 0 <= value < _LARGEST_ID else NO_ID
+
+
+def _number(value: Any) -> float:
+    is_number = type(value) is Decimal or (type(value) is int and abs(value) < _LARGEST_ID)
+    return float(value) if is_number else math.nan
+
+
+def _nanoseconds(microseconds: Any) -> int | None:
+    if type(microseconds) is str and re.fullmatch(r"-?[0-9]{1,16}(\.[0-9]+)?", microseconds):
+        microseconds = Decimal(microseconds)
+    if type(microseconds) in (int, Decimal) and -_LATEST_US < microseconds < _LATEST_US:
+        return int(microseconds * 1000)
+    return None
