@@ -144,7 +144,7 @@ def test_help_and_version(scaleprof):
         (["-o"], "expected one argument"),
         (["-o", "script.py"], "give a script"),
         (["-o", "script.py", "script.py"], "names no format"),
-        (["-o", "out.trace.json", "script.py"], "names no format"),
+        (["-o", "out.tar.gz", "script.py"], "names no format"),
         (["-o", "scaleprof.json", "-o", "out.xyz", "script.py"], "'out.xyz' names no format"),
         (["-o", "nowhere/out.json", "script.py"], "cannot write nowhere/out.json"),
         (["-o", "script.py/out.json", "script.py"], "Not a directory"),

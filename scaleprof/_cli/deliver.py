@@ -23,23 +23,38 @@ def deliver(
     already_saved: Sequence[str] = (),
     top: int | None = None,
 ) -> list[str]:
+    """Returns what went wrong."""
+    shown = _narrowed_or_whole(profile)
+    return hand_over(
+        outputs,
+        lambda output: output.save(profile if output.is_whole_profile else shown, top),
+        (lambda: to_json(profile)) if as_json else None,
+        tables_to,
+        lambda stream: _print_tables(shown, stream, top),
+        already_saved,
+    )
+
+
+def hand_over(
+    outputs: list[Output],
+    save: Callable[[Output], None],
+    make_json: Callable[[], str] | None,
+    tables_to: TextIO | None,
+    print_tables: Callable[[TextIO], None],
+    already_saved: Sequence[str] = (),
+) -> list[str]:
     """Returns what went wrong. Files come first, and no failure stops the other forms."""
     failures, saved = [], list(already_saved)
-    shown = _narrowed_or_whole(profile)
     for output in outputs:
         try:
-            output.save(profile if output.extension == ".json" else shown)
+            save(output)
             saved.append(output.name)
         except Exception as error:
             failures.append(f"could not write {output.name} ({_reason(error)})")
-    if as_json:
-        failures += print_guarded(
-            sys.stdout, "the JSON", lambda stream: stream.write(to_json(profile))
-        )
+    if make_json:
+        failures += print_guarded(sys.stdout, "the JSON", lambda stream: stream.write(make_json()))
     if tables_to is not None:
-        failures += print_guarded(
-            tables_to, "the tables", lambda stream: _print_tables(shown, stream, top)
-        )
+        failures += print_guarded(tables_to, "the tables", print_tables)
         if saved:
             tell(f"wrote {' and '.join(saved)}")
     return failures

@@ -9,7 +9,9 @@ import scaleprof
 from scaleprof._errors import UsageError
 from scaleprof._reports.text import printable
 
-_PROFILE_FILES = "FILE.json or FILE.html"
+_PROFILE_FILES = (
+    "FILE.json, .json.gz, .html, .txt, .md, .csv, .folded, .pb.gz, .speedscope.json or .trace.json"
+)
 
 
 def tell(message: str) -> None:
@@ -31,7 +33,9 @@ class Parser(argparse.ArgumentParser):
         version = f"scaleprof {scaleprof.__version__}"
         self.add_argument("--version", action="version", version=version)
 
-    def add_report_options(self, files: str = _PROFILE_FILES, has_lines: bool = True) -> None:
+    def add_report_options(
+        self, files: str = _PROFILE_FILES, has_lines: bool = True, subject: str = "profile"
+    ) -> None:
         self.add_argument(
             "-o",
             "--output",
@@ -41,7 +45,7 @@ class Parser(argparse.ArgumentParser):
             help=f"save as {files}; can be repeated",
         )
         self.add_argument(
-            "--json", action="store_true", help="print the profile's JSON, alone, on stdout"
+            "--json", action="store_true", help=f"print the {subject}'s JSON, alone, on stdout"
         )
         self.add_argument(
             "-q", "--quiet", action="store_true", help="print no tables and no messages but errors"
@@ -70,7 +74,7 @@ class Parser(argparse.ArgumentParser):
             action="append",
             default=[],
             metavar="WHICH",
-            help="narrow the tables and the page to a role, a rank or a pid; can be repeated",
+            help="narrow all but the saved profile to a role, a rank or a pid; can be repeated",
         )
 
     def error(self, message: str) -> NoReturn:

@@ -22,6 +22,7 @@ class Column(NamedTuple):
     cells: list[str]
     style: str = ""
     is_text: bool = False  # set flush left
+    cell_styles: Sequence[str] = ()  # in place of `style`
 
     @property
     def width(self) -> int:
@@ -34,6 +35,7 @@ class Place(NamedTuple):
     location: str
     function: str
     source: str
+    remark: str = ""  # goes under the source
 
 
 class Layout(NamedTuple):
@@ -58,7 +60,9 @@ def plan_layout(places: Sequence[Place], tables: Sequence[Sequence[Column]], wid
     wanted = max(cell_len(f"{place.location} {place.function}".rstrip()) for place in places)
     place_width = max(len("line"), min(wanted, width - figures_width))
     source_start = place_width + figures_width + len(_GAP)
-    longest_source = max(cell_len(place.source) for place in places)
+    longest_source = max(
+        cell_len(text) for place in places for text in (place.source, place.remark)
+    )
     is_wide = width - source_start >= min(longest_source, _ENOUGH_SOURCE_WIDTH)
     return Layout(width, place_width, source_start if is_wide else None)
 
@@ -78,19 +82,25 @@ def table_rows(
             row.append(f" {place.function}", "dim")
         row.align("left", layout.place_width)
         for column in columns:
-            row.append(_cell(column.cells[index], column), column.style)
-        yield from _with_source(row, place.source, layout)
+            style = column.cell_styles[index] if column.cell_styles else column.style
+            row.append(_cell(column.cells[index], column), style)
+        yield from _with_source(row, place, layout)
 
 
-def _with_source(row: Text, source: str, layout: Layout) -> Iterator[Text]:
+def _with_source(row: Text, place: Place, layout: Layout) -> Iterator[Text]:
     indent = len(_SOURCE_INDENT) if layout.source_start is None else layout.source_start
-    pieces = _folded(source, layout.width - indent)
+    texts = (place.source, ""), (place.remark, "dim")
+    pieces = [
+        Text(piece, style)
+        for text, style in texts
+        for piece in _folded(text, layout.width - indent)
+    ]
     if layout.source_start is not None and pieces:
         row.align("left", indent)
         row.append(pieces.pop(0))
     yield row
     for piece in pieces:
-        yield Text(" " * indent + piece)
+        yield Text(" " * indent) + piece
 
 
 def _folded(source: str, width: int) -> list[str]:

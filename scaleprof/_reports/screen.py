@@ -28,5 +28,7 @@ def print_parts(
     )
     for part in parts(target.width, target.encoding):
         canvas.print(part)
-    stream.write("".join(f"{row.rstrip(' ')}\n" for row in drawn.getvalue().splitlines()))
+    text = "".join(f"{row.rstrip(' ')}\n" for row in drawn.getvalue().splitlines())
+    # Rich ends a cell that it has to cut with an ellipsis, which not every encoding has.
+    stream.write(text.encode(target.encoding, "replace").decode(target.encoding))
     stream.flush()

@@ -1,0 +1,91 @@
+"""`scaleprof diff`: what got slower or faster, by line."""
+
+import argparse
+import gc
+import math
+import sys
+from typing import TextIO
+
+from scaleprof._cli.deliver import hand_over
+from scaleprof._cli.options import Parser, tell
+from scaleprof._cli.saved import refuse_to_replace
+from scaleprof._diff.change import DEFAULT_NOISE_PCT
+from scaleprof._diff.comparison import compare, without_text
+from scaleprof._diff.documents import RENDERERS, to_json
+from scaleprof._diff.run import Run
+from scaleprof._diff.verdict import judge
+from scaleprof._errors import UsageError
+from scaleprof._outputs import Output
+from scaleprof._profile_json import load_profile
+
+_EPILOG = """\
+--fail-above exits 1 if the job's elapsed time rose by more than PCT percent, or
+its CPU time did and the run got no shorter. For two traces, it is the median
+step. A rise that noise could cause passes. Bad input exits 2."""
+
+
+def diff(arguments: list[str]) -> int:
+    options = _parse(arguments)
+    names = options.old, options.new
+    formats = tuple(RENDERERS)
+    outputs = [Output(name, formats, is_recording=False) for name in dict.fromkeys(options.output)]
+    refuse_to_replace(names, outputs)
+
+    gc.disable()  # millions of objects and no cycles
+    old, new = (Run(name, load_profile(name)) for name in names)
+    comparison = compare(old, new, options.noise)
+    if options.no_source:  # only now, since the text tells where lines went
+        comparison = without_text(comparison)
+    verdict = judge(comparison, options.fail_above)
+
+    def save(output: Output) -> None:
+        output.replace_with(RENDERERS[output.extension](comparison, verdict, options.top).encode())
+
+    def print_tables(stream: TextIO) -> None:
+        from scaleprof._diff.terminal import print_comparison  # rich is slow to import
+
+        print_comparison(comparison, verdict, options.top, stream)
+
+    tables_to = None if options.quiet or options.json else sys.stdout
+    make_json = (lambda: to_json(comparison, verdict, None)) if options.json else None
+    if failures := hand_over(outputs, save, make_json, tables_to, print_tables):
+        raise UsageError(" and ".join(failures))
+    if verdict.fails and tables_to is None:
+        tell(verdict.text)
+    return int(verdict.fails)
+
+
+def _parse(arguments: list[str]) -> argparse.Namespace:
+    parser = Parser(
+        prog="scaleprof diff",
+        usage="%(prog)s OLD NEW [--fail-above PCT] [-o FILE]... [OPTIONS]",
+        description="Show what got slower or faster between two profiles, by line.",
+        epilog=_EPILOG,
+    )
+    parser.add_argument("old", metavar="OLD", help="the profile from before the change")
+    parser.add_argument("new", metavar="NEW", help="the profile from after it")
+    parser.add_argument(
+        "--fail-above",
+        type=_percentage,
+        metavar="PCT",
+        help="exit 1 if the job really got more than PCT percent slower",
+    )
+    parser.add_argument(
+        "--noise",
+        type=_percentage,
+        default=DEFAULT_NOISE_PCT,
+        metavar="PCT",
+        help="how much the machine's speed varies between runs (default: %(default)g)",
+    )
+    parser.add_report_options("FILE.html, FILE.md, FILE.txt or FILE.json", subject="comparison")
+    return parser.parse_intermixed_args(arguments)
+
+
+def _percentage(text: str) -> float:
+    try:
+        pct = float(text.removesuffix("%"))
+    except ValueError:
+        pct = math.nan
+    if not 0 <= pct <= 1e9:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a percentage of 0 or more, such as 10")
+    return pct
