@@ -1,21 +1,151 @@
-"""Follows one process's asyncio tasks and event loops."""
+"""Follows one process's asyncio tasks and event loops, from the facts of task_records.h."""
+
+import struct
+from collections import deque
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from scaleprof._model import Cost
 from scaleprof._record.stacks import CostAt, StackNode
+
+_FACT = struct.Struct("<IIQQ")
+_AWAIT, _LOOP, _WAIT, _LONG_STEP = range(1, 5)
+
+_NANOSECOND = 1e-9
+_MOST_WATCHED_THREADS = 1024
+# A step began up to a round before the observer first saw it, and ends up to a round later.
+_STEP_MARGIN_NS = 15_000_000
+_LONGEST_ROUND_NS = 750_000_000
+
+# A line that only computes waits too, for the GIL or a core, but not this much longer than it runs.
+_LEAST_WAIT_PER_CPU = 5
+_LEAST_WAIT_S = 0.03
+
+# A notebook runs each cell as one step of its own loop.
+_CELL_RUNNERS = ("IPython/", "ipykernel/")
+
+
+class _Sample(NamedTuple):
+    time_ns: int
+    node: StackNode
+    cost: Cost
+    cpu_ns: int
+
+
+@dataclass(slots=True)
+class _Steps:
+    """One thread's latest long step, and the samples that may yet turn out to be in one."""
+
+    since_ns: int = 0
+    until_ns: int = 0
+    frames: set[StackNode] = field(default_factory=set)  # that the step was surely seen on
+    samples: deque[_Sample] = field(default_factory=lambda: deque(maxlen=256))
+
+    def take_samples(self) -> list[_Sample]:
+        """Those of the step. One in a margin counts if its line was seen within the step."""
+        samples, since_ns, until_ns = self.samples, self.since_ns, self.until_ns
+        near = []
+        while samples and samples[0].time_ns <= until_ns + _STEP_MARGIN_NS:
+            if (sample := samples.popleft()).time_ns >= since_ns - _STEP_MARGIN_NS:
+                near.append(sample)
+        within = (sample for sample in near if since_ns <= sample.time_ns <= until_ns)
+        self.frames.update(sample.node.charged_frame for sample in within)
+        # The rest of the margin stays, since this step or the next may turn out to cover it.
+        later = (sample for sample in reversed(near) if sample.time_ns > until_ns)
+        samples.extendleft(each for each in later if each.node.charged_frame not in self.frames)
+        return [sample for sample in near if sample.node.charged_frame in self.frames]
+
+
+@dataclass(slots=True)
+class _Blocker:
+    """A thread's stack that may keep its loop from the tasks."""
+
+    node: StackNode
+    cost: Cost
+    long_steps_s: float = 0.0
+    waits_in_loop: bool = False
+
+    @property
+    def blocking_wait_s(self) -> float:
+        """A call that puts the loop's thread to sleep blocks it, however short each is."""
+        cost = self.cost
+        if not self.waits_in_loop or (self.node.function.library_path or "").startswith("asyncio/"):
+            return 0.0
+        wait_s = cost.blocked_s - cost.waits_s.get("core", 0.0) - cost.waits_s.get("lock", 0.0)
+        own_cpu_s = cost.cpu_s - cost.helper_s
+        return wait_s if wait_s >= max(_LEAST_WAIT_S, _LEAST_WAIT_PER_CPU * own_cpu_s) else 0.0
 
 
 class EventLoops:
     def __init__(self, cost_at: CostAt) -> None:
         self._cost_at = cost_at
         self.wants_samples = False
+        self._steps: dict[int, _Steps] = {}  # by thread
+        self._blockers: dict[int, _Blocker] = {}  # by the identity of the cost
 
     def feed(self, record: bytes) -> None:
-        pass
+        if len(record) % _FACT.size:
+            raise ValueError("a record has the wrong length")
+        for kind, thread, first, second in _FACT.iter_unpack(record):
+            if kind == _AWAIT:
+                if found := self._cost_at(thread, first):
+                    found[1].await_s = (found[1].await_s or 0.0) + second * _NANOSECOND
+            elif kind == _WAIT:
+                if found := self._cost_at(thread, first):
+                    self._blocker(*found).waits_in_loop = True
+            elif kind == _LOOP:
+                self._watch(thread)
+            elif kind == _LONG_STEP:
+                self._long_step(self._watch(thread), first, second)
 
     def note_sample(
         self, thread: int, node: StackNode, cost: Cost, end_ns: int, cpu_ns: int, wait_ns: int
     ) -> None:
         """Each sample of each thread, while `wants_samples`. A wait alone has no CPU time."""
+        if cpu_ns and (steps := self._steps.get(thread)):
+            if steps.frames and end_ns > steps.until_ns + _LONGEST_ROUND_NS:
+                self._end_step(steps)
+            steps.samples.append(_Sample(end_ns, node, cost, cpu_ns))
 
     def settle(self) -> None:
         """Brings the costs up to date. Called before each profile is made, and at the end."""
+        for steps in self._steps.values():
+            self._charge(steps)
+        for blocker in self._blockers.values():
+            blocked_s = blocker.long_steps_s + blocker.blocking_wait_s
+            is_fault = blocked_s and not _is_excused(blocker.node)
+            blocker.cost.loop_blocked_s = blocked_s if is_fault else None
+
+    def _watch(self, thread: int) -> _Steps:
+        self.wants_samples = True
+        self._steps[thread] = self._steps.pop(thread, _Steps())  # now the newest
+        if len(self._steps) > _MOST_WATCHED_THREADS:
+            self._charge(self._steps.pop(next(iter(self._steps))))
+        return self._steps[thread]
+
+    def _long_step(self, steps: _Steps, since_ns: int, until_ns: int) -> None:
+        if since_ns != steps.since_ns:
+            self._end_step(steps)
+        steps.since_ns, steps.until_ns = since_ns, until_ns
+        self._charge(steps)
+
+    def _end_step(self, steps: _Steps) -> None:
+        self._charge(steps)
+        steps.frames.clear()
+
+    def _charge(self, steps: _Steps) -> None:
+        for sample in steps.take_samples():
+            self._blocker(sample.node, sample.cost).long_steps_s += sample.cpu_ns * _NANOSECOND
+
+    def _blocker(self, node: StackNode, cost: Cost) -> _Blocker:
+        if id(cost) not in self._blockers:
+            self._blockers[id(cost)] = _Blocker(node, cost)
+        return self._blockers[id(cost)]
+
+
+def _is_excused(leaf: StackNode) -> bool:
+    """Imports happen once, and nothing of the user's waits for a notebook's loop."""
+    node: StackNode | None = leaf
+    while node and not (node.function.library_path or "").startswith(_CELL_RUNNERS):
+        node = node.own_caller
+    return leaf.is_importing or node is not None

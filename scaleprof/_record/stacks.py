@@ -1,6 +1,7 @@
 """The job's distinct stacks, and the line that each is charged to."""
 
 import os
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -35,6 +36,9 @@ _WORKER_LOOPS = frozenset(
     }
 )
 
+# A compiled event loop such as uvloop has no frames, so it idles on the line that started it.
+_RUNS_A_LOOP = re.compile(r"^[^#]*\brun_(forever|until_complete)\s*\(")
+
 _SPAWN_JOIN = ("torch/multiprocessing/spawn.py", "join")
 _IMPORT_MACHINERY = "<frozen importlib._bootstrap"
 
@@ -59,10 +63,11 @@ class StackNode:
     """One frame on top of its caller's stack."""
 
     __slots__ = (
+        "_is_idle_loop",
+        "_sources",
         "caller",
         "function",
         "in_worker_loop",
-        "is_idle_loop",
         "is_importing",
         "is_user_code",
         "line",
@@ -72,7 +77,14 @@ class StackNode:
         "waits_for_others",
     )
 
-    def __init__(self, caller: "StackNode | None", function: Function, line: int) -> None:
+    def __init__(
+        self,
+        caller: "StackNode | None",
+        function: Function,
+        line: int,
+        sources: Sources | None = None,
+    ) -> None:
+        self._sources = sources
         self.caller = caller
         self.function = function
         self.line = line
@@ -93,11 +105,23 @@ class StackNode:
                 or (function.library_path, function.short_name) == _SPAWN_JOIN
                 or bool(own_caller and own_caller.supervises)
             )
-        self.is_idle_loop = False  # an event loop with no task to run
+        self._is_idle_loop: bool | None = None
         self.waits_for_others = function.library_path in _COORDINATION_FILES
         self.in_worker_loop: bool = (function.library_path, function.short_name) in _WORKER_LOOPS
         if caller and caller.in_worker_loop and self.waits_for_others:
             self.in_worker_loop = True
+
+    @property
+    def is_idle_loop(self) -> bool:
+        """Whether a wait here is that of an event loop with no task to run."""
+        if self._is_idle_loop is None:
+            if self.function.library_path == "selectors.py":
+                caller = self.caller.function.short_name if self.caller else None
+                self._is_idle_loop = caller == "_run_once"
+            else:
+                source = self._sources and self._sources.line(self.function.file, self.line)
+                self._is_idle_loop = bool(source and _RUNS_A_LOOP.search(source))
+        return self._is_idle_loop
 
     @property
     def own_caller(self) -> "StackNode | None":
@@ -174,4 +198,4 @@ class StackTable:
             return
         caller, function = self.nodes.get(caller_id), self._functions.get(function_id)
         if function and (caller or caller_id == NO_STACK):
-            self.nodes[stack_id] = StackNode(caller, function, line)
+            self.nodes[stack_id] = StackNode(caller, function, line, self._sources)

@@ -19,6 +19,15 @@ bool safe_read(void *into, const void *address, size_t size)
     return syscall(SYS_process_vm_readv, own_pid, &local, 1UL, &remote, 1UL, 0UL) == (long)size;
 }
 
+bool safe_read_words(uintptr_t *into, const void *const *addresses, size_t count)
+{
+    struct iovec local = {into, count * sizeof *into}, remote[MOST_WORDS_AT_ONCE];
+    for (size_t i = 0; i < count; i++)
+        remote[i] = (struct iovec){(void *)addresses[i], sizeof *into};
+    return syscall(SYS_process_vm_readv, own_pid, &local, 1UL, remote, count, 0UL) ==
+           (long)local.iov_len;
+}
+
 const void *window_read(Window *window, const void *address, size_t size)
 {
     uintptr_t start = (uintptr_t)address, end = start + size;

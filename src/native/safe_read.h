@@ -11,6 +11,10 @@ bool safe_read_init(void);
 
 bool safe_read(void *into, const void *address, size_t size);
 
+/* The words at up to MOST_WORDS_AT_ONCE addresses, in one system call. */
+enum { MOST_WORDS_AT_ONCE = 64 };
+bool safe_read_words(uintptr_t *into, const void *const *addresses, size_t count);
+
 /* A copy of one page, so that neighbouring frames cost one system call between them. */
 enum { WINDOW_PAGE = 4096, WINDOW_LONGEST_READ = 256 };
 typedef struct {

@@ -43,12 +43,10 @@ void sites_init(void)
     }
 }
 
-/* An allocator leaves zero or a pointer where a freed object's reference count was. */
 static bool is_live_code(const PyCodeObject *copy)
 {
     const PyObject *object = (const PyObject *)copy;
-    return object->ob_type == &PyCode_Type && object->ob_refcnt > 0 &&
-           object->ob_refcnt < INT64_C(1) << 33;
+    return object->ob_type == &PyCode_Type && object_is_alive(object);
 }
 
 static bool copy_text(const PyObject *string, char *into, uint16_t *size, uint16_t *width)

@@ -1,0 +1,65 @@
+#include "task_groups.h"
+
+#include "basics.h"
+
+enum { BUCKETS = 1 << 13, WAYS = 8 };
+
+TaskGroup task_groups[TASK_GROUPS];
+
+/* Untouched pages cost no memory. */
+static const void *members[TASK_GROUPS][LARGEST_GROUP];
+static _Alignas(64) const void *grouped[BUCKETS][WAYS];
+
+/* The place in the task's bucket that holds `wanted`, or NULL. */
+static const void **place_of(const void *task, const void *wanted)
+{
+    const void **bucket = grouped[hash_with(0, (uintptr_t)task) % BUCKETS];
+    for (int way = 0; way < WAYS; way++)
+        if (bucket[way] == wanted)
+            return &bucket[way];
+    return NULL;
+}
+
+bool task_is_grouped(const void *task) { return task && place_of(task, task); }
+
+static TaskGroup *group_for(const void *code)
+{
+    TaskGroup *free_place = NULL;
+    for (TaskGroup *group = task_groups; group < task_groups + TASK_GROUPS; group++) {
+        if (group->size && group->code == code)
+            return group;
+        if (!group->size && !free_place)
+            free_place = group;
+    }
+    uint64_t random = hash_with((uintptr_t)code, (uint64_t)now_ns());
+    if (free_place) /* a random credit makes even the first visit's chance right */
+        *free_place = (TaskGroup){
+            .code = code,
+            .credit = (double)(random % 1024) / 1024,
+            .unsampled_ns = -1,
+            .turn = random,
+            .members = members[free_place - task_groups],
+        };
+    return free_place;
+}
+
+void task_group_admit(const void *task, const void *code)
+{
+    const void **place = task_is_grouped(task) ? NULL : place_of(task, NULL);
+    TaskGroup *group = place ? group_for(code) : NULL;
+    if (group && group->size < LARGEST_GROUP)
+        *place = group->members[group->size++] = task;
+}
+
+void task_group_remove(TaskGroup *group, size_t index)
+{
+    const void *task = group->members[index];
+    *place_of(task, task) = NULL;
+    group->members[index] = group->members[--group->size];
+}
+
+void task_group_dissolve(TaskGroup *group)
+{
+    while (group->size)
+        task_group_remove(group, group->size - 1);
+}
