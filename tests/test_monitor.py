@@ -47,11 +47,15 @@ def rows_in(folder):
 
 def test_it_records_by_itself_for_a_duration(scaleprof, busy_gpu):
     options = ["--duration", "1.5", "--interval", "0.1", *OUTPUTS, "-o", "out.html"]
+    options += ["-o", "out.trace.json", "-o", "out.md"]
     run = scaleprof("monitor", *options, env=busy_gpu)
     (device,), rows = run.profile["devices"], rows_in(run.folder)
     assert (run.returncode, run.profile["lines"], run.profile["elapsed_s"]) == (0, [], 1.5)
     assert device["energy_j"] == run.profile["energy_j"] == pytest.approx(130 * 1.5, rel=0.1)
     assert device["used_by_job"] is None
+    events = json.loads((run.folder / "out.trace.json").read_text())["traceEvents"]
+    assert {each["args"]["W"] for each in events if each["name"] == "power"} == {130}
+    assert "| 130 W |" in (run.folder / "out.md").read_text()
 
     assert 5 <= len(rows) <= 17
     readings = {(r["device_id"], r["utilization_pct"], r["power_w"], r["voltage_v"]) for r in rows}
@@ -172,6 +176,7 @@ def test_a_terminal_gets_a_live_view(busy_gpu, arguments, live_text):
         (["--interval", "nan"], "positive number"),
         (["--duration", "soon"], "positive number"),
         (["-o", "out.xlsx"], "profile.csv"),
+        (["-o", "out.speedscope.json"], "names no format"),
         (["-o", "nowhere/out.csv"], "cannot write"),
         (["sleep", "1"], "put -- before"),
         (["--run-on", "0"], "needs a command"),

@@ -1,6 +1,8 @@
 """Saved profiles open whole, and files that are not whole profiles are refused."""
 
+import gzip
 import json
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -8,6 +10,8 @@ from helpers import SPIN, assert_refused
 from profiles import ranks_profile
 
 from scaleprof._errors import UsageError
+from scaleprof._exports import PROFILE_FORMATS, render
+from scaleprof._merge.reading import load_profiles
 from scaleprof._profile_json import load_profile, to_json
 
 VERSION_1 = Path(__file__).parent / "saved_profiles" / "version_1.json"
@@ -51,11 +55,61 @@ def test_view_repeats_the_run_without_its_sources(profile_source, scaleprof, tmp
     assert json.loads((tmp_path / "again.json").read_text()) == run.profile
 
 
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-be"])
-def test_a_profile_that_an_editor_saved_again_is_the_same(tmp_path, encoding):
-    text = json.dumps(json.loads(VERSION_1.read_text()), indent=2).replace("\n", "\r\n")
-    (tmp_path / "copy.json").write_bytes(text.encode(encoding))
+@pytest.mark.parametrize("pack", [bytes, gzip.compress])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be"])
+def test_a_profile_that_was_saved_again_is_the_same(tmp_path, encoding, pack):
+    document = json.loads(VERSION_1.read_text())
+    text = "\n" + json.dumps(document, indent=2, sort_keys=True) + "\n"
+    (tmp_path / "copy.json").write_bytes(pack(text.replace("\n", "\r\n").encode(encoding)))
     assert load_profile(str(tmp_path / "copy.json")) == load_profile(str(VERSION_1))
+    ((for_merge, _),) = load_profiles([str(tmp_path / "copy.json")])
+    assert for_merge.cpu_s == document["cpu_s"]
+
+
+def test_a_gzipped_profile_comes_through_a_pipe(scaleprof, tmp_path):
+    (tmp_path / "in.gz").write_bytes(gzip.compress(VERSION_1.read_bytes()))
+    with subprocess.Popen(["cat", tmp_path / "in.gz"], stdout=subprocess.PIPE) as cat:
+        run = scaleprof("view", "/dev/stdin", "--json", stdin=cat.stdout)
+    assert_holds(json.loads(run.stdout), json.loads(VERSION_1.read_text()))
+
+
+@pytest.mark.parametrize("ending", PROFILE_FORMATS[2:])
+def test_an_export_in_place_of_a_profile_is_named_for_what_it_is(tmp_path, ending):
+    words = {".html": "page", ".txt": "text", ".md": "Markdown", ".csv": "spreadsheet"}
+    words |= {
+        ".folded": "stacks",
+        ".pb": "pprof",
+        ".speedscope": "speedscope",
+        ".trace": "Perfetto",
+    }
+    (tmp_path / f"out{ending}").write_bytes(render(ranks_profile(2), ending))
+    word = words["." + ending.split(".")[1]]
+    with pytest.raises(UsageError, match=rf"profile but .*{word}.*give the run's \.json"):
+        load_profile(str(tmp_path / f"out{ending}"))
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        b'{"schemaVersion": 1, "deviceProperties": [], "traceEvents": [{"ph": "X"}]}',
+        gzip.compress(b'\n{\n  "schemaVersion": 1,\n  "traceEvents": [ and gigabytes more'),
+        b'{"roctracer_version": "' + b"4" * 5000 + b'", "traceEvents": []}',
+        b'[{"name": "aten::add", "ph": "X"}]',
+    ],
+    ids=["plain", "gzipped", "long header", "bare list"],
+)
+def test_a_pytorch_trace_is_sent_to_import(tmp_path, data):
+    (tmp_path / "trace.json").write_bytes(data)
+    with pytest.raises(UsageError, match=r"PyTorch .* `scaleprof import`"):
+        load_profile(str(tmp_path / "trace.json"))
+
+
+def test_a_profile_that_mentions_a_trace_is_still_a_profile(tmp_path):
+    profile = ranks_profile(2)
+    profile.command = ['{"traceEvents": []}']
+    text = json.dumps(json.loads(to_json(profile)), sort_keys=True)
+    (tmp_path / "out.txt").write_text(text)
+    assert load_profile(str(tmp_path / "out.txt")).command == profile.command
 
 
 def test_unknown_keys_are_ignored(tmp_path):
@@ -68,6 +122,9 @@ BAD_FILES = {
     "cut off": lambda: VERSION_1.read_bytes()[:-200],
     "not a scaleprof profile": lambda: b'{"traceEvents": []}',
     "is not a scaleprof": lambda: b"\x89PNG\r\n",
+    "gzip data ends early": lambda: gzip.compress(VERSION_1.read_bytes())[:-20],
+    "cannot be unpacked": lambda: gzip.compress(VERSION_1.read_bytes())[:-8] + bytes(8),
+    "could fill the memory": lambda: gzip.compress(b"{") + gzip.compress(b" " * 2**20) * 100,
     "not JSON text": lambda: b'{"a":' + b"[" * 1_000_000,
     "version 2 profile": lambda: changed(["version"], 2),
     "version is not a known": lambda: changed(["version"], 0),

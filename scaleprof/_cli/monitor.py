@@ -56,7 +56,7 @@ def _parse(arguments: list[str]) -> tuple[argparse.Namespace, list[str]]:
         description="Record the accelerators' readings, around any command or by itself.",
         epilog=_EPILOG,
     )
-    parser.add_report_options("FILE.csv, FILE.txt, FILE.json or FILE.html")
+    parser.add_report_options("FILE.csv, FILE.txt, FILE.json or FILE.html", has_lines=False)
     add_device_options(parser)
     parser.add_argument(
         "--interval",

@@ -82,9 +82,14 @@ def short_file_names(frames: list[Frame]) -> dict[str, str]:
 
 def frame_name(frame: Frame, short_files: dict[str, str]) -> str:
     """`step (train.py:52)`."""
-    if frame.function == frame.file:  # it stands for no line, as `<brief library calls>` does
-        return printable(frame.file)
+    if not frame.line and frame.function in frame.file:  # a trace's operator, or brief calls
+        return printable(frame.function)
     return printable(f"{frame.function} ({short_files[frame.file]}:{frame.line})")
+
+
+def unmeasured(profile: Profile) -> tuple[str, ...]:
+    """The figures of a Cost that hold 0 only because they cannot be None."""
+    return ("system_s", "helper_s", "samples") if profile.from_trace else ()
 
 
 def wait_name(kind: str | None = None) -> str:

@@ -1,5 +1,6 @@
 """Collapsed stacks, as flamegraph.pl and inferno read them: `outer;inner MICROSECONDS`."""
 
+import re
 from collections import defaultdict
 
 from scaleprof._exports.call_paths import CallPaths, frame_name, timed_parts
@@ -17,7 +18,8 @@ def to_folded(profile: Profile) -> str:
         for wait, seconds in timed_parts(cost):
             totals_s[f"{stack};{_one_frame(wait)}" if wait else stack] += seconds
     counts = ((stack, round(totals_s[stack] * 1e6)) for stack in sorted(totals_s))
-    return "".join(f"{stack} {count}\n" for stack, count in counts if count)
+    text = "".join(f"{stack} {count}\n" for stack, count in counts if count)
+    return re.sub("^#", r"\\x23", text, flags=re.MULTILINE)  # or the row would be a comment
 
 
 def _roots(paths: CallPaths) -> dict[int | None, str]:
@@ -31,5 +33,5 @@ def _roots(paths: CallPaths) -> dict[int | None, str]:
 
 
 def _one_frame(name: str) -> str:
-    """The format has no quoting. A semicolon would end the frame, and `#` start a comment."""
-    return name.replace(";", r"\x3b").replace("#", r"\x23")
+    """The format has no quoting, and a semicolon would end the frame."""
+    return name.replace(";", r"\x3b")

@@ -4,11 +4,13 @@ from dataclasses import fields
 from itertools import chain
 from operator import attrgetter
 
+from scaleprof._exports.call_paths import unmeasured
 from scaleprof._exports.spreadsheet import csv_text, inert
 from scaleprof._model import Cost, Line, LineDevice, Profile
 from scaleprof._reports import labels
 
-_FIGURES = ("cpu_s", *(field.name for field in fields(Cost) if field.name != "waits_s"))
+_COSTS = tuple(field.name for field in fields(Cost) if field.name != "waits_s")
+_FIGURES = ("is_user_code", "stands_for_function", "cpu_s", *_COSTS)
 _DEVICE_FIGURES = tuple(field.name for field in fields(LineDevice))
 _NO_FIGURES = (None,) * len(_DEVICE_FIGURES)
 
@@ -21,15 +23,16 @@ def to_csv(profile: Profile) -> str:
     listed = [device.id for device in profile.devices if device.id in with_figures]
     ids = list(dict.fromkeys(listed + sorted(with_figures)))
     header = [
-        *("file", "line", "function", "source", "is_user_code", *_FIGURES),
+        *("file", "line", "function", "source", *_FIGURES),
         *(f"wait_{kind}_s" for kind in kinds),
         *(f"{id_} {figure}" for id_ in ids for figure in _DEVICE_FIGURES),
     ]
-    return csv_text(chain([map(inert, header)], (_row(line, kinds, ids) for line in lines)))
+    rows = (_row(line, unmeasured(profile), kinds, ids) for line in lines)
+    return csv_text(chain([map(inert, header)], rows))
 
 
-def _row(line: Line, kinds: list[str], ids: list[str]) -> list[object]:
-    figures = [line.is_user_code, *attrgetter(*_FIGURES)(line)]
+def _row(line: Line, unknown: tuple[str, ...], kinds: list[str], ids: list[str]) -> list[object]:
+    figures = [None if name in unknown else getattr(line, name) for name in _FIGURES]
     figures += [line.waits_s.get(kind, 0.0) for kind in kinds]
     of_device = attrgetter(*_DEVICE_FIGURES)
     for id_ in ids:

@@ -8,7 +8,10 @@ import re
 from collections.abc import Iterable, Sequence
 from itertools import groupby
 
+from scaleprof._reports.labels import shortened
 from scaleprof._reports.text import printable
+
+LONGEST_NAME = 60
 
 # Seven digits in a row could name a commit, and `GH-1` an issue.
 _WORD = r"[A-Za-z]+(?:[-/][A-Za-z]+)*(?:'s)?"
@@ -25,6 +28,10 @@ def code(text: str) -> str:
     fence = "`" * (1 + max(map(len, re.findall("`+", text)), default=0))
     padding = " " if text[0] in "` " or text[-1] in "` " else ""
     return f"{fence}{padding}{text}{padding}{fence}"
+
+
+def short_code(text: str | None) -> str:
+    return code(shortened(text or "", LONGEST_NAME))
 
 
 def prose(text: str) -> str:

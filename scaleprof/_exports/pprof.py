@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 from operator import attrgetter
 
-from scaleprof._exports.call_paths import CallPaths
+from scaleprof._exports.call_paths import CallPaths, unmeasured
 from scaleprof._model import Profile
 from scaleprof._reports import labels
 from scaleprof._reports.text import printable
@@ -63,6 +63,8 @@ class _Writer:
         samples = self._paths.samples
         costs, columns = [sample.cost for sample in samples], []
         for name, (unit, figure) in _SAMPLE_TYPES.items():
+            if figure in unmeasured(self._profile):
+                continue
             amounts = list(map(attrgetter(figure), costs))
             # A figure that was not measured gets no type, where it would read as 0.
             if name == "cpu" or any(amount is not None for amount in amounts):

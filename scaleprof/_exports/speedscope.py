@@ -5,12 +5,14 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
 import scaleprof
-from scaleprof._exports.call_paths import CallPaths, Path, Sample, frame_name, timed_parts
-from scaleprof._model import Profile
+from scaleprof._exports.call_paths import CallPaths, frame_name, timed_parts
+from scaleprof._model import Cost, Profile
 from scaleprof._reports import labels
 from scaleprof._reports.text import printable
 
-_Weights = Iterable[tuple[Path, float]]
+# A stack is the text of its frames' indexes, which is quick to compare and is written only once.
+_Sample = tuple[str, Cost]
+_Weight = tuple[str, float]
 
 _OPTIONAL_MEASURES = (
     ("Time that tasks awaited", "seconds", "await_s"),
@@ -22,17 +24,16 @@ _OPTIONAL_MEASURES = (
 def to_speedscope(profile: Profile) -> str:
     paths = CallPaths(profile)
     frames = _Frames(paths)
-    profiles = list(_profiles(paths, frames))
-    document = {
+    # It refuses a file with no profile.
+    profiles = list(_profiles(paths, frames)) or [_sampled("CPU time", "seconds", [])]
+    heading = {
         "$schema": "https://www.speedscope.app/file-format-schema.json",
         "exporter": f"scaleprof@{scaleprof.__version__}",
         "name": printable(labels.title(profile)),
         "activeProfileIndex": 0,
         "shared": {"frames": frames.listed},
-        # It refuses a file with no profile.
-        "profiles": profiles or [_sampled("CPU time", "seconds", [])],
     }
-    return json.dumps(document, separators=(",", ":"), check_circular=False) + "\n"
+    return _with_list(heading, "profiles", profiles) + "\n"
 
 
 class _Frames:
@@ -49,10 +50,10 @@ class _Frames:
             for frame in paths.frames
         ]
 
-    def with_waits(self, samples: list[Sample]) -> _Weights:
-        for _, path, cost in samples:
+    def with_waits(self, samples: list[_Sample]) -> Iterator[_Weight]:
+        for stack, cost in samples:
             for wait, seconds in timed_parts(cost):
-                yield (*path, self._wait(wait)) if wait else path, seconds
+                yield f"{stack},{self._wait(wait)}" if wait else stack, seconds
 
     def _wait(self, name: str) -> int:
         if name not in self._waits:
@@ -61,44 +62,51 @@ class _Frames:
         return self._waits[name]
 
 
-def _profiles(paths: CallPaths, frames: _Frames) -> Iterator[dict[str, object]]:
-    samples = paths.samples
+def _profiles(paths: CallPaths, frames: _Frames) -> Iterator[str]:
+    numbers = list(map(str, range(len(paths.frames))))
+    samples: list[_Sample] = []
+    by_thread: defaultdict[int, list[_Sample]] = defaultdict(list)
+    for owner, path, cost in paths.samples:
+        samples.append((",".join([numbers[frame] for frame in path]), cost))
+        if owner is not None and cost.ranked_s > 0:
+            by_thread[owner].append(samples[-1])
+
     if weights := _positive(samples, "cpu_s"):
         yield _sampled("CPU time", "seconds", weights)
-    if any(cost.blocked_s for _, _, cost in samples):
+    if any(cost.blocked_s for _, cost in samples):
         yield _sampled("CPU time and waiting", "seconds", frames.with_waits(samples))
     for name, unit, figure in _OPTIONAL_MEASURES:
         if weights := _positive(samples, figure):
             yield _sampled(name, unit, weights)
-
-    by_thread: defaultdict[int, list[Sample]] = defaultdict(list)
-    for sample in samples:
-        if sample.thread is not None and sample.cost.ranked_s > 0:
-            by_thread[sample.thread].append(sample)
     for index in sorted(by_thread) if len(by_thread) > 1 else ():
         thread = paths.profile.threads[index]
         name = f"{paths.process_titles[thread.process]}: {printable(thread.name)}"
         yield _sampled(name, "seconds", frames.with_waits(by_thread[index]))
 
 
-def _positive(samples: list[Sample], figure: str) -> list[tuple[Path, float]]:
+def _positive(samples: list[_Sample], figure: str) -> list[_Weight]:
     """It has no negative weights, so the stacks that gave memory back are left out."""
-    amounts = ((path, getattr(cost, figure)) for _, path, cost in samples)
-    return [(path, amount) for path, amount in amounts if amount and amount > 0]
+    amounts = ((stack, getattr(cost, figure)) for stack, cost in samples)
+    return [(stack, amount) for stack, amount in amounts if amount and amount > 0]
 
 
-def _sampled(name: str, unit: str, weights: _Weights) -> dict[str, object]:
-    totals: defaultdict[Path, float] = defaultdict(int)
-    for path, weight in weights:
-        totals[path] += weight
+def _sampled(name: str, unit: str, weights: Iterable[_Weight]) -> str:
+    totals: defaultdict[str, float] = defaultdict(int)
+    for stack, weight in weights:
+        totals[stack] += weight
     stacks = sorted(totals)  # so that its first view, which keeps this order, is a flame graph
-    amounts = [round(totals[path], 6) for path in stacks]
-    return {
+    amounts = [round(totals[stack], 6) for stack in stacks]
+    heading = {
         "type": "sampled",
         "name": name,
         "unit": unit,
         "startValue": 0,
         "endValue": round(sum(amounts), 6),
-        "samples": stacks,
         "weights": amounts,
     }
+    return _with_list(heading, "samples", [f"[{stack}]" for stack in stacks])
+
+
+def _with_list(heading: dict[str, object], key: str, items: list[str]) -> str:
+    """An object whose last key holds items that are JSON already."""
+    return f'{json.dumps(heading, separators=(",", ":"))[:-1]},"{key}":[{",".join(items)}]}}'

@@ -1,0 +1,116 @@
+"""The tables of lines in the Markdown report."""
+
+from collections.abc import Callable, Iterator, Sequence
+from operator import attrgetter
+
+from scaleprof._exports.call_paths import unmeasured
+from scaleprof._exports.markdown_text import LONGEST_NAME, code, prose, short_code, table
+from scaleprof._model import Line, Profile
+from scaleprof._reports import figures, labels, selection
+
+_MOST_DEVICE_COLUMNS = 2
+_MOST_EXTRA_LINES = 4
+_LEAST_SHARE_OF_LARGEST = 0.01
+_LEAST_BYTES = 1 << 20
+
+_Column = tuple[str, Callable[[Line], str]]
+
+
+class LineTables:
+    def __init__(self, profile: Profile, top: int | None) -> None:
+        self._profile = profile
+        self._top = top
+        self._file_names = labels.short_file_names(profile.lines)
+        self.shown: dict[int, Line] = {}
+
+    def blocks(self) -> Iterator[str]:
+        yield from self._times()
+        for title, heading, figure, least, write in (
+            ("Longest awaits, summed over tasks", "Await", "await_s", 0, figures.seconds),
+            ("Memory at the peak", "Held", "memory_at_peak_bytes", _LEAST_BYTES, figures.size),
+            ("Resident memory gained", "Gained", "memory_growth_bytes", _LEAST_BYTES, figures.size),
+        ):
+            yield from self._largest(title, heading, figure, least, write)
+        shown = self.shown.values()
+        if selection.device_columns(self._profile, shown):
+            unresolved = " `~` marks the average around the line."
+            yield "A device's column says how busy it was while the line ran or waited." + (
+                unresolved if selection.any_unresolved(shown) else ""
+            )
+        if any(line.stands_for_function for line in shown):
+            yield "The trace gave only each function's first line, which stands for all of it."
+
+    def _times(self) -> Iterator[str]:
+        screen = selection.first_screen(self._profile, self._top)
+        idle_s = {id(waste.line): waste.idle_s for waste in screen.by_waste}
+        yield from self._table(
+            "Where devices idle",
+            [waste.line for waste in screen.by_waste],
+            ("Idle", lambda line: figures.seconds(idle_s[id(line)])),
+        )
+        yield from self._table("Hottest lines", screen.by_cpu, *self._cpu_columns())
+        yield from self._table(
+            "Longest waits, summed over threads",
+            screen.by_wait,
+            ("Wait", lambda line: figures.seconds(line.steady_wait_s)),
+            ("For", lambda line: prose(labels.shortened(figures.wait_kind(line), LONGEST_NAME))),
+        )
+        yield from self._table("Other lines with busy devices", screen.by_device)
+        yield from self._table(
+            "Slowest imports",
+            screen.by_import,
+            ("Time", lambda line: figures.seconds(line.import_s)),
+        )
+
+    def _cpu_columns(self) -> Iterator[_Column]:
+        yield "CPU", lambda line: figures.seconds(line.steady_cpu_s)
+        if job_s := self._profile.cpu_s:
+            yield "Of job", lambda line: figures.share(line.steady_cpu_s, job_s)
+        unknown = unmeasured(self._profile)
+        kinds = [kind for kind in figures.CPU_KINDS if f"{kind}_s" not in unknown]
+        yield " / ".join(kinds), lambda line: " / ".join(figures.cpu_split(line)[k] for k in kinds)
+
+    def _largest(
+        self, title: str, heading: str, figure: str, least: int, write: Callable[[int], str]
+    ) -> Iterator[str]:
+        amount = attrgetter(figure)
+        lines = [line for line in self._profile.lines if (amount(line) or 0) > least]
+        lines = sorted(lines, key=amount, reverse=True)[: self._top or _MOST_EXTRA_LINES]
+        lines = [
+            each for each in lines if amount(each) >= _LEAST_SHARE_OF_LARGEST * amount(lines[0])
+        ]
+        return self._table(title, lines, (heading, lambda line: write(amount(line))))
+
+    def _table(self, title: str, lines: Sequence[Line], *own: _Column) -> Iterator[str]:
+        if not lines:
+            return
+        self.shown.update((id(line), line) for line in lines)
+        columns = [("Line", [self._place(line) for line in lines])]
+        if any(sources := [short_code(labels.source_text(line)) for line in lines]):
+            columns.append(("Source", sources))
+        text_columns = len(columns)
+        columns += [(heading, list(map(cell, lines))) for heading, cell in own]
+        ids = selection.device_columns(self._profile, lines)
+        if len(ids) <= _MOST_DEVICE_COLUMNS:
+            columns += [(short_code(id_), [_busy(line, [id_]) for line in lines]) for id_ in ids]
+        else:
+            columns.append((f"{len(ids)} devices", [_busy(line, ids) for line in lines]))
+        yield f"#### {title}"
+        yield table(columns, text_columns)
+
+    def _place(self, line: Line) -> str:
+        if not line.line:  # a trace's operator
+            return short_code(line.function or line.file)
+        file = self._file_names[line.file]
+        if len(file) > LONGEST_NAME:
+            file = "..." + file[3 - LONGEST_NAME :]
+        return f"{code(f'{file}:{line.line}')} {short_code(labels.function_name(line))}".rstrip()
+
+
+def _busy(line: Line, ids: list[str]) -> str:
+    """The least and the most busy of the devices."""
+    found = (line.devices[id_] for id_ in ids if id_ in line.devices)
+    known = [each for each in found if each.utilization_pct is not None]
+    known.sort(key=lambda each: each.utilization_pct or 0.0)
+    ends = dict.fromkeys(figures.line_utilization(each) for each in known[:1] + known[-1:])
+    return " to ".join(ends).replace("~", r"\~") or figures.UNKNOWN  # two would strike through
