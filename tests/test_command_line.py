@@ -2,11 +2,13 @@
 
 import json
 import os
+import queue
 import re
 import signal
 import subprocess
 import sys
 import time
+from types import SimpleNamespace
 
 import pytest
 from conftest import SCALEPROF
@@ -14,6 +16,7 @@ from helpers import SPIN, assert_refused, script
 
 from scaleprof import __version__
 from scaleprof._cli import _COMMANDS
+from scaleprof._cli.checkpoints import Checkpoints
 
 
 def files_in(folder):
@@ -84,7 +87,8 @@ def test_process_narrows_the_reports_of_a_run_and_never_its_json(profile_source,
         time.sleep(0.3)  # in the parent
     """
     run = profile_source(script(SPIN, body), "--process", "pool workers")
-    for text in (run.stderr, (tmp_path / "scaleprof.html").read_text()):
+    page = (tmp_path / "scaleprof.html").read_text()
+    for text in (run.stderr, page.split('<section id="lines"')[-1].split("</section>")[0]):
         assert ("# spinning" in text, "# in the parent" in text) == (True, False)
     assert run.line("# in the parent")["wait_s"] > 0.2
 
@@ -141,6 +145,9 @@ def test_help_and_version(scaleprof):
         (["--", "no-such-program"], "cannot start 'no-such-program'"),
         (["--frobnicate", "script.py"], "--frobnicate"),
         (["--js", "script.py"], "--js"),
+        (["--top", "0", "script.py"], "1 or more"),
+        (["--top", "many", "script.py"], "'many' is not a whole number"),
+        (["--top", "3", "--all", "script.py"], "not allowed with"),
         (["-o"], "expected one argument"),
         (["-o", "script.py"], "give a script"),
         (["-o", "script.py", "script.py"], "names no format"),
@@ -220,3 +227,19 @@ def test_importing_prints_nothing_and_loads_nothing(run_in_folder):
     code = "import sys; had = set(sys.modules); import scaleprof; print(set(sys.modules) - had)"
     run = run_in_folder(sys.executable, "-c", code)
     assert (run.stdout, run.stderr) == ("{'scaleprof'}\n", "")
+
+
+def test_top_takes_its_number_and_leaves_the_script(profile_source):
+    run = profile_source(script(SPIN, "spin(0.1)\nsum(range(3_000_000))"), "--top", "1")
+    hottest = run.stderr.partition("Hottest lines")[2].partition("\n\n")[0]
+    assert len(re.findall(r"^\S+:\d+ ", hottest, re.MULTILINE)) == 1
+
+
+def test_a_checkpoint_can_be_asked_for():
+    saved = queue.SimpleQueue()
+    checkpoints = Checkpoints(lambda: "profile", [SimpleNamespace(save=saved.put)], 600.0, 600.0)
+    checkpoints.start()
+    checkpoints.save_now()
+    assert saved.get(timeout=30) == "profile"
+    checkpoints.stop()
+    assert saved.empty()

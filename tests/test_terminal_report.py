@@ -7,8 +7,10 @@ from pathlib import Path
 
 import pytest
 from profiles import (
+    GIB,
     LONG_SOURCE,
     TEXT_FIELDS,
+    TRAIN,
     busy,
     idling_profile,
     job_with_text,
@@ -23,7 +25,8 @@ from profiles import (
 from rich.cells import cell_len
 
 from scaleprof._cli.deliver import deliver
-from scaleprof._model import Moment, Process, Step
+from scaleprof._model import Device, Finding, Kernel, LineDevice, Moment, Place, Process, Step
+from scaleprof._profile_json import to_json
 from scaleprof._reports import figures
 from scaleprof._reports.narrowing import narrowed
 from scaleprof._reports.terminal import print_report
@@ -41,10 +44,10 @@ def report(monkeypatch):
         monkeypatch.delenv(name, raising=False)
     monkeypatch.setenv("TERM", "xterm-256color")
 
-    def printed(profile, width=80, stream=None):
+    def printed(profile, width=80, stream=None, top=None):
         monkeypatch.setenv("COLUMNS", str(width))
         stream = stream or io.StringIO()
-        print_report(profile, stream)
+        print_report(profile, stream, top=top)
         stream.seek(0)
         return stream.read()
 
@@ -135,7 +138,7 @@ def test_waits_leave_out_parked_time_and_anything_under_one_percent(report):
 def test_a_flat_profile_shows_its_top_and_counts_the_rest(report):
     text = report(make_profile(make_line(n, "x += 1", python_s=n / 1e5) for n in range(1, 1201)))
     assert locations(text) == [f"train.py:{n}" for n in range(1200, 1192, -1)]
-    assert text.endswith("1,192 more lines left out.\n")
+    assert text.endswith("1,192 more lines left out; --top N or --all shows more.\n")
 
 
 def test_resolved_lines_are_shown_however_little_cpu_they_use(report):
@@ -147,7 +150,7 @@ def test_resolved_lines_are_shown_however_little_cpu_they_use(report):
     assert locations(others) == ["train.py:90", "train.py:80", "train.py:70"]
     assert words(others, "train.py:90")[-1] == "90%"
     assert "~" not in text
-    assert "2 more lines left out." in text
+    assert "2 more lines left out" in text
 
 
 def test_a_parked_line_is_not_listed_for_its_device_figure(report):
@@ -223,7 +226,7 @@ def test_a_run_of_no_length(report):
 
 def test_a_run_in_which_every_thread_was_parked(report):
     text = report(make_profile([make_line(1, wait_s=5.0, parked_s=5.0)]))
-    assert text.endswith("No accelerator was found.\n\n1 more line left out.\n")
+    assert "No accelerator was found.\n\n1 more line left out" in text
 
 
 def test_markup_and_escapes_stay_text(report):
@@ -291,6 +294,12 @@ def test_printable_loads_no_report_library():
         (figures.seconds, 0.0001, "<0.001 s"),
         (figures.seconds, 0.9999, "1.00 s"),
         (figures.seconds, 86400.0, "86,400 s"),
+        (figures.fine_seconds, 0.9996, "1.00 s"),
+        (figures.fine_seconds, 0.0009996, "1.00 ms"),
+        (figures.fine_seconds, 0.000306, "306 us"),
+        (figures.fine_seconds, 1e-8, "<1 us"),
+        (figures.size_change, -2048, "-2.00 KiB"),
+        (figures.size_change, None, "unknown"),
         (figures.percent, 0.0, "0%"),
         (figures.percent, 0.3, "<1%"),
         (figures.size, 1024**2 - 1, "1.00 MiB"),
@@ -402,3 +411,165 @@ def test_names_of_roles_threads_and_kinds_stay_text(report):
     for field in ("role", "thread", "kind", "focus"):
         assert field + r"[/red]\x1b[2J" in text
     assert "\x1b" not in text
+
+
+def cells(text, start):
+    return " ".join(words(text, start))
+
+
+@pytest.mark.parametrize("top", [2, 30])
+def test_top_sets_the_rows_of_each_table_however_little_they_cost(report, top):
+    lines = [make_line(n, python_s=2.0**-n) for n in range(1, 41)]
+    lines += [make_line(100 + n, wait_s=2.0**-n) for n in range(1, 41)]
+    text = report(make_profile(lines), top=top)
+    assert locations(section(text, "Hottest")) == [f"train.py:{n + 1}" for n in range(top)]
+    assert locations(section(text, "Longest")) == [f"train.py:{n + 101}" for n in range(top)]
+    assert text.endswith(f"\n{80 - 2 * top} more lines left out.\n")
+
+
+def test_all_leaves_nothing_out(report):
+    profile = training_profile(40)
+    profile.lines.append(make_line(5, wait_s=1.0, waits_s={"core": 1.0}))
+    profile.findings = [Finding(kind="any", text=f"Finding {n}.") for n in range(1, 13)]
+    short, text = report(profile), report(profile, top=sys.maxsize)
+    assert "4 more findings left out" in short
+    assert "left out" not in text
+    assert "\n 9. Finding 9.\n10. Finding 10.\n" in text
+    assert len(set(locations(text))) == len(profile.lines)
+
+
+def test_of_many_devices_the_jobs_least_busy_are_shown(report):
+    devices = [make_device(n, utilization_pct=100 - n / 2, used_by_job=n < 100) for n in range(128)]
+    text = report(make_profile(devices=devices))
+    assert re.findall(r"^nvidia:(\d+)", text, re.MULTILINE) == [str(n) for n in range(92, 100)]
+    assert "120 more devices left out; the job's are 54-100% busy." in text
+    assert "Not used by the job: 28 devices\n" in text
+
+
+def test_tasks_get_tables_where_they_matter(report):
+    lines = [
+        make_line(1, "await fetch()", await_s=250.0),
+        make_line(2, "time.sleep(1)", wait_s=4.0, loop_blocked_s=4.0, await_s=0.0),
+        make_line(3, "await lock", await_s=1.0, loop_blocked_s=0.1),
+    ]
+    text = report(make_profile(lines))
+    awaits, blocked = section(text, "Longest awaits"), section(text, "Event loop blocked")
+    assert (locations(awaits), locations(blocked)) == (["train.py:1"], ["train.py:2"])
+    assert cells(awaits, "train.py") == "train.py:1 250 s 25.0 await fetch()"
+    assert cells(blocked, "train.py") == "train.py:2 4.00 s 40.0% time.sleep(1)"
+    assert "\n1 more line left out" in text
+    brief = make_line(1, python_s=1.0, await_s=0.1, loop_blocked_s=0.1)
+    assert not re.search("awaits|Event loop", report(make_profile([brief])))
+
+
+def test_memory_is_shown_unasked_only_where_it_is_large(report):
+    lines = [
+        make_line(1, python_s=1.0, import_cpu_s=1.0, memory_growth_bytes=GIB),
+        make_line(2, memory_growth_bytes=-2 * GIB),
+        make_line(3, memory_growth_bytes=GIB // 10),
+        make_line(4, devices={"nvidia:0": LineDevice(memory_growth_bytes=3 * GIB)}),
+    ]
+    text = report(make_profile(lines, peak_memory_bytes=4 * GIB))
+    assert "   peak memory 4.00 GiB   " in text
+    memory = section(text, "Memory")
+    assert locations(memory) == ["train.py:4", "train.py:2"]
+    assert cells(memory, "line") == "line growth on devices"
+    assert cells(memory, "train.py:4") == "train.py:4 unknown +3.00 GiB"
+    assert cells(memory, "train.py:2") == "train.py:2 -2.00 GiB unknown"
+    small = make_line(1, python_s=1.0, memory_growth_bytes=20 << 20)
+    assert "Memory" not in report(make_profile([small], peak_memory_bytes=40 << 20))
+
+
+def test_what_holds_the_peak_and_what_piles_up(report):
+    lines = [
+        make_line(1, memory_at_peak_bytes=8 << 20, memory_piled_bytes=6 << 20),
+        make_line(2, memory_at_peak_bytes=20 << 20),
+        make_line(3, memory_at_peak_bytes=1000),
+    ]
+    assert [
+        " ".join(row.split()) for row in section(report(make_profile(lines)), "Memory").split("\n")
+    ][1:] == [
+        "line at peak piled up",
+        "train.py:2 20.0 MiB",
+        "train.py:1 8.00 MiB +6.00 MiB",
+    ]
+
+
+def traced_profile(name="conv"):
+    """Two ranks, each with a device and three steps."""
+    launches = {f"nvidia:{n}": LineDevice(kernel_count=600, kernel_s=0.002) for n in range(2)}
+    lines = [
+        make_line(
+            7, function="forward", python_s=0.004, stands_for_function=True, devices=launches
+        ),
+        make_line(0, file=f"<aten::{name}>", function=f"aten::{name}", native_s=0.0002),
+    ]
+    totals = {"kernel_count": 600, "kernel_s": 0.002, "copy_s": 0.00003, "sm_efficiency_pct": 15.0}
+    totals |= {
+        "occupancy_pct": 30.0,
+        "known_occupancy_pct": 60.0,
+        "unknown_occupancy_share_pct": 50.0,
+    }
+    profile = make_profile(lines, from_trace=True, elapsed_s=0.01, cpu_s=None, exit_code=None)
+    for rank, id_ in enumerate(launches):
+        profile.processes.append(Process(pid=rank, rank=rank))
+        profile.devices.append(Device(id=id_, name="A100", utilization_pct=20.0, **totals))
+        kernel = Kernel(
+            device=id_, name=f"void {name}<float>()", count=600, total_s=0.002, longest_s=1e-5
+        )
+        kernel.launched_by = Place(file=TRAIN, line=7)
+        profile.kernels.append(kernel)
+        for number in range(3):
+            step = Step(process=rank, number=number, start_s=0.0, duration_s=0.001 * (number + 1))
+            step.device, step.utilization_pct, step.kernel_s = id_, 20.0, 0.0005
+            profile.steps.append(step)
+    return profile
+
+
+def test_a_trace_says_nothing_of_what_it_cannot_know(report):
+    text = report(traced_profile())
+    assert text.splitlines()[1] == "traced 10.0 ms   processes 2"
+    assert not re.search("CPU|exit status|energy|power|system", text)
+    hottest = section(text, "Hottest lines (wall time")
+    assert cells(hottest, "train.py") == "train.py:7* forward 4.00 ms 40.0% 100% 0%"
+    assert cells(hottest, "aten") == "aten::conv 200 us 2.0% 0% 100%"
+    assert "\n* stands for a whole function" in text
+
+
+def test_a_traces_kernels_and_steps(report):
+    text = report(traced_profile())
+    devices = section(text, "device    kernels")
+    assert cells(devices, "nvidia:1") == "nvidia:1 600 2.00 ms 30 us 15% 30% 60% 50%"
+    assert cells(section(text, "Kernel time"), "train").endswith("forward 4.00 ms 100.0% 1,200")
+    kernels = section(text, "Kernels")
+    assert " ".join(kernels.split()).endswith("4.00 ms 100.0% 1,200 10 us unknown conv<float>()")
+    steps = section(text, "Steps (the 4 slowest of 6; the median takes 2.00 ms)")
+    assert (
+        " ".join(steps.splitlines()[-1].split()) == "2 rank 1 nvidia:1 3.00 ms 20% 500 us unknown"
+    )
+
+
+def test_names_from_a_trace_stay_text(report):
+    text = report(traced_profile("[/red]\x1b[2J"), width=200, stream=Terminal())
+    assert text.count(r"[/red]\x1b[2J") == 2
+    assert "\x1b[2J" not in text
+
+
+@pytest.mark.parametrize("width", [20, 80, 200])
+@pytest.mark.parametrize("top", [None, sys.maxsize])
+def test_every_table_fits_in_ascii(report, width, top):
+    for profile in (traced_profile("語"), training_profile(8), idling_profile(), ranks_profile(64)):
+        text = report(profile, width, io.TextIOWrapper(io.BytesIO(), encoding="ascii"), top)
+        assert max(map(len, text.splitlines())) <= width
+
+
+def test_a_pipe_in_an_ascii_locale(scaleprof, tmp_path):
+    profile = profile_with_text("é\x1b[2J")
+    profile.lines += [make_line(n, python_s=0.001) for n in range(1, 4)]
+    (tmp_path / "in.json").write_text(to_json(profile))
+    env = {"LC_ALL": "C", "PYTHONCOERCECLOCALE": "0", "PYTHONUTF8": "0", "FORCE_COLOR": ""}
+    run = scaleprof("view", "in.json", "--top", "3", "-o", "out.txt", env=env)
+    assert (run.returncode, run.stdout.isascii(), "\x1b" in run.stdout) == (0, True, False)
+    assert r"source\xe9\x1b[2J" in run.stdout
+    for text in (run.stdout, (tmp_path / "out.txt").read_text(encoding="utf-8")):
+        assert locations(text) == ["train.py:1", "train.py:2"]

@@ -5,6 +5,7 @@ import threading
 import time
 from collections.abc import Callable, Sequence
 
+from scaleprof._devices.threads import start_thread
 from scaleprof._model import Profile
 from scaleprof._outputs import Output
 
@@ -28,28 +29,40 @@ class Checkpoints:
         self._first_after_s = first_after_s
         self._period_s = period_s
         self._stopping = threading.Event()
-        self._thread = threading.Thread(target=self._repeat, daemon=True)
+        self._waking = threading.Event()
+        self._thread: threading.Thread | None = None
 
     def start(self) -> None:
         if self._outputs:
-            self._thread.start()
+            self._thread = start_thread(self._repeat, "scaleprof-checkpoints")
+
+    def save_now(self) -> None:
+        """Returns at once; the saving is the thread's."""
+        self._waking.set()
 
     def stop(self) -> None:
         """Once this returns, no checkpoint can replace the final profile."""
         self._stopping.set()
-        if self._thread.is_alive():
+        self._waking.set()
+        if self._thread:
             self._thread.join()
 
     def _repeat(self) -> None:
         due_s = time.monotonic() + self._first_after_s
         is_first = True
-        while not self._stopping.wait(due_s - time.monotonic()):
+        while self._wait_until(due_s):
             began_s, cpu_before_s = time.monotonic(), time.thread_time()
             with contextlib.suppress(Exception):
                 self._save(self._snapshot())
             # The first one also pays for imports, which says nothing about the next.
             work_s = 0.0 if is_first else time.thread_time() - cpu_before_s
             due_s, is_first = began_s + max(self._period_s, work_s * _REST_PER_WORK), False
+
+    def _wait_until(self, due_s: float) -> bool:
+        """Returns whether to go on."""
+        if not self._stopping.is_set() and self._waking.wait(due_s - time.monotonic()):
+            self._waking.clear()
+        return not self._stopping.is_set()
 
     def _save(self, profile: Profile) -> None:
         for output in self._outputs:

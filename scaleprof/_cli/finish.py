@@ -44,7 +44,7 @@ def deliver_or_rescue(
         _wait_unless_interrupted(delivery, profile)
     failures = outcomes[0] if outcomes else ["could not deliver the profile"]
     if failures:
-        tell(" and ".join(failures) + _rescue(profile))
+        tell(" and ".join(failures) + rescue(profile))
     return not failures
 
 
@@ -69,7 +69,7 @@ def _wait_unless_interrupted(delivery: threading.Thread, profile: Profile) -> No
     while delivery.is_alive():
         delivery.join(0.05)
         if delivery.is_alive() and (received := signal.sigtimedwait(endings, 0)):
-            message = "interrupted" + _rescue(profile)
+            message = "interrupted" + rescue(profile)
             # stderr may be what is stuck.
             telling = threading.Thread(target=tell, args=[message], daemon=True)
             telling.start()
@@ -77,7 +77,7 @@ def _wait_unless_interrupted(delivery: threading.Thread, profile: Profile) -> No
             die_by_signal(received.si_signo)
 
 
-def _rescue(profile: Profile) -> str:
+def rescue(profile: Profile) -> str:
     """Saves the profile in the temporary folder. Returns the end of a sentence that says where."""
     with contextlib.suppress(Exception):
         import tempfile

@@ -43,7 +43,7 @@ def _time(key: str, label: str, up: str = "slower", down: str = "faster") -> Mea
 
 
 ELAPSED = _time("elapsed_s", "elapsed time")
-STEP = _time("step_s", "median step")
+STEP = _time("step_s", "median step")._replace(write=figures.fine_seconds)
 CPU = _time("cpu_s", "CPU time")
 WAIT = _time("wait_s", "waiting", "longer", "shorter")
 AWAIT = _time("await_s", "awaiting", "longer", "shorter")

@@ -13,6 +13,7 @@ from scaleprof._model import Line
 _FALSE_ALARM_RATE = 0.002  # from sampling, over all lines together
 _LEAST_UNCERTAIN_SHARE = 0.25  # a sample can fall to a neighbour, however large the line
 _UNRESOLVED_ERROR_PCT = 50.0
+_LEAST_TRACE_SHARE = 0.01  # its times are exact, but one interrupt can double a brief one
 _LEAST_DEVICE_SHARE = 0.01
 _LEAST_MEMORY_BYTES = 8 << 20  # allocators take and give back memory in large pieces
 _LEAST_MEMORY_SHARE_OF_PEAK = 0.02
@@ -28,6 +29,8 @@ class LineChanges:
         self._lines = [(pair.old or _NO_LINE, pair.new or _NO_LINE) for pair in pairs]
         self._is_rewritten = [pair.match in ("edited", "added", "removed") for pair in pairs]
         self._variation = variation
+        traced_s = old.profile.elapsed_s if old.profile.from_trace else None
+        self._least_s = _LEAST_TRACE_SHARE * (traced_s or 0.0)
         self._sigmas = NormalDist().inv_cdf(1 - _FALSE_ALARM_RATE / 2 / max(len(pairs), 1))
 
     def by_measure(self) -> dict[Measure, list[Change]]:
@@ -51,7 +54,7 @@ class LineChanges:
     def _sampling(self, old: float, new: float, sample_s: float, whole_s: float = 0.0) -> float:
         """Counts of samples are binomial, since a clock tells the whole."""
         rest = max(_LEAST_UNCERTAIN_SHARE, 1 - (old + new) / whole_s) if whole_s else 1.0
-        return self._sigmas * math.sqrt(sample_s * (old + new) * rest)
+        return max(self._least_s, self._sigmas * math.sqrt(sample_s * (old + new) * rest))
 
     def _cpu(self) -> list[Change]:
         """A slower machine slows all lines, so a smaller change counts if the others lack it."""

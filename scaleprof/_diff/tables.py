@@ -24,6 +24,7 @@ _TITLES = {  # with the rows that fit a short screen
     change.GROWTH: ("Memory growth", "net change of resident memory", 3),
     change.AT_PEAK: ("Memory at the peak", "allocated on the line and live then", 3),
 }
+_TRACED = "Host time", "wall time, summed over threads"
 _LEAST_SHARE_OF_ALL = 0.002
 
 
@@ -53,7 +54,11 @@ class Table(NamedTuple):
 
 def total_rows(comparison: Comparison) -> list[Row]:
     totals = comparison.totals.items()
-    return [_row(measure.label, measure, each) for measure, each in totals if each.old or each.new]
+    return [
+        _row(measure.label, _for(comparison, measure), each)
+        for measure, each in totals
+        if each.old or each.new
+    ]
 
 
 def line_tables(comparison: Comparison, top: int | None, room: int = 1) -> list[Table]:
@@ -67,7 +72,8 @@ def line_tables(comparison: Comparison, top: int | None, room: int = 1) -> list[
     for measure, (indexes, left_out) in chosen.items():
         rows = [_line_row(comparison, measure, index, names) for index in indexes]
         if rows:
-            tables.append(Table(*_TITLES[measure][:2], rows, left_out))
+            is_wall = measure is change.CPU and comparison.new.profile.from_trace
+            tables.append(Table(*(_TRACED if is_wall else _TITLES[measure][:2]), rows, left_out))
     return tables
 
 
@@ -99,21 +105,20 @@ class _FileNames:
         self._new = labels.short_file_names(pair.new for pair in pairs if pair.new)
 
     def old(self, line: Line) -> str:
-        return f"{self._old[line.file]}:{line.line}"
+        return labels.location(line, self._old)
 
     def latest(self, pair: Pair) -> str:
-        line = pair.latest
-        return f"{self._new[line.file]}:{line.line}" if pair.new else self.old(line)
+        return labels.location(pair.latest, self._new if pair.new else self._old)
 
 
 def _line_row(comparison: Comparison, measure: Measure, index: int, names: _FileNames) -> Row:
     pair = comparison.pairs[index]
-    row = _row(names.latest(pair), measure, comparison.lines[measure][index])
+    row = _row(names.latest(pair), _for(comparison, measure), comparison.lines[measure][index])
     if measure is change.IDLE:
         old, new = _busy(comparison.old, pair.old), _busy(comparison.new, pair.new)
         row.cells["busy"] = f"{old} to {new}"
     return row._replace(
-        function=labels.function_name(pair.latest),
+        function=labels.function_beside(pair.latest),
         source=labels.source_text(pair.latest),
         path=pair.latest.file,
         history=_history(pair, names),
@@ -137,6 +142,13 @@ def _busy(run: Run, line: Line | None) -> str:
         return "-"
     mark = "" if all(each.resolved for each in of_line) else figures.UNRESOLVED_MARK
     return mark + figures.percent(100 * busy_s / watched_s)
+
+
+def _for(comparison: Comparison, measure: Measure) -> Measure:
+    """With its times as fine as the profiles have them."""
+    if measure.write is not figures.seconds:
+        return measure
+    return measure._replace(write=figures.seconds_of(comparison.new.profile))
 
 
 def _row(name: str, measure: Measure, each: Change) -> Row:

@@ -9,6 +9,8 @@ from typing import NamedTuple
 from rich.cells import cell_len
 from rich.text import Text
 
+from scaleprof._model import Line
+
 _GAP = "  "
 _LEAST_PLACE_WIDTH = 22
 _LEAST_SOURCE_WIDTH = 10
@@ -27,6 +29,14 @@ class Column(NamedTuple):
     @property
     def width(self) -> int:
         return max(map(cell_len, [self.heading, *self.cells]))
+
+
+class Section(NamedTuple):
+    title: str
+    meaning: str
+    lines: list[Line]
+    columns: list[Column]
+    heading: str = "line"
 
 
 class Place(NamedTuple):
@@ -55,10 +65,12 @@ def spare_width(columns: Sequence[Column], width: int) -> int:
     return width - _LEAST_PLACE_WIDTH - _figures_width(columns) - len(_GAP)
 
 
-def plan_layout(places: Sequence[Place], tables: Sequence[Sequence[Column]], width: int) -> Layout:
+def plan_layout(
+    places: Sequence[Place], tables: Sequence[Sequence[Column]], width: int, heading: str = "line"
+) -> Layout:
     figures_width = max(map(_figures_width, tables))
     wanted = max(cell_len(f"{place.location} {place.function}".rstrip()) for place in places)
-    place_width = max(len("line"), min(wanted, width - figures_width))
+    place_width = max(len(heading), min(wanted, width - figures_width))
     source_start = place_width + figures_width + len(_GAP)
     longest_source = max(
         cell_len(text) for place in places for text in (place.source, place.remark)
@@ -68,10 +80,13 @@ def plan_layout(places: Sequence[Place], tables: Sequence[Sequence[Column]], wid
 
 
 def table_rows(
-    places: Sequence[Place], columns: Sequence[Column], layout: Layout
+    places: Sequence[Place], columns: Sequence[Column], layout: Layout, heading: str = "line"
 ) -> Iterator[Text]:
-    headings = "".join(_cell(column.heading, column) for column in columns)
-    yield Text("line".ljust(layout.place_width) + headings, "dim")
+    widths = [column.width for column in columns]
+    headings = "".join(
+        _cell(each.heading, each, width) for each, width in zip(columns, widths, strict=True)
+    )
+    yield Text(heading.ljust(layout.place_width) + headings, "dim")
     for index, place in enumerate(places):
         row = Text.assemble((place.location, "cyan"))
         if row.cell_len > layout.place_width:
@@ -81,9 +96,9 @@ def table_rows(
         elif row.cell_len + 1 + cell_len(place.function) <= layout.place_width:
             row.append(f" {place.function}", "dim")
         row.align("left", layout.place_width)
-        for column in columns:
+        for column, width in zip(columns, widths, strict=True):
             style = column.cell_styles[index] if column.cell_styles else column.style
-            row.append(_cell(column.cells[index], column), style)
+            row.append(_cell(column.cells[index], column, width), style)
         yield from _with_source(row, place, layout)
 
 
@@ -126,8 +141,8 @@ def _head(text: str, width: int) -> str:
     return head
 
 
-def _cell(text: str, column: Column) -> str:
-    padding = " " * (column.width - cell_len(text))
+def _cell(text: str, column: Column, width: int) -> str:
+    padding = " " * (width - cell_len(text))
     return _GAP + (text + padding if column.is_text else padding + text)
 
 

@@ -25,6 +25,9 @@ _STATISTICS_ROWS = {
     "temperature_c": ("temperature C", 1),
 }
 _MOST_JOB_PARTS = 8
+_MOST_DEVICES = 16
+_SCREEN_DEVICES = 8  # where there are more than the most
+_OCCUPANCY_LEGEND = "Occupancy counts its unknown share of kernel time as 0; `if known` omits it."
 
 
 def plain_table(text_headings: list[str], figure_headings: list[str]) -> Table:
@@ -51,26 +54,56 @@ def print_inventory(accelerators: list[Accelerator], absences: list[str], stream
     print_parts(parts, stream)
 
 
-def device_parts(profile: Profile, encoding: str) -> Iterator[RenderableType]:
+def device_parts(
+    profile: Profile, encoding: str, top: int | None = None
+) -> Iterator[RenderableType]:
     devices = profile.devices
     if not devices:
         yield Text(summary.why_no_devices(profile), "dim")
         return
     yield Text()
-    yield _totals(devices, encoding)
+    shown, others = _chosen(devices, top) if profile.sampled_lines else (devices, [])
+    yield _totals(shown, encoding, has_readings=not profile.from_trace)
+    if others:
+        yield Text(_left_out(others), "dim")
     if unused := [device.id for device in devices if device.used_by_job is False]:
-        yield Text(f"Not used by the job: {encodable(', '.join(unused), encoding)}")
+        is_long = bool(others) and len(unused) > _SCREEN_DEVICES
+        names = figures.counted(len(unused), "device") if is_long else ", ".join(unused)
+        yield Text(f"Not used by the job: {encodable(names, encoding)}")
     job_parts = [part for device in devices if (part := _job_part(device))]
     if 0 < len(job_parts) <= _MOST_JOB_PARTS:
         yield Text(f"The job's own part: {encodable('; '.join(job_parts), encoding)}")
+    yield from _kernel_parts(shown, encoding)
     for device in devices:
         if device.statistics:
             yield Text()
             yield from _statistics(device, encoding)
 
 
-def _totals(devices: list[Device], encoding: str) -> Table:
-    table = plain_table(["device", "name"], ["busy", "peak memory", "power", "energy"])
+def _chosen(devices: list[Device], top: int | None) -> tuple[list[Device], list[Device]]:
+    """Those to show, in their order, and the rest. Of many, the job's least busy are shown."""
+    if len(devices) <= _MOST_DEVICES:
+        return devices, []
+
+    def rank(device: Device) -> tuple[bool, bool, float]:
+        pct = device.utilization_pct
+        return device.used_by_job is False, pct is None, pct or 0.0
+
+    ranked = sorted(devices, key=rank)
+    shown = {id(device) for device in ranked[: top or _SCREEN_DEVICES]}
+    return [device for device in devices if id(device) in shown], ranked[len(shown) :]
+
+
+def _left_out(devices: list[Device]) -> str:
+    used = (device for device in devices if device.used_by_job is not False)
+    known = [device.utilization_pct for device in used if device.utilization_pct is not None]
+    span = f"; the job's are {figures.percent_range(known)} busy" if known else ""
+    return f"{figures.counted(len(devices), 'more device')} left out{span}."
+
+
+def _totals(devices: list[Device], encoding: str, has_readings: bool) -> Table:
+    readings = ["peak memory", "power", "energy"] if has_readings else []
+    table = plain_table(["device", "name"], ["busy", *readings])
     table.columns[2].style = DEVICE_STYLE
     for column in table.columns[2:]:
         column.no_wrap = True  # a narrow terminal folds the name, not a number and its unit
@@ -83,8 +116,37 @@ def _totals(devices: list[Device], encoding: str) -> Table:
             figures.power(device.mean_power_w),
             figures.energy_both_ways(device.energy_j),
         )
-        table.add_row(*map(Text, cells), style="dim" if device.used_by_job is False else None)
+        table.add_row(
+            *map(Text, cells[: len(table.columns)]),
+            style="dim" if device.used_by_job is False else None,
+        )
     return table
+
+
+def _kernel_parts(devices: list[Device], encoding: str) -> Iterator[RenderableType]:
+    devices = [device for device in devices if device.kernel_count is not None]
+    if not devices:
+        return
+    has_unknown = any(device.unknown_occupancy_share_pct for device in devices)
+    headings = ["kernels", "their time", "copies", "SM eff.", "occupancy"]
+    headings += ["if known", "unknown"] if has_unknown else []
+    table = plain_table(["device"], headings)
+    for device in devices:
+        cells = [
+            encodable(device.id, encoding),
+            f"{device.kernel_count:,}",
+            figures.fine_seconds(device.kernel_s),
+            figures.fine_seconds(device.copy_s),
+            figures.percent(device.sm_efficiency_pct),
+            figures.percent(device.occupancy_pct),
+            figures.percent(device.known_occupancy_pct),
+            figures.percent(device.unknown_occupancy_share_pct),
+        ]
+        table.add_row(*map(Text, cells[: len(table.columns)]))
+    yield Text()
+    yield table
+    if has_unknown:
+        yield Text(_OCCUPANCY_LEGEND, "dim")
 
 
 def _job_part(device: Device) -> str | None:

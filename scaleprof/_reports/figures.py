@@ -1,8 +1,9 @@
 """How every report writes a number. None is always written as unknown."""
 
 import math
+from collections.abc import Callable
 
-from scaleprof._model import Cost, Device, LineDevice
+from scaleprof._model import Cost, Device, LineDevice, Profile
 
 UNKNOWN = "unknown"
 UNRESOLVED_MARK = "~"
@@ -23,12 +24,31 @@ def seconds(value: float | None) -> str:
     return quantity(value, "s")
 
 
+def fine_seconds(value: float | None) -> str:
+    """For exact times. `us` needs no encoding that has a micro sign."""
+    if not value or value >= 0.9995:
+        return seconds(value)
+    if value >= 0.0009995:
+        return quantity(1e3 * value, "ms")
+    return f"{1e6 * value:.0f} us" if value >= 0.95e-6 else "<1 us"
+
+
+def seconds_of(profile: Profile) -> Callable[[float | None], str]:
+    """Samples do not resolve the microseconds that a trace does."""
+    return fine_seconds if profile.from_trace else seconds
+
+
 def percent(pct: float | None, decimals: int = 0) -> str:
     if pct is None:
         return UNKNOWN
     if pct > 0 and round(pct, decimals) == 0:
         return f"<{10**-decimals}%"
     return f"{pct:.{decimals}f}%"
+
+
+def percent_range(percents: list[float]) -> str:
+    lowest, highest = percent(min(percents)), percent(max(percents))
+    return highest if lowest == highest else f"{lowest.removesuffix('%')}-{highest}"
 
 
 def share(part: float, whole: float | None) -> str:
@@ -70,6 +90,12 @@ def size(byte_count: int | None) -> str:
     if byte_count is not None and byte_count < 1024:
         return f"{byte_count} B"
     return _with_unit(byte_count, 1024, _BYTE_UNITS)
+
+
+def size_change(byte_count: int | None) -> str:
+    if not byte_count:
+        return size(byte_count)
+    return ("+" if byte_count > 0 else "-") + size(abs(byte_count))
 
 
 def device_memory(device: Device) -> str:

@@ -2,7 +2,7 @@
 
 import shlex
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import PurePosixPath
 from string import ascii_lowercase
 
@@ -10,6 +10,11 @@ from scaleprof._model import Line, Profile
 
 _LONGEST_COMMAND = 2000
 _LONGEST_SOURCE = 400  # generated code can hold megabytes on one line
+FUNCTION_MARK = "*"
+FUNCTION_LEGEND = (
+    f"{FUNCTION_MARK} stands for a whole function: the trace tells only its first line."
+)
+
 _NAMELESS_FILES = ("__init__.py", "__main__.py")
 
 
@@ -37,9 +42,26 @@ def source_at(profile: Profile, file: str, number: int) -> str:
     return source_text(next(listed, Line(file=file, line=number, source=text)))
 
 
+def is_operator(line: Line) -> bool:
+    """Something with a name but no source, such as an operator or an annotation in a trace."""
+    return not line.line and line.file.startswith("<") and line.file.endswith(">")
+
+
+def location(line: Line, file_names: Mapping[str, str]) -> str:
+    if is_operator(line):
+        return line.file[1:-1]
+    name = file_names.get(line.file) or PurePosixPath(line.file).name
+    return f"{name}:{line.line}{FUNCTION_MARK * line.stands_for_function}"
+
+
 def function_name(line: Line) -> str:
     """Empty at the top level of a module, where the file's name says it all."""
     return "" if line.function in (None, "<module>", line.file) else str(line.function)
+
+
+def function_beside(line: Line) -> str:
+    """What goes after the line's `location`."""
+    return "" if is_operator(line) else function_name(line)
 
 
 def group_letters(lines: Iterable[Line]) -> dict[tuple[str, int | None], str]:

@@ -15,13 +15,16 @@ _MOST_ROLES = 8
 _PARTS = ("running", "waiting", "importing", "parked")
 
 
-def process_parts(by_process: ByProcess, encoding: str) -> Iterator[RenderableType]:
-    roles = by_process.roles(_MOST_RANKS)
+def process_parts(
+    by_process: ByProcess, encoding: str, top: int | None
+) -> Iterator[RenderableType]:
+    roles = by_process.roles(max(top or 0, _MOST_RANKS))
     if len(roles) < 2 and sum(role.process_count for role in roles) < 2:
         return
-    busiest = sorted(roles, key=lambda role: -(role.cpu_s or 0.0))[:_MOST_ROLES]
+    busiest = sorted(roles, key=lambda role: -(role.cpu_s or 0.0))[: max(top or 0, _MOST_ROLES)]
     table = plain_table(["role"], ["count", "CPU", *_PARTS])
-    for role in (role for role in roles if role in busiest):
+    shown = set(map(id, busiest))
+    for role in (role for role in roles if id(role) in shown):
         split = time_split(role.main_threads)
         cells = [
             encodable(role.name, encoding),

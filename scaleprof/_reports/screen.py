@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable
 from typing import TextIO
 
 from rich.console import Console, RenderableType
+from rich.text import Text
 
 
 def print_parts(
@@ -26,8 +27,12 @@ def print_parts(
         force_terminal=target.is_terminal,
         force_jupyter=False,
     )
-    for part in parts(target.width, target.encoding):
-        canvas.print(part)
+    columns = target.width
+    for part in parts(columns, target.encoding):
+        if not has_colour and isinstance(part, Text) and part.cell_len <= columns:
+            drawn.write(f"{part.plain}\n")  # many times faster, which --all needs
+        else:
+            canvas.print(part)
     text = "".join(f"{row.rstrip(' ')}\n" for row in drawn.getvalue().splitlines())
     # Rich ends a cell that it has to cut with an ellipsis, which not every encoding has.
     stream.write(text.encode(target.encoding, "replace").decode(target.encoding))

@@ -1,12 +1,13 @@
 """The terminal's tables of lines: which there are, and the columns that fit."""
 
-from typing import NamedTuple
+from collections.abc import Callable
 
 from scaleprof._model import Line, Profile
 from scaleprof._reports import figures, labels, selection
 from scaleprof._reports.by_process import ByProcess, rank_cells
-from scaleprof._reports.columns import Column, figures_fit, spare_width
+from scaleprof._reports.columns import Column, Section, figures_fit, spare_width
 from scaleprof._reports.device_tables import DEVICE_STYLE
+from scaleprof._reports.side_sections import side_sections
 from scaleprof._reports.text import encodable
 
 _RANK_LINES = 4
@@ -17,39 +18,56 @@ _UNRESOLVED_LEGEND = (
 )
 
 
-class Section(NamedTuple):
-    title: str
-    meaning: str
-    lines: list[Line]
-    columns: list[Column]
-
-
 class Sections:
     def __init__(
         self,
         profile: Profile,
-        screen: selection.FirstScreen,
+        top: int | None,
         by_process: ByProcess,
         width: int,
         encoding: str,
     ) -> None:
         self.legends: list[str] = []
         self._profile = profile
+        self._top = top
+        self._seconds = figures.seconds_of(profile)
         self._by_process = by_process
         self._width = width
         self._encoding = encoding
         self._sign = "±" if encodable("±", encoding) == "±" else "+-"
 
-        cpu, waits = self._cpu(screen.by_cpu), self._waits(screen.by_wait)
-        ranked = [_waste(screen.by_waste), cpu, waits, _other(screen.by_device)]
+        screen = selection.first_screen(profile, top)
+        cpu = (self._traced if profile.from_trace else self._cpu)(screen.by_cpu)
+        waits = self._waits(screen.by_wait)
+        ranked = [_waste(screen.by_waste, self._seconds), cpu, waits]
+        if not profile.from_trace:  # there the kernels' launchers say it better
+            ranked.append(_other(screen.by_device))
         ranked = [section for section in ranked if section.lines]
         self._add_devices(ranked)
         runners = [encodable(by_process.runner(line), encoding) for line in cpu.lines]
         in_column = Column("mostly in", runners, "dim", is_text=True)
         if any(runners) and figures_fit([*cpu.columns, in_column], width):
             cpu.columns.append(in_column)
-        apart = [self._ranks(), _imports(screen.by_import, selection.import_s(profile))]
+        imports = _imports(screen.by_import, selection.import_s(profile))
+        apart = [*side_sections(profile, top), self._ranks(), imports]
         self.tables = ranked + [section for section in apart if section.lines]
+        shown = {(line.file, line.line): line for each in self.tables for line in each.lines}
+        self.left_out = sum((line.file, line.line) not in shown for line in profile.lines)
+        if any(line.stands_for_function for line in shown.values()):
+            self.legends.append(labels.FUNCTION_LEGEND)
+
+    def _traced(self, lines: list[Line]) -> Section:
+        """A trace does not tell whether a thread was on a CPU, or in the kernel."""
+        splits = [figures.cpu_split(line) for line in lines]
+        shares = [figures.share(line.steady_cpu_s, self._profile.elapsed_s) for line in lines]
+        columns = [
+            Column("time", [self._seconds(line.steady_cpu_s) for line in lines], "bold"),
+            Column("of trace", shares, "bold"),
+            *(Column(kind, [split[kind] for split in splits]) for kind in figures.CPU_KINDS[:2]),
+        ]
+        return Section(
+            "Hottest lines", "wall time on the host, summed over threads", lines, columns
+        )
 
     def _cpu(self, lines: list[Line]) -> Section:
         splits = [figures.cpu_split(line) for line in lines]
@@ -62,7 +80,7 @@ class Sections:
         return Section("Hottest lines", "time on a CPU", lines, columns)
 
     def _waits(self, lines: list[Line]) -> Section:
-        columns = [Column("wait", [figures.seconds(line.steady_wait_s) for line in lines], "bold")]
+        columns = [Column("wait", [self._seconds(line.steady_wait_s) for line in lines], "bold")]
         waiters = [waiter for line in lines if (waiter := self._by_process.waiter(line))]
         if len(waiters) < len(lines):  # a profile with no threads
             shares = [figures.share(line.steady_wait_s, self._profile.elapsed_s) for line in lines]
@@ -76,10 +94,11 @@ class Sections:
             names = [encodable(waiter.name, self._encoding) for waiter in waiters]
             names = [labels.shortened(name, max(room, _LEAST_NAME_WIDTH)) for name in names]
             columns.append(Column("of thread", names, is_text=True))
-        return Section("Longest waits", "time off the CPU, summed over threads", lines, columns)
+        kind = "wall time" if self._profile.from_trace else "time off the CPU"
+        return Section("Longest waits", f"{kind}, summed over threads", lines, columns)
 
     def _ranks(self) -> Section:
-        rows = self._by_process.rank_rows(_RANK_LINES)
+        rows = self._by_process.rank_rows(self._top or _RANK_LINES)
         columns: list[Column] = []
         for is_summary in (False, True):
             cells = [rank_cells(row, is_summary) for row in rows]
@@ -149,9 +168,9 @@ class Sections:
         return columns
 
 
-def _waste(wastes: list[selection.Waste]) -> Section:
+def _waste(wastes: list[selection.Waste], seconds: Callable[[float], str]) -> Section:
     idle = [
-        ("" if waste.is_resolved else figures.UNRESOLVED_MARK) + figures.seconds(waste.idle_s)
+        ("" if waste.is_resolved else figures.UNRESOLVED_MARK) + seconds(waste.idle_s)
         for waste in wastes
     ]
     shares = [figures.share(waste.idle_s, waste.watched_s) for waste in wastes]
@@ -186,6 +205,5 @@ def _utilization_range(line: Line) -> str:
     percents = [pct for pct in reported if pct is not None]
     if not percents:
         return figures.UNKNOWN
-    lowest, highest = figures.percent(min(percents)), figures.percent(max(percents))
-    span = highest if lowest == highest else f"{lowest.removesuffix('%')}-{highest}"
+    span = figures.percent_range(percents)
     return figures.UNRESOLVED_MARK + span if selection.any_unresolved([line]) else span

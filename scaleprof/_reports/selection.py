@@ -118,7 +118,7 @@ def _is_rankable(line: Line) -> bool:
 
 
 def _hottest(lines: list[Line], top: int | None) -> list[Line]:
-    running = [line for line in lines if line.steady_cpu_s > 0 and _is_rankable(line)]
+    running = [line for line in lines if line.steady_cpu_s > 0 and (top or _is_rankable(line))]
     running.sort(key=lambda line: line.steady_cpu_s, reverse=True)
     if top or not running:
         return running[:top]
@@ -127,10 +127,12 @@ def _hottest(lines: list[Line], top: int | None) -> list[Line]:
 
 
 def _longest_waits(profile: Profile, top: int | None) -> list[Line]:
-    least_s = 0.0 if top else _LEAST_WAIT_SHARE_OF_RUN * (profile.elapsed_s or 0.0)
-    waiting = [line for line in profile.lines if _is_rankable(line) and _own_wait_s(line) > 0]
+    least_s = _LEAST_WAIT_SHARE_OF_RUN * (profile.elapsed_s or 0.0)
+    waiting = [line for line in profile.lines if line.steady_wait_s > 0]
+    if not top:
+        waiting = [line for line in waiting if _is_rankable(line) and _own_wait_s(line) > 0]
     longest = sorted(waiting, key=_own_wait_s, reverse=True)[: top or _SCREEN_WAIT_LINES]
-    long_enough = (line for line in longest if _own_wait_s(line) >= least_s)
+    long_enough = (line for line in longest if top or _own_wait_s(line) >= least_s)
     return sorted(long_enough, key=lambda line: line.steady_wait_s, reverse=True)
 
 

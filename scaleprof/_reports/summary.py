@@ -25,6 +25,8 @@ class Fact(NamedTuple):
 
 
 def why_no_devices(profile: Profile) -> str:
+    if profile.from_trace:
+        return "The trace has no GPU work."
     return NO_ACCELERATOR if profile.watched_devices else "No accelerator was watched."
 
 
@@ -34,13 +36,15 @@ def narrowing(profile: Profile) -> str:
 
 
 def run_facts(profile: Profile) -> list[Fact]:
+    if profile.from_trace:  # it tells no CPU time, exit status or energy
+        return [Fact("traced", figures.fine_seconds(profile.elapsed_s)), *_processes(profile)]
     elapsed = Fact("elapsed", figures.seconds(profile.elapsed_s))
     if labels.is_bare_monitor(profile):
         return [elapsed, *_energy(profile)]
     facts = [elapsed, _cpu(profile)]
-    if sum(process.count for process in profile.processes) > 1:
-        facts.append(_processes(profile))
-    facts += [_ending(profile.exit_code), *_energy(profile)]
+    if profile.peak_memory_bytes is not None:
+        facts.append(Fact("peak memory", figures.size(profile.peak_memory_bytes)))
+    facts += [*_processes(profile), _ending(profile.exit_code), *_energy(profile)]
     unattributed_s = profile.unattributed_cpu_s or 0.0
     least_s = max(_MATERIAL_UNATTRIBUTED_S, _MATERIAL_UNATTRIBUTED_SHARE * (profile.cpu_s or 0.0))
     if unattributed_s >= least_s and profile.sampled_lines:
@@ -68,10 +72,11 @@ def _cpu(profile: Profile) -> Fact:
     return Fact("CPU", figures.seconds(profile.cpu_s), cores)
 
 
-def _processes(profile: Profile) -> Fact:
+def _processes(profile: Profile) -> list[Fact]:
+    count = sum(process.count for process in profile.processes)
     unprofiled = sum(process.count for process in profile.processes if not process.profiled)
     remark = f"{unprofiled:,} not profiled" if unprofiled else ""
-    return Fact("processes", f"{sum(process.count for process in profile.processes):,}", remark)
+    return [Fact("processes", f"{count:,}", remark)] if count > 1 else []
 
 
 def _ending(exit_code: int | None) -> Fact:

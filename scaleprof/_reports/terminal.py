@@ -8,13 +8,14 @@ from rich.console import RenderableType
 from rich.text import Text
 
 from scaleprof._model import Line, Profile
-from scaleprof._reports import figures, labels, selection, summary
+from scaleprof._reports import figures, labels, summary
 from scaleprof._reports.by_process import ByProcess
-from scaleprof._reports.columns import Place, plan_layout, table_rows
+from scaleprof._reports.columns import Place, Section, plan_layout, table_rows
 from scaleprof._reports.device_tables import device_parts
 from scaleprof._reports.process_table import process_parts
 from scaleprof._reports.screen import print_parts
-from scaleprof._reports.sections import Section, Sections
+from scaleprof._reports.sections import Sections
+from scaleprof._reports.step_table import step_parts
 from scaleprof._reports.text import encodable
 
 _COMMAND_ROWS = 2
@@ -47,7 +48,7 @@ class _Report:
     def parts(self) -> Iterator[RenderableType]:
         yield from self._header()
         yield from self._findings()
-        yield from device_parts(self._profile, self._encoding)
+        yield from device_parts(self._profile, self._encoding, self._top)
         if self._profile.sampled_lines:
             yield from self._lines()
 
@@ -88,15 +89,17 @@ class _Report:
             return
         yield Text()
         yield Text("Findings", "bold")
-        width = max(self._width - len("1. "), _LEAST_TEXT_WIDTH)
-        for number, finding in enumerate(findings[:_MOST_FINDINGS], 1):
+        shown = findings[: max(self._top or 0, _MOST_FINDINGS)]
+        indent = len(f"{len(shown)}. ")
+        width = max(self._width - indent, _LEAST_TEXT_WIDTH)
+        for number, finding in enumerate(shown, 1):
             rows = textwrap.wrap(self._safe(finding.text), width, break_on_hyphens=False)
             for index, row in enumerate(rows):
-                text = Text.assemble(("   " if index else f"{number}. ", "bold"), row)
+                text = Text.assemble((("" if index else f"{number}. ").rjust(indent), "bold"), row)
                 text.highlight_regex(r"\S+\.\w+:\d+", "cyan")
                 yield text
-        if len(findings) > _MOST_FINDINGS:
-            left_out = figures.counted(len(findings) - _MOST_FINDINGS, "more finding")
+        if len(findings) > len(shown):
+            left_out = figures.counted(len(findings) - len(shown), "more finding")
             yield Text(f"{left_out} left out.", "dim")
         if not self._profile.devices:
             yield Text()
@@ -106,17 +109,21 @@ class _Report:
         if not self._profile.lines:
             yield Text(summary.NO_LINES)
             return
-        screen = selection.first_screen(self._profile, self._top)
         by_process = ByProcess(self._profile)
-        sections = Sections(self._profile, screen, by_process, self._width, self._encoding)
+        sections = Sections(self._profile, self._top, by_process, self._width, self._encoding)
         yield from self._tables(sections.tables)
-        if self._profile.threads and (parts := list(process_parts(by_process, self._encoding))):
+        steps = list(step_parts(self._profile, self._top, self._encoding))
+        roles = (
+            process_parts(by_process, self._encoding, self._top) if self._profile.threads else ()
+        )
+        for parts in filter(None, (steps, list(roles))):
             yield from parts
             yield Text()
         for legend in sections.legends:
             yield Text(legend, "dim")
-        if screen.left_out:
-            yield Text(f"{figures.counted(screen.left_out, 'more line')} left out.", "dim")
+        if sections.left_out:
+            hint = "" if self._top else "; --top N or --all shows more"
+            yield Text(f"{figures.counted(sections.left_out, 'more line')} left out{hint}.", "dim")
 
     def _tables(self, sections: list[Section]) -> Iterator[Text]:
         if not sections:
@@ -126,17 +133,18 @@ class _Report:
             [place for of_section in places for place in of_section],
             [section.columns for section in sections],
             self._width,
+            max((section.heading for section in sections), key=len),
         )
         for index, section in enumerate(sections):
             if index:
                 yield Text()
             yield Text.assemble((section.title, "bold"), (f" ({section.meaning})", "dim"))
-            yield from table_rows(places[index], section.columns, layout)
+            yield from table_rows(places[index], section.columns, layout, section.heading)
         yield Text()
 
     def _place(self, line: Line) -> Place:
         return Place(
-            location=self._safe(f"{self._file_names[line.file]}:{line.line}"),
-            function=self._safe(labels.function_name(line)),
+            location=self._safe(labels.location(line, self._file_names)),
+            function=self._safe(labels.function_beside(line)),
             source=self._safe(labels.source_text(line)),
         )

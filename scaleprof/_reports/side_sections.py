@@ -1,0 +1,174 @@
+"""The terminal's tables of lines for tasks, memory and kernels, which appear where they matter."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from operator import attrgetter
+
+from scaleprof._model import Kernel, Line, Place, Profile
+from scaleprof._reports import figures
+from scaleprof._reports.columns import Column, Section
+
+_SCREEN_TASK_LINES = 3
+_SCREEN_MEMORY_LINES = 4
+_SCREEN_KERNEL_ROWS = 4
+_LEAST_SHARE_OF_RUN = 0.02
+_LEAST_SHARE_OF_LARGEST = 0.02
+_LEAST_SHARE_OF_PEAK = 0.05
+_LEAST_GROWTH_BYTES = 32 << 20
+_LEAST_HELD_BYTES = 1 << 20
+
+
+def side_sections(profile: Profile, top: int | None) -> list[Section]:
+    """Some may have no lines."""
+    return [
+        _launchers(profile, top),
+        _kernels(profile, top),
+        _blockers(profile, top),
+        _awaits(profile, top),
+        _memory(profile, top),
+        _parked(profile, top),
+    ]
+
+
+def _largest(
+    lines: Iterable[Line],
+    amount: Callable[[Line], float | None],
+    top: int | None,
+    most: int,
+    least: float = 0.0,
+) -> list[Line]:
+    """`top` lines, or else `most` that reach `least` and are not dwarfed by the first."""
+    ranked = sorted(filter(amount, lines), key=lambda line: -(amount(line) or 0))[: top or most]
+    if top or not ranked:
+        return ranked
+    least = max(least, _LEAST_SHARE_OF_LARGEST * (amount(ranked[0]) or 0))
+    return [line for line in ranked if (amount(line) or 0) >= least]
+
+
+def _on_devices(line: Line, name: str) -> float | None:
+    known = [value for each in line.devices.values() if (value := getattr(each, name)) is not None]
+    return sum(known) if known else None
+
+
+def _kernel_s(profile: Profile) -> float:
+    return sum(device.kernel_s or 0.0 for device in profile.devices)
+
+
+def _launchers(profile: Profile, top: int | None) -> Section:
+    candidates = profile.lines if profile.from_trace else []
+    lines = _largest(
+        candidates, lambda line: _on_devices(line, "kernel_s"), top, _SCREEN_KERNEL_ROWS
+    )
+    times = [_on_devices(line, "kernel_s") or 0.0 for line in lines]
+    counts = [_on_devices(line, "kernel_count") for line in lines]
+    total_s = _kernel_s(profile)
+    columns = [
+        Column("time", [figures.fine_seconds(each) for each in times], "bold"),
+        Column("of all", [figures.share(each, total_s) for each in times], "bold"),
+        Column("kernels", [figures.UNKNOWN if each is None else f"{each:,}" for each in counts]),
+    ]
+    return Section("Kernel time", "by the line that launched it", lines, columns)
+
+
+def _kernels(profile: Profile, top: int | None) -> Section:
+    """A kernel's name takes the place of the source."""
+    kernels = _over_all_devices(profile.kernels)
+    count, kernels = len(kernels), kernels[: top or _SCREEN_KERNEL_ROWS]
+    known = {(line.file, line.line): line for line in profile.lines} if kernels else {}
+    lines = []
+    for kernel in kernels:
+        place = kernel.launched_by or Place(file=f"<{figures.UNKNOWN}>", line=0)
+        line = known.get((place.file, place.line)) or Line(file=place.file, line=place.line)
+        lines.append(replace(line, source=kernel.name.removeprefix("void ")))
+    total_s = _kernel_s(profile)
+    columns = [
+        Column("time", [figures.fine_seconds(each.total_s) for each in kernels], "bold"),
+        Column("of all", [figures.share(each.total_s, total_s) for each in kernels], "bold"),
+        Column("runs", [f"{each.count:,}" for each in kernels]),
+        Column("longest", [figures.fine_seconds(each.longest_s) for each in kernels]),
+        Column("occupancy", [figures.percent(each.occupancy_pct) for each in kernels]),
+    ]
+    meaning = f"the {len(kernels):,} longest of {count:,}" if len(kernels) < count else "by time"
+    return Section("Kernels", meaning, lines, columns, heading="mostly launched by")
+
+
+def _over_all_devices(kernels: list[Kernel]) -> list[Kernel]:
+    """Every rank runs the same ones. The launcher and occupancy are those of the longest."""
+    by_name: dict[str, Kernel] = {}
+    for kernel in sorted(kernels, key=lambda each: -each.total_s):
+        if (known := by_name.get(kernel.name)) is None:
+            by_name[kernel.name] = replace(kernel)
+        else:
+            known.count += kernel.count
+            known.total_s += kernel.total_s
+            known.longest_s = max(known.longest_s, kernel.longest_s)
+    return sorted(by_name.values(), key=lambda each: -each.total_s)
+
+
+def _task_lines(profile: Profile, top: int | None, name: str) -> tuple[list[Line], list[float]]:
+    least_s = _LEAST_SHARE_OF_RUN * (profile.elapsed_s or 0.0)
+    lines = _largest(profile.lines, attrgetter(name), top, _SCREEN_TASK_LINES, least_s)
+    return lines, list(map(attrgetter(name), lines))
+
+
+def _blockers(profile: Profile, top: int | None) -> Section:
+    lines, times = _task_lines(profile, top, "loop_blocked_s")
+    columns = [
+        Column("blocked", [figures.seconds(each) for each in times], "bold"),
+        Column("of run", [figures.share(each, profile.elapsed_s) for each in times], "bold"),
+    ]
+    return Section("Event loop blocked", "no other task could run", lines, columns)
+
+
+def _awaits(profile: Profile, top: int | None) -> Section:
+    lines, times = _task_lines(profile, top, "await_s")
+    run_s = profile.elapsed_s
+    columns = [
+        Column("await", [figures.seconds(each) for each in times], "bold"),
+        Column("mean tasks", [figures.quantity(each / run_s if run_s else None) for each in times]),
+    ]
+    return Section("Longest awaits", "time suspended, summed over tasks", lines, columns)
+
+
+def _memory(profile: Profile, top: int | None) -> Section:
+    # Without --memory nobody has asked, so only what would surprise is shown.
+    is_asked = any(line.memory_at_peak_bytes is not None for line in profile.lines)
+    least = max(_LEAST_GROWTH_BYTES, _LEAST_SHARE_OF_PEAK * (profile.peak_memory_bytes or 0))
+    candidates = (line for line in profile.lines if top or is_asked or not line.is_mostly_import)
+    lines = _largest(
+        candidates,
+        lambda line: max(abs(each or 0) for each in _memory_figures(line).values()),
+        top,
+        _SCREEN_MEMORY_LINES,
+        _LEAST_HELD_BYTES if is_asked else least,
+    )
+    rows = [_memory_figures(line) for line in lines]
+    columns: list[Column] = []
+    for heading in rows[0] if rows else ():
+        values = [row[heading] for row in rows]
+        if any(values):
+            write = figures.size if heading == "at peak" else figures.size_change
+            # Only a line that piles memory up has that figure.
+            cells = [
+                "" if each is None and heading == "piled up" else write(each) for each in values
+            ]
+            columns.append(Column(heading, cells, "" if columns else "bold"))
+    meaning = "growth is the net change of resident memory"
+    return Section("Memory", meaning, lines, columns)
+
+
+def _memory_figures(line: Line) -> dict[str, int | None]:
+    on_devices = _on_devices(line, "memory_growth_bytes") if line.devices else None
+    return {
+        "at peak": line.memory_at_peak_bytes,
+        "piled up": line.memory_piled_bytes,
+        "growth": line.memory_growth_bytes,
+        "on devices": None if on_devices is None else round(on_devices),
+    }
+
+
+def _parked(profile: Profile, top: int | None) -> Section:
+    lines = _largest(profile.lines if top else [], attrgetter("parked_s"), top, 0)
+    write = figures.seconds_of(profile)
+    columns = [Column("parked", [write(line.parked_s) for line in lines])]
+    return Section("Parked", "threads with nothing to do", lines, columns)
