@@ -63,6 +63,10 @@ class Cost:
         """The time that passed for the threads themselves."""
         return _remainder(self.cpu_s, self.helper_s) + self.wait_s
 
+    @property
+    def is_blank(self) -> bool:
+        return not (self.cpu_s or self.wait_s or any(getattr(self, n) for n in OPTIONAL_COSTS))
+
     def add(self, other: "Cost") -> None:
         self.python_s += other.python_s
         self.native_s += other.native_s

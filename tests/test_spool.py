@@ -9,6 +9,7 @@ import pytest
 from scaleprof._record.border import Border
 from scaleprof._record.fold import Fold
 from scaleprof._record.greeting import Doorway
+from scaleprof._record.history import History
 from scaleprof._record.sources import Sources
 from scaleprof._record.spool import SAMPLE_NATIVE, SAMPLE_STANDING, Kind, parse_records
 from scaleprof._record.stacks import StackTable
@@ -41,7 +42,7 @@ def helpers_ran(since_ms, cpu_ms):
 
 def fold(*records, heartbeat_ms=0):
     """Returns (python, native, wait) milliseconds by line."""
-    folded = Fold(os.getpid(), "/", True, StackTable(Border(), Sources()))
+    folded = Fold(os.getpid(), "/", True, StackTable(Border(), Sources()), History(0.0))
     function = record(Kind.FUNCTION, "QHHHH8s", 7, 1, 7, 1, 1, b"f/job.py")
     stacks = [record(Kind.STACK, "QQQq", 100 + line, 0, 7, line) for line in (1, 2, 3)]
     folded.feed(b"".join([function, *stacks, start(1, b"MainThread", True), *records]))

@@ -5,7 +5,7 @@ import contextlib
 import os
 from typing import NamedTuple
 
-from scaleprof._api import set_variables
+from scaleprof._api.devices import set_variables
 from scaleprof._errors import DeviceError
 
 DEVICE_OPTIONS = ("--device", "--run-on")

@@ -1,10 +1,13 @@
 """--memory, --delay and --duration."""
 
 import argparse
+import contextlib
 
+from scaleprof._errors import UsageError
 from scaleprof._record.settings import Settings
 
 RECORDING_OPTIONS_WITH_A_VALUE = ("--delay", "--duration")
+_MOST_SECONDS = 1e9
 
 
 def add_recording_options(parser: argparse.ArgumentParser) -> None:
@@ -13,7 +16,26 @@ def add_recording_options(parser: argparse.ArgumentParser) -> None:
         action="store_true",
         help="also sample allocations, to name the lines that hold memory or leak it",
     )
+    for name, effect in (
+        ("--delay", "leave the first S seconds out of the profile"),
+        ("--duration", "record for S seconds only; the program runs on"),
+    ):
+        parser.add_argument(name, type=seconds, metavar="S", help=effect)
+
+
+def seconds(text: str) -> float:
+    with contextlib.suppress(ValueError):
+        if 0 <= (value := float(text)) <= _MOST_SECONDS:
+            return value
+    raise argparse.ArgumentTypeError(f"{text!r} is not a number of seconds, such as 30 or 0.5")
 
 
 def settings_from(options: argparse.Namespace, device_ids: list[str] | None) -> Settings:
-    return Settings(device_ids=device_ids, memory=options.memory)
+    if options.duration == 0:
+        raise UsageError("--duration 0 would record nothing; give the seconds to record")
+    return Settings(
+        device_ids=device_ids,
+        memory=options.memory,
+        delay_s=options.delay or 0.0,
+        duration_s=options.duration,
+    )

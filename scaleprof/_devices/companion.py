@@ -67,11 +67,8 @@ class Companion:
         self._environment = dict(environment)
         self._device_ids = None if device_ids is None else frozenset(device_ids)
         self._make_backends = make_backends or partial(installed_backends, device_ids)
-        self._ledger = Ledger(
-            started_s,
-            pids_are_comparable=in_initial_pid_namespace(),
-            assigned_device=self._assigned_device,
-        )
+        self._started_s = started_s
+        self._ledger = self._new_ledger()
         self._lock = threading.RLock()  # guards the ledger; never held during a driver call
         self._vendors: list[_Vendor] = []
         self._vendors_known = threading.Event()
@@ -89,6 +86,14 @@ class Companion:
                 start_thread(self._start_vendors, "scaleprof-devices")
                 return
         self._vendors_known.set()
+
+    def restart(self, started_s: float) -> None:
+        """Forgets the readings and spans so far."""
+        with self._faults_as_warnings(), self._lock:
+            self._started_s = self._last_delivery_s = started_s
+            self._ledger = self._new_ledger()
+            for vendor in self._vendors:
+                self._add_devices(vendor)
 
     def wait_for_discovery(self) -> list[DeviceIdentity]:
         """The watched devices, less those of a vendor that takes too long to open."""
@@ -197,14 +202,24 @@ class Companion:
             if not self._is_finished:
                 vendor.found_ids = [identity.id for identity in identities]
                 vendor.watched = [identity for identity in identities if identity.id in wanted]
-                for identity in vendor.watched:
-                    self._ledger.add_device(identity, backend.poll_period_s, vendor.rank)
+                self._add_devices(vendor)
+
+    def _new_ledger(self) -> Ledger:
+        return Ledger(
+            self._started_s,
+            pids_are_comparable=in_initial_pid_namespace(),
+            assigned_device=self._assigned_device,
+        )
+
+    def _add_devices(self, vendor: _Vendor) -> None:
+        for identity in vendor.watched:
+            self._ledger.add_device(identity, vendor.backend.poll_period_s, vendor.rank)
 
     def _take(self, device_id: str, time_s: float, outcome: Outcome) -> None:
         try:  # not _faults_as_warnings(), which is too slow for every reading
             job_pids = self._job_pids(outcome, time_s) if isinstance(outcome, Reading) else None
             with self._lock:
-                if self._is_finished:
+                if self._is_finished or time_s <= self._started_s:
                     return
                 if outcome is None:
                     self._ledger.add_nothing_new(device_id)

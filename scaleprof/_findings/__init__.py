@@ -3,6 +3,7 @@
 from scaleprof._findings.device_idle import idle_devices
 from scaleprof._findings.loader_wait import loader_waits
 from scaleprof._findings.loops import Loops
+from scaleprof._findings.memory_growth import growing_processes
 from scaleprof._findings.pool_wait import pool_waits
 from scaleprof._findings.straggler import stragglers
 from scaleprof._job import Job
@@ -10,7 +11,7 @@ from scaleprof._model import Finding, Profile
 
 
 def find_all(profile: Profile) -> list[Finding]:
-    """Device findings first, then by the seconds lost."""
+    """Device findings first, then by the seconds lost, then memory."""
     job = Job(profile)
     loops = Loops(job)
     waits = [*loader_waits(job, loops), *pool_waits(job, loops), *stragglers(job)]
@@ -18,4 +19,5 @@ def find_all(profile: Profile) -> list[Finding]:
     causes = {(wait.file, wait.line): wait.cause for wait in waits}
     for finding in idle:
         finding.cause = causes.get((finding.file, finding.line))
-    return idle + sorted(waits, key=lambda finding: -(finding.lost_s or 0))
+    waits.sort(key=lambda finding: -(finding.lost_s or 0))
+    return [*idle, *waits, *growing_processes(job, explained=set())]

@@ -15,12 +15,14 @@ from scaleprof._model import (
     StackCost,
     ThreadGroup,
 )
-from scaleprof._record.fold import Group
+from scaleprof._record.fold import Group, ThreadPlace
 from scaleprof._record.processes import JobProcess
 from scaleprof._record.roles import Identity, identify
+from scaleprof._record.settings import Settings
 from scaleprof._record.sources import Sources
 from scaleprof._record.stacks import StackNode
 from scaleprof._record.thinning import Thinner
+from scaleprof._record.timelines import moments, timeline
 from scaleprof._record.wait_kinds import Setting, waits_for, waits_for_gradients
 
 _LEAST_PART_S = 1e-6
@@ -29,31 +31,36 @@ _LEAST_PART_S = 1e-6
 class Assembler:
     """Fills a profile that has only its run's own facts so far. Changes nothing collected."""
 
-    def __init__(self, profile: Profile, sources: Sources) -> None:
+    def __init__(self, profile: Profile, sources: Sources, settings: Settings) -> None:
         self._profile = profile
         self._sources = sources
-        self._processes: list[JobProcess] = []
+        self._settings = settings
+        self._listed: dict[Group, tuple[int, dict[StackNode, StackNode]]] = {}
         self._kinds: dict[tuple[StackNode, Setting], str | None] = {}
         self._lines: dict[LineKey, Line] = {}
         self._stack_indexes: dict[StackNode, int] = {}
         self._frame_indexes: dict[tuple[str, int, str, bool], int] = {}
 
-    def add_process(self, process: JobProcess) -> None:
-        self._processes.append(process)
-
-    def finish(self, devices_by_line: dict[LineKey, dict[str, LineDevice]]) -> None:
+    def fill(
+        self, processes: list[JobProcess], devices_by_line: dict[LineKey, dict[str, LineDevice]]
+    ) -> None:
         profile = self._profile
         groups = {
             process: [group for fold in process.folds for group in fold.groups.values()]
-            for process in self._processes
+            for process in processes
         }
         thinner = Thinner([each for own in groups.values() for each in own], devices_by_line)
-        for process, identity in identify(self._processes).items():
+        for process, identity in identify(processes).items():
             setting = Setting(identity.rank is not None, has_device=any(devices_by_line.values()))
             for group in groups[process]:
                 stacks = thinner.thinned(group, groups[process], is_merged=process.count > 1)
                 self._add_threads(group, stacks, setting)
             self._list(process, identity)
+            if profile.elapsed_s:
+                history, elapsed_s = process.history, profile.elapsed_s
+                profile.processes[-1].timeline = timeline(history, elapsed_s)
+                profile.moments += moments(history, elapsed_s, len(processes), self._indexes_of)
+        self._fill_in_zeros(processes)
         for key, line in self._lines.items():
             line.devices = devices_by_line.get(key, {})
             line.source = self._sources.line(*key)
@@ -67,6 +74,23 @@ class Assembler:
         listed_s = sum(process.cpu_s or 0.0 for process in profile.processes)
         profile.cpu_s = max(profile.cpu_s or 0.0, listed_s, attributed_s)
         profile.unattributed_cpu_s = profile.cpu_s - attributed_s
+
+    def _fill_in_zeros(self, processes: list[JobProcess]) -> None:
+        """Where a figure was measured, a line that has none of it has 0."""
+        lines = self._lines.values()
+        is_measured = {
+            "memory_growth_bytes": any(f.growth.is_measured for p in processes for f in p.folds),
+            "memory_at_peak_bytes": self._settings.memory,
+            "await_s": any(line.await_s is not None for line in lines),
+        }
+        for name in filter(is_measured.__getitem__, is_measured):
+            for line in lines:
+                setattr(line, name, getattr(line, name) or 0)
+
+    def _indexes_of(self, place: ThreadPlace) -> tuple[int, int]:
+        group, node = place
+        thread, stacks = self._listed[group]
+        return thread, self._stack_index(stacks.get(node, node))
 
     def _list(self, process: JobProcess, identity: Identity) -> None:
         parent = process.parent
@@ -93,9 +117,12 @@ class Assembler:
     ) -> None:
         """For the process that is listed next."""
         threads = self._profile.threads
+        self._listed[group] = len(threads), stacks
         is_parked = group.is_idle_daemon
         entries: dict[tuple[StackNode, str | None, bool], StackCost] = {}
         for node, cost in group.costs.items():
+            if cost.is_blank:
+                continue
             entry = StackCost(thread=len(threads), stack=self._stack_index(stacks[node]))
             entry.add(cost)
             if is_parked:

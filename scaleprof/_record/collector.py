@@ -11,6 +11,7 @@ from scaleprof._record.extension import load_extension
 from scaleprof._record.fold import NANOSECOND, Fold
 from scaleprof._record.greeting import Doorway, Greeting
 from scaleprof._record.processes import JobProcess, ProcessTable
+from scaleprof._record.resident import ResidentWatch
 from scaleprof._record.sources import Sources
 from scaleprof._record.spool import LOSS_CAUSES
 from scaleprof._record.stacks import StackTable
@@ -31,8 +32,9 @@ class _OpenSpool:
 class Collector:
     """For one thread at a time."""
 
-    def __init__(self, doorway: Doorway, border: Border) -> None:
-        self.processes = ProcessTable()
+    def __init__(self, doorway: Doorway, border: Border, started_s: float) -> None:
+        self.processes = ProcessTable(started_s)
+        self.resident = ResidentWatch()
         self.sources = Sources()
         self.span_sink: Callable[[list[Span]], None] | None = None
         self.drives_a_device: Callable[[int], bool] = lambda pid: False
@@ -43,6 +45,7 @@ class Collector:
         self._first_sampled: JobProcess | None = None
 
     def admit(self) -> None:
+        self.resident.hand_over(self.processes.alive)
         for greeting in self._doorway.receive():
             self._admit(greeting)
 
@@ -50,18 +53,22 @@ class Collector:
         # In this order, a process that has ended has nothing left at the door.
         ended = self.processes.find_ended()
         self.admit()
+        self.resident.read_all(self.processes.alive)
         for process in list(self._spools):
             self._drain(process, is_last or process in ended)
         for process in ended:
             self.processes.retire(process)
         self.processes.refresh(everything=is_last)
 
+    def restart(self, started_s: float) -> None:
+        self.processes.restart(started_s)
+        self.resident.restart()
+
     def settle(self) -> None:
         for spool in self._spools.values():
             spool.fold.settle()
 
     def ask_for_open_waits(self) -> None:
-        """Otherwise a wait that still lasts is reported once a second."""
         for spool in self._spools.values():
             spool.reader.ask_for_open_waits()
 
@@ -85,8 +92,17 @@ class Collector:
             os.close(greeting.spool_descriptor)
         self._border.learn_interpreter(greeting.standard_library, greeting.scripts_folder)
         self._first_sampled = self._first_sampled or process
-        fold = Fold(process.pid, greeting.folder, process is self._first_sampled, self._stacks)
+        is_first = process is self._first_sampled
+        fold = Fold(
+            process.pid,
+            greeting.folder,
+            is_first,
+            self._stacks,
+            process.history,
+            self.sources.adopt,
+        )
         process.folds.append(fold)
+        self.resident.read(process)
         self._spools[process] = _OpenSpool(reader, fold)
 
     def _drain(self, process: JobProcess, is_last: bool) -> None:
@@ -101,7 +117,7 @@ class Collector:
         heartbeat_ns, cpu_ns, peak_rss_bytes, lost_ns, observer_was_refused = reader.status()
         if observer_was_refused:
             process.trouble = process.trouble or _NO_OBSERVER
-        process.note_usage(cpu_ns * NANOSECOND, peak_rss_bytes)
+        process.note_usage(heartbeat_ns * NANOSECOND, cpu_ns * NANOSECOND, peak_rss_bytes)
         for cause, total_ns, known_ns in zip(LOSS_CAUSES, lost_ns, spool.lost_ns, strict=True):
             if total_ns != known_ns:
                 process.lost_cpu_s[cause] += (total_ns - known_ns) * NANOSECOND

@@ -4,14 +4,23 @@ import contextlib
 import os
 import re
 from collections import defaultdict, deque
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from scaleprof._activity import Span, ThreadKey
 from scaleprof._landmarks import CHILD
 from scaleprof._model import Cost
 from scaleprof._record.event_loops import EventLoops
+from scaleprof._record.growth import Growth
 from scaleprof._record.heap import Heap
-from scaleprof._record.spool import SAMPLE_NATIVE, SAMPLE_STANDING, Kind, parse_records
+from scaleprof._record.history import History
+from scaleprof._record.spool import (
+    SAMPLE_FAULTED,
+    SAMPLE_NATIVE,
+    SAMPLE_STANDING,
+    Kind,
+    parse_records,
+)
 from scaleprof._record.stacks import StackNode, StackTable
 
 NANOSECOND = 1e-9
@@ -58,6 +67,10 @@ class Group:
             self.costs[node].add(cost)
 
 
+# A group's stack, as far as the line that is charged.
+ThreadPlace = tuple[Group, StackNode]
+
+
 @dataclass(eq=False, slots=True)
 class _Thread:
     key: ThreadKey
@@ -76,13 +89,24 @@ class _Thread:
 
 
 class Fold:
-    def __init__(self, pid: int, folder: str, is_first_process: bool, table: StackTable) -> None:
+    def __init__(
+        self,
+        pid: int,
+        folder: str,
+        is_first_process: bool,
+        table: StackTable,
+        history: History[ThreadPlace],
+        adopt_source: Callable[[str], str] = str,
+    ) -> None:
+        self.growth: Growth[ThreadPlace] = Growth()
+        self._history = history
+        self._adopt_source = adopt_source
         self.groups: dict[tuple[str, bool], Group] = {}
         self.spans: list[Span] | None = None  # collected while it is a list
         self.role: str | None = None  # as the main thread's stacks show it
         self._pid = pid
         self._folder = folder
-        self._is_first_process = is_first_process
+        self.is_first_process = is_first_process
         self._table = table
         self._threads: dict[int, _Thread] = {}
         self._recent_native: deque[tuple[int, Cost, int]] = deque(maxlen=256)
@@ -111,11 +135,27 @@ class Fold:
                 self._thread_start(*fields)
             else:
                 self._thread_end(*fields)
+        self.growth.charge()
 
     def settle(self) -> None:
         """Brings the figures up to date that are not running sums."""
         self._heap.settle()
         self._event_loops.settle()
+        for (group, node), growth_bytes in self.growth.bytes_by_place.items():
+            group.costs[node].memory_growth_bytes = growth_bytes
+
+    def restart(self) -> None:
+        """Forgets the costs so far. They are cleared in place, since others refer to them."""
+        self.growth.restart()
+        for group in self.groups.values():
+            group.count, group.unseen_cpu_ns, group.unseen_wait_ns = group.running, 0, 0
+            for cost in group.costs.values():
+                Cost.__init__(cost)
+
+    def own_place(self, place: ThreadPlace) -> ThreadPlace:
+        """From a place of a fold that this one has absorbed."""
+        group, node = place
+        return self._group(group.name, group.is_main), node
 
     def finish(self, heartbeat_ns: int) -> None:
         """Charges the waits whose ends were never reported, since the process ended first."""
@@ -124,7 +164,8 @@ class Fold:
             if thread.open_wait:
                 wait_ns = end_ns - thread.reported_until_ns
                 self._wait(thread, thread.open_wait, wait_ns)
-                self._span(thread, thread.open_wait, end_ns, wait_ns, is_wait=True)
+                self._place_in_time(thread, thread.open_wait, end_ns, 0, wait_ns)
+        self.growth.finish()
         self.settle()
         self._threads.clear()
         self._recent_native.clear()
@@ -137,7 +178,7 @@ class Fold:
             self._group(group.name, group.is_main).absorb(group)
 
     def _function(self, function_id: int, name: str, file: str) -> None:
-        folders = [self._folder]
+        file, folders = self._adopt_source(file), [self._folder]
         if not file.startswith(("/", "<")):
             with contextlib.suppress(OSError):  # it may have ended
                 folders.insert(0, os.readlink(f"/proc/{self._pid}/cwd"))
@@ -193,7 +234,7 @@ class Fold:
         # Its start is missing only if the ring was full then.
         thread = self._threads.get(number) or self._thread_start(number, False, b"unnamed thread")
         group, cpu_ns = thread.group, user_ns + system_ns
-        self._span(thread, node, time_ns, cpu_ns + wait_ns, is_wait=not cpu_ns)
+        self._place_in_time(thread, node, time_ns, cpu_ns, wait_ns)
         if node.role and thread.key.is_main and (node.role != CHILD or not self.role):
             self.role = node.role
         if self._event_loops.wants_samples:
@@ -211,6 +252,8 @@ class Fold:
             return
 
         cost, is_native = group.costs[node], bool(flags & SAMPLE_NATIVE)
+        place = group, node.charged_frame
+        self.growth.note_run(place, time_ns, cpu_ns, system_ns, flags & SAMPLE_FAULTED)
         if thread.last_cpu is None:
             scale = 1 + group.unseen_cpu_ns / cpu_ns
             user_ns, system_ns = round(user_ns * scale), round(system_ns * scale)
@@ -243,7 +286,7 @@ class Fold:
         if node.is_idle_loop:
             return True
         if thread.key.is_main:
-            return node.supervises or (node.in_worker_loop and not self._is_first_process)
+            return node.supervises or (node.in_worker_loop and not self.is_first_process)
         return node.waits_for_others
 
     def _wait(self, thread: _Thread, node: StackNode, wait_ns: int) -> None:
@@ -253,15 +296,20 @@ class Fold:
             if self._is_parked(thread, node):
                 cost.parked_s += wait_ns * NANOSECOND
 
-    def _span(
-        self, thread: _Thread, node: StackNode, end_ns: int, length_ns: int, is_wait: bool
+    def _place_in_time(
+        self, thread: _Thread, node: StackNode, end_ns: int, cpu_ns: int, wait_ns: int
     ) -> None:
-        if self.spans is None or length_ns <= 0 or (is_wait and self._is_parked(thread, node)):
+        is_wait, place = not cpu_ns, (thread.group, node.charged_frame)
+        if is_wait and thread.key.is_main and wait_ns > 0:
+            self.growth.note_wait(place, end_ns, wait_ns)
+        if cpu_ns + wait_ns <= 0 or (is_wait and self._is_parked(thread, node)):
             return
-        start_s, end_s = (end_ns - length_ns) * NANOSECOND, end_ns * NANOSECOND
-        waits_for_others = is_wait and node.waits_for_others
-        line = node.charged_line
-        self.spans.append(Span(start_s, end_s, thread.key, line, waits_for_others, is_wait))
+        end_s = end_ns * NANOSECOND
+        self._history.add_place(place, end_s, cpu_ns * NANOSECOND, wait_ns * NANOSECOND)
+        if self.spans is not None:
+            start_s, line = (end_ns - cpu_ns - wait_ns) * NANOSECOND, node.charged_line
+            waits_for_others = is_wait and node.waits_for_others
+            self.spans.append(Span(start_s, end_s, thread.key, line, waits_for_others, is_wait))
 
     def _helper_cpu(self, since_ns: int, cpu_ns: int) -> None:
         """Charges it to the lines that were in a native call, or leaves it unattributed."""

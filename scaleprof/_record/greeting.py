@@ -1,7 +1,6 @@
 """The socket at which each process of the job hands over its spool."""
 
 import os
-import select
 import socket
 import struct
 import time
@@ -46,12 +45,11 @@ class Doorway:
         self._listener.listen(_LONGEST_QUEUE)
         self._listener.setblocking(False)
         self._silent: dict[socket.socket, float] = {}
-        self._poller = select.poll()
-        self._poller.register(self._listener, select.POLLIN)
 
-    def wait(self, timeout_s: float) -> None:
-        """Returns early when a process knocks."""
-        self._poller.poll(max(0.0, timeout_s) * 1000)
+    @property
+    def descriptor(self) -> int:
+        """It is readable when a process knocks."""
+        return self._listener.fileno()
 
     def interrupt_wait(self) -> None:
         with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as link:

@@ -8,7 +8,8 @@ from dataclasses import dataclass, field
 from scaleprof._landmarks import RANK
 from scaleprof._ranks import Rank, rank_in
 from scaleprof._record import procfs
-from scaleprof._record.fold import Fold
+from scaleprof._record.fold import NANOSECOND, Fold, ThreadPlace
+from scaleprof._record.history import History
 from scaleprof._record.roles import identify
 
 _LONGEST_REFRESH_S = 2.0
@@ -25,6 +26,7 @@ class JobProcess:
     pid: int
     parent_pid: int | None
     command: list[str]
+    history: History[ThreadPlace]
     cpu_s: float | None = None
     peak_rss_bytes: int | None = None
     folds: list[Fold] = field(default_factory=list)  # one for each Python that it has exec'ed
@@ -37,6 +39,10 @@ class JobProcess:
     given_rank: Rank | None = None  # by its variables, which may be inherited
     count: int = 1
     merged_into: "JobProcess | None" = None
+    cpu_known_s: float = field(default_factory=time.monotonic)
+    # The kernel's figures from before the recording.
+    earlier_cpu_s: float = 0.0
+    earlier_peak_bytes: int = 0
 
     @property
     def entry(self) -> "JobProcess":
@@ -58,21 +64,48 @@ class JobProcess:
         self.count += other.count
         if other.cpu_s is not None:
             self.cpu_s = (self.cpu_s or 0.0) + other.cpu_s
-        self.note_usage(None, other.peak_rss_bytes)
+        self.peak_rss_bytes = max(self.peak_rss_bytes or 0, other.peak_rss_bytes or 0) or None
         for cause, seconds in other.lost_cpu_s.items():
             self.lost_cpu_s[cause] += seconds
         for fold in other.folds:
             self.folds[-1].absorb(fold)
+        self.history.absorb(other.history, lambda place: self.folds[-1].own_place(place))
 
-    def note_usage(self, cpu_s: float | None, peak_rss_bytes: int | None) -> None:
-        if cpu_s:  # a count of zero ticks says only that it was read too early
-            self.cpu_s = max(cpu_s, self.cpu_s or 0.0)
-        if peak_rss_bytes:
+    def note_usage(self, time_s: float, cpu_s: float | None, peak_rss_bytes: int | None) -> None:
+        """Takes the kernel's figures, which cover the process's whole life."""
+        if cpu_s and time_s > self.cpu_known_s:  # zero ticks say only that it was read too early
+            more_s = max(0.0, cpu_s - self.earlier_cpu_s - (self.cpu_s or 0.0))
+            self.history.add_cpu(self.cpu_known_s, time_s, more_s)
+            self.cpu_known_s = time_s
+        if cpu_s:
+            self.cpu_s = max(cpu_s - self.earlier_cpu_s, self.cpu_s or 0.0)
+        if peak_rss_bytes and peak_rss_bytes > self.earlier_peak_bytes:
             self.peak_rss_bytes = max(peak_rss_bytes, self.peak_rss_bytes or 0)
 
+    def begin_at(self, cpu_s: float) -> None:
+        """Takes a count of its CPU time so far that is finer than the ticks in /proc."""
+        self.earlier_cpu_s, self.cpu_s = cpu_s, None
+
+    def note_resident(self, time_ns: int, size: procfs.Resident) -> None:
+        self.history.add_resident(time_ns * NANOSECOND, size.total_bytes)
+        self.peak_rss_bytes = max(size.total_bytes, self.peak_rss_bytes or 0)
+        if self.folds:
+            # Every worker maps the same libraries and data, which would count once for each.
+            own_bytes = size.total_bytes if self.folds[-1].is_first_process else size.private_bytes
+            self.folds[-1].growth.note_reading(time_ns, own_bytes)
+
+    def restart(self, started_s: float) -> None:
+        self.earlier_cpu_s += self.cpu_s or 0.0
+        self.earlier_peak_bytes = procfs.peak_rss_bytes(self.pid) or 0
+        self.cpu_s, self.peak_rss_bytes, self.cpu_known_s = None, None, started_s
+        self.lost_cpu_s.clear()
+        self.history.restart(started_s)
+        for fold in self.folds:
+            fold.restart()
+
     def refresh(self, now_s: float) -> None:
-        stat = procfs.stat(self.pid)
-        self.note_usage(stat.cpu_s if stat else None, procfs.peak_rss_bytes(self.pid))
+        cpu_s = stat.cpu_s if (stat := procfs.stat(self.pid)) else None
+        self.note_usage(now_s, cpu_s, procfs.peak_rss_bytes(self.pid))
         if not self.folds and self.first_seen_s < now_s:
             self.command = procfs.command(self.pid) or self.command  # it may have exec'ed
         self.next_refresh_s = now_s + min((now_s - self.first_seen_s) / 4, _LONGEST_REFRESH_S)
@@ -81,36 +114,47 @@ class JobProcess:
 class ProcessTable:
     """Sampled processes announce themselves. The rest are found in /proc, if they last."""
 
-    def __init__(self) -> None:
+    def __init__(self, started_s: float | None = None) -> None:
         self.all: list[JobProcess] = []
-        self._alive: dict[int, JobProcess] = {}
+        self.alive: dict[int, JobProcess] = {}
         self._known_pids = procfs.all_pids()
         self._newest_pid: int | None = None
         self._has_retired = False
-        self._started_s = time.monotonic()
+        self._started_s = time.monotonic() if started_s is None else started_s
 
     def add(self, pid: int, parent_pid: int | None, command: list[str]) -> JobProcess:
-        if pid not in self._alive:
+        if pid not in self.alive:
             parent = self._listed_parent(parent_pid)
-            self._alive[pid] = JobProcess(pid, parent_pid, command, parent=parent)
-            self._alive[pid].given_rank = parent.given_rank if parent else None
-            self.all.append(self._alive[pid])
+            history: History[ThreadPlace] = History(self._started_s)
+            self.alive[pid] = JobProcess(pid, parent_pid, command, history, parent=parent)
+            self.alive[pid].given_rank = parent.given_rank if parent else None
+            self.all.append(self.alive[pid])
         if environment := procfs.environment(pid):  # again after an exec
-            self._alive[pid].given_rank = rank_in(environment)
-        return self._alive[pid]
+            self.alive[pid].given_rank = rank_in(environment)
+        return self.alive[pid]
+
+    def ignore_existing(self) -> None:
+        self._known_pids = procfs.all_pids()
+
+    def restart(self, started_s: float) -> None:
+        self.refresh(everything=True)
+        self._started_s = started_s
+        self.all = self.all[:1] + [each for each in self.all[1:] if each.ended_s is None]
+        for process in self.all:
+            process.restart(started_s)
 
     def find_ended(self) -> list[JobProcess]:
-        return [process for pid, process in self._alive.items() if not procfs.exists(pid)]
+        return [process for pid, process in self.alive.items() if not procfs.exists(pid)]
 
     def retire(self, process: JobProcess) -> None:
-        del self._alive[process.pid]
+        del self.alive[process.pid]
         process.ended_s = time.monotonic()
         self._has_retired = True
 
     def refresh(self, everything: bool = False) -> None:
         self._find_descendants()
         now_s = time.monotonic()
-        for process in self._alive.values():
+        for process in self.alive.values():
             if everything or now_s >= process.next_refresh_s:
                 process.refresh(now_s)
         if self._has_retired or everything:
@@ -121,7 +165,7 @@ class ProcessTable:
         """The nearest sampled process at or above `pid`. Safe to call from any thread."""
         ancestor, is_in_job = pid, False
         for _ in range(_DEEPEST_ANCESTRY):
-            process = self._alive.get(ancestor)
+            process = self.alive.get(ancestor)
             if process and process.folds:
                 return ancestor
             is_in_job = is_in_job or process is not None
@@ -134,9 +178,9 @@ class ProcessTable:
     def _listed_parent(self, pid: int | None) -> JobProcess | None:
         """A child may announce itself before the shell that started it has been found."""
         unlisted: list[tuple[int, int]] = []
-        while self._alive and pid and len(unlisted) < _DEEPEST_ANCESTRY:
-            if pid in self._alive:
-                parent = self._alive[pid]
+        while self.alive and pid and len(unlisted) < _DEEPEST_ANCESTRY:
+            if pid in self.alive:
+                parent = self.alive[pid]
                 for child_pid, parent_pid in reversed(unlisted):
                     parent = self.add(child_pid, parent_pid, procfs.command(child_pid) or [])
                 return parent
@@ -177,6 +221,6 @@ class ProcessTable:
         pids = procfs.all_pids()
         for pid in sorted(pids - self._known_pids):  # parents first
             stat = procfs.stat(pid)
-            if stat and stat.parent_pid in self._alive:
+            if stat and stat.parent_pid in self.alive:
                 self.add(pid, stat.parent_pid, procfs.command(pid) or [])
         self._known_pids = pids

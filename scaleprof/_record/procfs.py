@@ -4,11 +4,22 @@ import os
 from typing import NamedTuple
 
 _TICKS_PER_SECOND = os.sysconf("SC_CLK_TCK")
+_PAGE_BYTES = os.sysconf("SC_PAGE_SIZE")
 
 
 class Stat(NamedTuple):
     parent_pid: int
     cpu_s: float
+
+
+class Resident(NamedTuple):
+    total_bytes: int
+    shared_bytes: int  # of files and shared memory
+
+    @property
+    def private_bytes(self) -> int:
+        """A forked process starts with its parent's."""
+        return self.total_bytes - self.shared_bytes
 
 
 def _read(path: str) -> bytes:
@@ -38,8 +49,24 @@ def environment(pid: int) -> dict[str, str] | None:
 
 
 def peak_rss_bytes(pid: int) -> int | None:
-    words = _read(f"{pid}/status").partition(b"\nVmHWM:")[2].split(maxsplit=1)
+    return _size_in(f"{pid}/status", b"VmHWM")
+
+
+def proportional_bytes(pid: int) -> int | None:
+    """Its resident memory, with each page divided among the processes that share it."""
+    return _size_in(f"{pid}/smaps_rollup", b"Pss")
+
+
+def _size_in(path: str, field: bytes) -> int | None:
+    words = _read(path).partition(b"\n%s:" % field)[2].split(maxsplit=1)
     return int(words[0]) * 1024 if words else None
+
+
+def resident(pid: int) -> Resident | None:
+    pages = _read(f"{pid}/statm").split()
+    if len(pages) < 3 or pages[1] == b"0":  # a zombie has none
+        return None
+    return Resident(int(pages[1]) * _PAGE_BYTES, int(pages[2]) * _PAGE_BYTES)
 
 
 def newest_pid() -> int | None:

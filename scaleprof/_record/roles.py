@@ -1,6 +1,7 @@
 """What each process of the job is: its role, and the rank that it is or belongs to."""
 
 import os
+import re
 from collections import defaultdict
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, NamedTuple
@@ -90,7 +91,7 @@ def _program(command: list[str]) -> str:
     for word in words:
         if word in _PYTHON_OPTIONS_WITH_A_VALUE:
             next(words, None)
-        elif word == "-c":
+        elif re.fullmatch("-[bBdEiIOPqsSuvx]*c", word):
             code = next(words, "")
             known = (role for start, role in _ROLES_BY_CODE.items() if code.startswith(start))
             return next(known, "python -c")

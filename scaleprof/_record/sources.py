@@ -3,6 +3,7 @@
 import importlib.util
 import os
 import stat
+from collections.abc import Callable
 
 _LARGEST_FILE_BYTES = 4 << 20
 _LONGEST_LINE = 1000
@@ -11,6 +12,15 @@ _LONGEST_LINE = 1000
 class Sources:
     def __init__(self) -> None:
         self._lines: dict[str, list[str] | None] = {}
+        # From a file's name in Python, its name in the profile and its text, if it has no file.
+        self.find_in_memory: Callable[[str], tuple[str, str] | None] = lambda file: None
+
+    def adopt(self, file: str) -> str:
+        """Returns the name that the profile gives it."""
+        if found := self.find_in_memory(file):
+            file = found[0]
+            self._lines[file] = found[1].split("\n")
+        return file
 
     def lines(self, file: str) -> list[str] | None:
         if file not in self._lines:

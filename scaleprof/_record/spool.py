@@ -12,6 +12,7 @@ TRUNCATED_STACK = 1
 
 SAMPLE_NATIVE = 1
 SAMPLE_STANDING = 2
+SAMPLE_FAULTED = 4
 
 OWN_WORK = "the observer thread used it"
 # In the order of the header's lost_cpu_ns.

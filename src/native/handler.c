@@ -28,6 +28,7 @@ enum { REST_PER_WORK = 20 };
 static Walk walks[64];
 static _Atomic uint64_t walks_in_use;
 
+static _Atomic int handlers_running;
 static _Atomic bool states_may_be_freed;
 static _Atomic int64_t frameless_cpu_ns;
 static _Atomic bool program_ignores_signal;
@@ -101,6 +102,8 @@ static void take_sample(Walk *walk, Thread *thread, Mark now, const ucontext_t *
         .flags = is_native_time(walk, INTERRUPTED_PC(context)) ? SAMPLE_NATIVE : 0,
         .user_ns = cpu_ns,
     };
+    if (now.page_faults != before.page_faults)
+        record.flags |= SAMPLE_FAULTED;
     if (user_ticks < all_ticks) {
         record.user_ns = (int64_t)((double)cpu_ns * (double)user_ticks / (double)all_ticks);
         record.system_ns = cpu_ns - record.user_ns;
@@ -121,8 +124,9 @@ static void sample_unless_resting(Thread *thread, const ucontext_t *context)
     Walk *walk = now.cpu_ns >= thread->rests_until_cpu_ns ? borrow_walk() : NULL;
     if (!walk)
         return;
-    struct rusage usage;
+    struct rusage usage = {0};
     now.voluntary_switches = getrusage(RUSAGE_THREAD, &usage) == 0 ? usage.ru_nvcsw : -2;
+    now.page_faults = usage.ru_minflt + usage.ru_majflt;
     take_sample(walk, thread, now, context);
     return_walk(walk);
 
@@ -149,9 +153,11 @@ static bool has_valid_arguments(void)
 static void on_signal(int Py_UNUSED(number), siginfo_t *signal, void *context)
 {
     int saved_errno = errno;
+    atomic_fetch_add(&handlers_running, 1);
     Thread *thread = has_valid_arguments() ? thread_of_signal(signal) : NULL;
     if (thread)
         sample_unless_resting(thread, context);
+    atomic_fetch_sub(&handlers_running, 1);
     errno = saved_errno;
 }
 
@@ -213,9 +219,21 @@ void handler_distrust_states(void)
     }
 }
 
+void handler_await_others(void)
+{
+    const struct timespec pause = as_timespec(100 * MICROSECOND);
+    for (int64_t deadline = now_ns() + 5 * SECOND; handlers_running > 0 && now_ns() < deadline;)
+        nanosleep(&pause, NULL);
+}
+
+void handler_forget_others(void)
+{
+    atomic_store(&handlers_running, 0);
+    atomic_store(&walks_in_use, 0);
+}
+
 void handler_reset(void)
 {
-    atomic_store(&walks_in_use, 0);
     STORE(frameless_cpu_ns, 0);
     loans = 0;
 }

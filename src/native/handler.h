@@ -19,6 +19,12 @@ bool handler_stands_in_for_ignoring(void);
 void handler_distrust_states(void);
 
 /* In a forked child, where the parent's other handlers will never finish. */
+void handler_forget_others(void);
+
+/* Once no thread is listed. Handlers that start later touch nothing. */
+void handler_await_others(void);
+
+/* Begins the accounts of a new spool. */
 void handler_reset(void);
 
 /* CPU that listed threads have used with no Python frames. */

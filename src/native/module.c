@@ -3,24 +3,86 @@
 
 #include <sys/prctl.h>
 
+#include "basics.h"
 #include "hooks.h"
+#include "observer.h"
+#include "resident.h"
 #include "sampler.h"
 #include "spool_reader.h"
 
+static bool can_start(void)
+{
+    return PyInterpreterState_Get() == PyInterpreterState_Main() && !sampler_is_heard();
+}
+
+static PyObject *started(void)
+{
+    hooks_install();
+    observer_start();
+    Py_RETURN_TRUE;
+}
+
 static PyObject *start(PyObject *Py_UNUSED(module), PyObject *args)
 {
-    const char *address, *greeting;
-    Py_ssize_t size;
-    int with_allocations;
-    if (!PyArg_ParseTuple(args, "sy#p", &address, &greeting, &size, &with_allocations))
+    Destination to;
+    if (!PyArg_ParseTuple(args, "sy#p", &to.address, &to.greeting, &to.greeting_size,
+                          &to.with_allocations))
         return NULL;
-    if (PyInterpreterState_Get() != PyInterpreterState_Main() || sampler_is_running())
+    if (!can_start() || sampler_is_running() || !sampler_start(&to, "MainThread"))
         Py_RETURN_FALSE;
-    sampler_start(address, greeting, (size_t)size, with_allocations);
-    if (!sampler_is_running())
+    return started();
+}
+
+typedef struct {
+    pid_t tid;
+    unsigned long pthread;
+    const char *name;
+} KnownThread;
+
+static bool read_thread(PyObject *threads, Py_ssize_t index, KnownThread *thread)
+{
+    PyObject *item = PyList_GET_ITEM(threads, index);
+    return PyArg_Parse(item, "(iky)", &thread->tid, &thread->pthread, &thread->name);
+}
+
+static PyObject *start_here(PyObject *Py_UNUSED(module), PyObject *args)
+{
+    Destination to;
+    PyObject *threads;
+    if (!PyArg_ParseTuple(args, "sy#pO!", &to.address, &to.greeting, &to.greeting_size,
+                          &to.with_allocations, &PyList_Type, &threads))
+        return NULL;
+    KnownThread thread;
+    const char *own_name = "MainThread";
+    for (Py_ssize_t i = 0; i < PyList_GET_SIZE(threads); i++) {
+        if (!read_thread(threads, i, &thread))
+            return NULL;
+        if (thread.tid == own_tid())
+            own_name = thread.name;
+    }
+    if (!can_start())
         Py_RETURN_FALSE;
-    hooks_install();
-    Py_RETURN_TRUE;
+    sampler_stop(); /* it may have outlived a launcher */
+    if (!sampler_start(&to, own_name))
+        Py_RETURN_FALSE;
+    threads_lock();
+    threads_expect_own();
+    for (Py_ssize_t i = 0; i < PyList_GET_SIZE(threads); i++)
+        if (read_thread(threads, i, &thread) && !thread_with_tid(thread.tid))
+            thread_add_foreign(thread.tid, thread.pthread, NULL, thread.name);
+    threads_unlock();
+    return started();
+}
+
+static PyObject *stop(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(ignored))
+{
+    sampler_stop();
+    Py_RETURN_NONE;
+}
+
+static PyObject *is_sampling(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(ignored))
+{
+    return PyBool_FromLong(sampler_is_heard());
 }
 
 static PyObject *after_fork(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(ignored))
@@ -49,11 +111,17 @@ static PyObject *die_with_parent(PyObject *Py_UNUSED(module), PyObject *args)
 static PyMethodDef functions[] = {
     {"start", start, METH_VARARGS,
      "start(address, greeting, with_allocations): sample this process; whether that began."},
+    {"start_here", start_here, METH_VARARGS,
+     "start_here(address, greeting, with_allocations, threads): the same in a running program."},
+    {"stop", stop, METH_NOARGS, "Stop sampling, and leave nothing running."},
+    {"is_sampling", is_sampling, METH_NOARGS, "Whether this process is being profiled."},
     {"after_fork", after_fork, METH_NOARGS, "Sample this forked child too."},
     {"before_finalization", before_finalization, METH_NOARGS,
      "Prepare for the interpreter to free the states of running threads."},
     {"die_with_parent", die_with_parent, METH_VARARGS,
      "die_with_parent(pid): be killed when the parent, which should be `pid`, ends."},
+    {"follow_resident", follow_resident, METH_VARARGS,
+     "follow_resident(pids, descriptor, until_ns): (pid, time_ns, resident, shared) readings."},
     {NULL, NULL, 0, NULL},
 };
 

@@ -196,6 +196,14 @@ void observer_stop(void)
     own_thread_join(observer, &observer_tid);
 }
 
+void observer_last_round(void)
+{
+    STORE(spool->wants_open_waits, 1);
+    visit_threads();
+    signal_status_stop();
+    report_helper_cpu(write_heartbeat());
+}
+
 void observer_forget(void)
 {
     is_running = false;

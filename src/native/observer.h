@@ -14,6 +14,9 @@ bool observer_start(void);
 /* Returns once the kernel no longer counts the thread. */
 void observer_stop(void);
 
+/* Once it has stopped: reports the waits that still last. */
+void observer_last_round(void);
+
 /* In a forked child, where the thread does not exist. */
 void observer_forget(void);
 

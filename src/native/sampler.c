@@ -4,6 +4,7 @@
 #include <sys/resource.h>
 
 #include "allocations.h"
+#include "basics.h"
 #include "discovery.h"
 #include "native_time.h"
 #include "observer.h"
@@ -59,7 +60,7 @@ static bool hand_over_spool_past_limits(void)
     return is_done;
 }
 
-static void begin(void)
+static void begin(const char *thread_name)
 {
     if (!hand_over_spool_past_limits())
         return;
@@ -67,7 +68,8 @@ static void begin(void)
     discovery_init();
     tasks_init();
     threads_lock();
-    thread_add_self("MainThread", true);
+    handler_reset();
+    thread_add_self(thread_name, true);
     handler_claim_signal();
     threads_unlock();
     sampled_pid = getpid();
@@ -83,7 +85,7 @@ static void forget_parent(void)
     allocations_forget();
     observer_forget();
     threads_forget_all();
-    handler_reset();
+    handler_forget_others();
 }
 
 bool sampler_is_running(void)
@@ -106,27 +108,49 @@ static void finish(void)
     observer_write_totals();
 }
 
-void sampler_start(const char *address, const char *greeting, size_t greeting_size,
-                   bool with_allocations)
+static bool follow_forks_and_exit(void)
 {
-    if (message_size > 0 || strlen(address) >= sizeof launcher_address)
-        return;
-    strcpy(launcher_address, address);
-    samples_allocations = with_allocations;
-    if (greeting_size > MAX_GREETING)
-        greeting_size = MAX_GREETING; /* the command comes last, and is cut short */
-    memcpy(message.greeting, greeting, greeting_size);
-    message_size = sizeof message - MAX_GREETING + greeting_size;
-
-    native_time_init();
-    if (pthread_atfork(NULL, NULL, forget_parent) == 0 && Py_AtExit(finish) == 0)
-        begin();
-    if (is_running)
-        observer_start();
+    static bool is_done;
+    if (!is_done) {
+        native_time_init();
+        is_done = pthread_atfork(NULL, NULL, forget_parent) == 0 && Py_AtExit(finish) == 0;
+    }
+    return is_done;
 }
+
+bool sampler_start(const Destination *destination, const char *thread_name)
+{
+    if (strlen(destination->address) >= sizeof launcher_address || !follow_forks_and_exit())
+        return false;
+    strcpy(launcher_address, destination->address);
+    samples_allocations = destination->with_allocations;
+    /* The command comes last, and is cut short. */
+    size_t size = (size_t)smaller(destination->greeting_size, MAX_GREETING);
+    memcpy(message.greeting, destination->greeting, size);
+    message_size = sizeof message - MAX_GREETING + size;
+    begin(thread_name);
+    return is_running;
+}
+
+void sampler_stop(void)
+{
+    message_size = 0;
+    if (!sampler_is_running())
+        return;
+    allocations_stop();
+    observer_stop();
+    observer_last_round();
+    finish();
+    threads_lock();
+    threads_drop_all();
+    threads_unlock();
+    handler_await_others();
+}
+
+bool sampler_is_heard(void) { return sampler_is_running() && !LOAD(spool->reader_has_left); }
 
 void sampler_restart(void)
 {
     if (message_size > 0 && !sampler_is_running())
-        begin();
+        begin("MainThread");
 }

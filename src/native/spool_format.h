@@ -80,6 +80,7 @@ typedef struct {
 enum {
     SAMPLE_NATIVE = 1,   /* the user time was spent in native code */
     SAMPLE_STANDING = 2, /* the thread still waits here */
+    SAMPLE_FAULTED = 4,  /* it had page faults meanwhile */
 };
 
 /* Time that ended at `time_ns`. The handler's samples have CPU time; the observer's have none. */

@@ -11,6 +11,7 @@ typedef struct {
     PyObject_HEAD
     Spool *spool;
     uint64_t tail, given_back;
+    pid_t pid; /* under the Python API, a forked child drops its copy */
 } SpoolReader;
 
 static PyObject *reader_new(PyTypeObject *type, PyObject *args, PyObject *Py_UNUSED(keywords))
@@ -32,17 +33,20 @@ static PyObject *reader_new(PyTypeObject *type, PyObject *args, PyObject *Py_UNU
         self = (SpoolReader *)type->tp_alloc(type, 0);
     else
         PyErr_Format(PyExc_ValueError, "its spool has another version");
-    if (self)
-        self->spool = spool;
-    else
+    if (!self) {
         munmap(spool, sizeof(Spool));
+        return NULL;
+    }
+    self->spool = spool;
+    self->pid = getpid();
     return (PyObject *)self;
 }
 
 static void reader_dealloc(PyObject *object)
 {
     Spool *spool = ((SpoolReader *)object)->spool;
-    STORE(spool->reader_has_left, 1);
+    if (((SpoolReader *)object)->pid == getpid())
+        STORE(spool->reader_has_left, 1);
     munmap(spool, sizeof(Spool));
     PyTypeObject *type = Py_TYPE(object);
     type->tp_free(object);

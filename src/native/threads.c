@@ -11,6 +11,8 @@
 
 enum { MAX_THREADS = 16384, LARGEST_TRUSTED_STACK = 8 << 20 };
 
+#define OWN_PREFIX "scaleprof-"
+
 #define SAMPLE_PERIOD (4 * MILLISECOND)
 
 /* Timers are checked on scheduler ticks. Taking the very first lets short threads be seen. */
@@ -24,7 +26,7 @@ static Thread slots[MAX_THREADS];
 static _Atomic int slot_count;
 static uint32_t threads_ever;
 static int64_t observed_cpu_ns;
-static bool signal_is_ours;
+static bool signal_is_ours, hosts_own_threads;
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 
 void threads_lock(void) { pthread_mutex_lock(&lock); }
@@ -35,9 +37,21 @@ void threads_forget_all(void)
     memset(slots, 0, (size_t)slot_count * sizeof *slots);
     slot_count = 0;
     observed_cpu_ns = 0;
-    signal_is_ours = false;
+    signal_is_ours = hosts_own_threads = false;
     lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
 }
+
+void threads_drop_all(void)
+{
+    for (int slot = 0; slot < slot_count; slot++) {
+        slots[slot].pthread = 0;
+        slots[slot].tid = 0;
+    }
+    observed_cpu_ns = 0;
+    hosts_own_threads = false;
+}
+
+void threads_expect_own(void) { hosts_own_threads = true; }
 
 Thread *thread_of_signal(const siginfo_t *signal)
 {
@@ -119,9 +133,10 @@ int64_t thread_observe(Thread *thread, int64_t cpu_ns)
     thread->observed_cpu_ns = cpu_ns;
     observed_cpu_ns += ran;
     if (!thread->is_armed && ran > 0) {
-        Loss cause = thread->blocks_signal ? LOSS_SIGNAL_BLOCKED
-                     : signal_is_ours      ? LOSS_NO_TIMER
-                                           : LOSS_SIGNAL_TAKEN;
+        Loss cause = thread->is_own          ? LOSS_OBSERVER
+                     : thread->blocks_signal ? LOSS_SIGNAL_BLOCKED
+                     : signal_is_ours        ? LOSS_NO_TIMER
+                                             : LOSS_SIGNAL_TAKEN;
         ADD(spool->lost_cpu_ns[cause], ran);
     }
     return ran;
@@ -145,7 +160,7 @@ static void create_timer(Thread *thread)
     event.sigev_value.sival_ptr = thread;
     event.sigev_notify_thread_id = thread->tid;
     clockid_t clock = thread_clock(thread->tid, CPU_EXACT);
-    thread->has_timer = timer_create(clock, &event, &thread->timer) == 0;
+    thread->has_timer = !thread->is_own && timer_create(clock, &event, &thread->timer) == 0;
 }
 
 static void delete_timer(Thread *thread)
@@ -245,7 +260,8 @@ static bool has_missed_signals(const Thread *thread)
 bool thread_follow_native_mask(Thread *thread)
 {
     int64_t known_at_ns = larger(thread->mask_read_cpu_ns, LOAD(thread->signalled_cpu_ns));
-    if (thread->is_held || thread->observed_cpu_ns - known_at_ns < LONGEST_SIGNAL_SILENCE ||
+    if (thread->is_held || thread->is_own ||
+        thread->observed_cpu_ns - known_at_ns < LONGEST_SIGNAL_SILENCE ||
         !(thread->is_armed ? has_missed_signals(thread) : thread->blocks_signal))
         return false;
     thread->mask_read_cpu_ns = thread->observed_cpu_ns;
@@ -279,6 +295,7 @@ static Thread *add_thread(pid_t tid, unsigned long pthread, const PyThreadState 
         .tid = tid,
         .number = ++threads_ever,
         .pthread = pthread,
+        .is_own = hosts_own_threads && strncmp(name, OWN_PREFIX, strlen(OWN_PREFIX)) == 0,
         .first_state = state,
         .state = state,
         .observed_wall_ns = wall_ns,
@@ -289,7 +306,8 @@ static Thread *add_thread(pid_t tid, unsigned long pthread, const PyThreadState 
 
     ThreadStartRecord record = {.thread = thread->number, .is_main = is_main};
     memcpy(record.name, name, strnlen(name, sizeof record.name));
-    spool_write(RECORD_THREAD_START, &record, sizeof record);
+    if (!thread->is_own)
+        spool_write(RECORD_THREAD_START, &record, sizeof record);
 
     if (signal_is_ours)
         create_timer(thread);
@@ -326,9 +344,10 @@ Thread *thread_add_self(const char *name, bool is_main)
     return thread;
 }
 
-void thread_add_foreign(pid_t tid, unsigned long pthread, const PyThreadState *state)
+void thread_add_foreign(pid_t tid, unsigned long pthread, const PyThreadState *state,
+                        const char *name)
 {
-    Thread *thread = add_thread(tid, pthread, state, "native thread", false);
+    Thread *thread = add_thread(tid, pthread, state, name, false);
     if (!thread)
         return;
     thread->is_foreign = true;

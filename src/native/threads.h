@@ -10,6 +10,7 @@
 typedef struct {
     int64_t wall_ns, cpu_ns, all_ticks_ns, user_ticks_ns;
     long voluntary_switches; /* negative if not known */
+    long page_faults;
 } Mark;
 
 typedef struct {
@@ -17,7 +18,8 @@ typedef struct {
     pid_t tid; /* 0 in a free slot */
     uint32_t number;
     _Atomic unsigned long pthread;
-    bool is_foreign;     /* started by native code, and found by the observer */
+    bool is_foreign;     /* started by native code, or before the sampler was */
+    bool is_own;         /* one of the Python API's, which is only counted */
     Range machine_stack; /* empty if unknown */
     const PyThreadState *first_state;
     /* Under the lock */
@@ -61,12 +63,19 @@ int64_t thread_claim_wait(Thread *thread, int64_t wall_ns, int64_t cpu_ns, int64
 
 /* ---- Lock holders only ---- */
 
+/* From now on, threads whose names begin with "scaleprof-" are ours. */
+void threads_expect_own(void);
+
+/* Once the signal is lent. The launcher takes them for threads that never ended. */
+void threads_drop_all(void);
+
 int threads_slot_count(void);
 Thread *thread_in_slot(int slot); /* NULL if it is free */
 Thread *thread_with_tid(pid_t tid);
 
 Thread *thread_add_self(const char *name, bool is_main); /* NULL if there is no room */
-void thread_add_foreign(pid_t tid, unsigned long pthread, const PyThreadState *state);
+void thread_add_foreign(pid_t tid, unsigned long pthread, const PyThreadState *state,
+                        const char *name);
 void thread_remove(Thread *thread);
 
 /* Notes the thread's CPU clock and returns how far it moved since the last call. */

@@ -49,6 +49,8 @@ bool waits_visit(Thread *thread, bool reports_open_wait)
         return false;
     }
     int64_t ran = thread_observe(thread, cpu_ns);
+    if (thread->is_own)
+        return false;
     int64_t off_cpu = wall_ns - thread->observed_wall_ns - ran;
     thread->observed_wall_ns = wall_ns;
 

@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from scaleprof._devices.fit.arrays import Flags, Floats, Integers
+from scaleprof._devices.fit.arrays import Flags, Floats, Integers, ratio
 from scaleprof._devices.fit.cadence import Series
 from scaleprof._devices.fit.quantity import QuantityFit, Sensor
-from scaleprof._devices.fit.stretch import Holding, Stretch
+from scaleprof._devices.fit.stretch import Holding, Presence, Stretch
 from scaleprof._devices.reading_log import Logged
 
 UTILIZATION, POWER = "utilization_pct", "power_w"
@@ -61,6 +61,7 @@ class LineSums(NamedTuple):
     # Plus one, so that 0 is unknown: while the line was current, and around it.
     own_peak_bytes: Floats
     near_peak_bytes: Floats
+    growth_bytes: Floats
 
 
 class DeviceFit:
@@ -109,6 +110,7 @@ class DeviceFit:
             blurred = stretch.blurred_s(*_reach_and_blur_s(measured[UTILIZATION][1], stretch.bin_s))
             _add((sums.brief_s, sums.blurred_s), everyone.lines, blurred)
         _add_peak_memory(sums, stretch, readings)
+        _add_memory_growth(sums, stretch, driven, readings)
 
 
 def _add(totals: Sequence[Floats], lines: Integers, amounts: Floats | Sequence[Floats]) -> None:
@@ -139,6 +141,21 @@ def _add_peak_memory(sums: LineSums, stretch: Stretch, readings: Readings) -> No
         (sums.near_peak_bytes, near, seconds > 0),
     ):
         total[lines] = np.maximum(total[lines], _highest(by_bin, is_present))
+
+
+def _add_memory_growth(
+    sums: LineSums, stretch: Stretch, driven: Presence, readings: Readings
+) -> None:
+    """Each change goes to the lines that drove the device since the reading before, by time."""
+    times_s, levels = readings.columns["taken_s"], readings.columns["memory_bytes"]
+    is_known = ~np.isnan(times_s + levels)
+    if is_known.sum() < 2:
+        return
+    times_s, changes = times_s[is_known], np.diff(levels[is_known])
+    changes[(times_s[1:] > stretch.last_stay_s) & (changes < 0)] = 0  # the job's exit
+    by_bin = np.diff(np.interp(stretch.edges_s, times_s, np.r_[0, np.cumsum(changes)]))
+    per_second = ratio(by_bin, driven.seconds.sum(axis=1))
+    sums.growth_bytes[driven.lines] += per_second @ driven.seconds
 
 
 def _highest(by_bin: Floats, is_present: Flags) -> Floats:

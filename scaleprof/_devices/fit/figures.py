@@ -71,6 +71,7 @@ def line_figures(
             for values in (loads.shown, loads.error, busy_s, idle_s)
         ),
         _or_none(peaks.astype(np.int64) - 1, peaks > 0)[lines],
+        _or_none(sums.growth_bytes.round().astype(np.int64), peaks > 0)[lines],
         _or_none(energy_j, has_energy)[lines],
         (loads.is_resolved & has_load)[lines],
         _or_none(loads.group, loads.group >= 0)[lines],
@@ -82,11 +83,12 @@ def line_figures(
             busy_s=busy,
             idle_s=idle,
             peak_memory_bytes=peak,
+            memory_growth_bytes=growth,
             energy_j=energy,
             resolved=resolved,
             group=group,
         )
-        for line, pct, error, busy, idle, peak, energy, resolved, group in zip(
+        for line, pct, error, busy, idle, peak, growth, energy, resolved, group in zip(
             *(column.tolist() for column in columns), strict=True
         )
     }

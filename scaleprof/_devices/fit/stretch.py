@@ -70,6 +70,11 @@ class Stretch:
         return self._presence(self._owned)
 
     @cached_property
+    def last_stay_s(self) -> float:
+        """When the last line ended, which may be after the stretch."""
+        return float(self._stays.end_s.max(initial=self.start_s))
+
+    @cached_property
     def filled_bins(self) -> Flags:
         """Where a line was current throughout. A line that is mostly brief fills none."""
         seconds = self.presence.seconds

@@ -1,4 +1,4 @@
-"""The public functions. Each loads what it needs when it is called."""
+"""`scaleprof.devices` and `scaleprof.run_on`."""
 
 import os
 import sys
@@ -8,7 +8,7 @@ from numbers import Integral
 from scaleprof._accelerator import Accelerator
 from scaleprof._errors import DeviceError
 
-_Choice = int | str | Accelerator
+Choice = int | str | Accelerator
 
 
 def devices() -> list[Accelerator]:
@@ -19,7 +19,7 @@ def devices() -> list[Accelerator]:
         return inventory.accelerators
 
 
-def run_on(device: _Choice | Iterable[_Choice]) -> list[Accelerator]:
+def run_on(device: Choice | Iterable[Choice]) -> list[Accelerator]:
     """Confines this process and its future children to a device, or to several.
 
     A device is an index or an id from devices(), one of its entries, or "none". Call this before
@@ -28,12 +28,7 @@ def run_on(device: _Choice | Iterable[_Choice]) -> list[Accelerator]:
     """
     from scaleprof._devices.inventory import open_inventory
 
-    is_several = isinstance(device, Iterable) and not isinstance(device, (str, bytes))
-    choices = list(device) if is_several else [device]  # type: ignore[arg-type]
-    # None or an empty list would otherwise hide every device without a word.
-    if not choices or not all(isinstance(each, (Integral, str, Accelerator)) for each in choices):
-        raise DeviceError(f"{device!r} names no device; give an index, an id or 'none'")
-    words = [each.id if isinstance(each, Accelerator) else str(each) for each in choices]
+    words = choice_words(device)
     with open_inventory() as inventory:
         chosen = inventory.choose(words)
         variables = inventory.confinement(chosen)
@@ -42,6 +37,15 @@ def run_on(device: _Choice | Iterable[_Choice]) -> list[Accelerator]:
         raise DeviceError("PyTorch has already started its GPUs; call run_on() before using them")
     set_variables(os.environ, variables)
     return chosen
+
+
+def choice_words(device: Choice | Iterable[Choice]) -> list[str]:
+    is_several = isinstance(device, Iterable) and not isinstance(device, (str, bytes))
+    choices = list(device) if is_several else [device]  # type: ignore[arg-type]
+    # None or an empty list would otherwise hide every device without a word.
+    if not choices or not all(isinstance(each, (Integral, str, Accelerator)) for each in choices):
+        raise DeviceError(f"{device!r} names no device; give an index, an id or 'none'")
+    return [each.id if isinstance(each, Accelerator) else str(each) for each in choices]
 
 
 def set_variables(environment: MutableMapping[str, str], values: Mapping[str, str | None]) -> None:

@@ -1,0 +1,1 @@
+"""The public names. Each loads what it needs when it is called."""

@@ -1,0 +1,67 @@
+"""A finished profile, as the Python API hands it out."""
+
+import dataclasses
+import html
+import io
+import os
+import sys
+from typing import TextIO
+
+from scaleprof import _model
+from scaleprof._errors import UsageError
+
+Path = str | os.PathLike[str]
+
+# With no allow-same-origin, the page can reach neither the notebook nor its server.
+_FRAME = (
+    '<div><iframe sandbox="allow-scripts" title="scaleprof profile" srcdoc="{}" '
+    'style="width:100%;height:720px;border:1px solid #8884;resize:vertical"></iframe></div>'
+)
+
+
+class Profile(_model.Profile):
+    """Its attributes are the keys of the profile's JSON. A notebook shows it as the page."""
+
+    __slots__ = ()
+
+    def save(self, path: Path, *, source: bool = True) -> None:
+        """The name's ending picks the format, as with `-o`. Raises UsageError if it cannot."""
+        from scaleprof._outputs import Output
+        from scaleprof._reports.no_source import without_source
+
+        output = Output(os.fspath(path), is_recording=False)
+        try:
+            output.save(self if source else without_source(self))
+        except OSError as error:
+            raise UsageError(
+                f"could not write {output.name} ({error.strerror}); save the profile elsewhere"
+            ) from error
+
+    def show(self, file: TextIO | None = None) -> None:
+        """Prints the terminal's tables, by default on stderr."""
+        from scaleprof._reports.terminal import print_report
+
+        print_report(self, file or sys.stderr)
+
+    def __repr__(self) -> str:
+        elapsed = "" if self.elapsed_s is None else f" over {self.elapsed_s:.2f} s"
+        return f"<scaleprof.Profile of {len(self.lines)} lines{elapsed}>"
+
+    def _repr_mimebundle_(self, **_: object) -> dict[str, str]:
+        from scaleprof._page.render import render_html
+
+        tables = io.StringIO()
+        self.show(tables)
+        page = _FRAME.format(html.escape(render_html(self)))
+        return {"text/plain": tables.getvalue(), "text/html": page}
+
+
+def public(profile: _model.Profile) -> Profile:
+    return Profile(**{f.name: getattr(profile, f.name) for f in dataclasses.fields(profile)})
+
+
+def load(path: Path) -> Profile:
+    """Reads a saved profile. Raises UsageError, which says why, if it cannot."""
+    from scaleprof._profile_json import load_profile
+
+    return public(load_profile(os.fspath(path)))

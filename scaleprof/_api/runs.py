@@ -1,0 +1,184 @@
+"""`scaleprof.profile`: a block or a function that profiles itself."""
+
+import contextlib
+import functools
+import inspect
+import os
+import sys
+import threading
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING, Any, TypeVar, cast, overload
+
+from scaleprof._api.devices import Choice, choice_words
+from scaleprof._api.profiles import Path, Profile, public
+from scaleprof._errors import UsageError
+
+if TYPE_CHECKING:
+    from scaleprof._outputs import Output
+    from scaleprof._record.in_process import InProcess
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
+
+class Run:
+    """What `scaleprof.profile(...)` returns: a context manager and a decorator.
+
+    It can be used again, and then holds the latest profile. Uses that overlap, as in a recursive
+    function, make one profile together.
+    """
+
+    def __init__(
+        self,
+        device_words: list[str] | None,
+        memory: bool,
+        include: list[str],
+        exclude: list[str],
+        output_names: list[str],
+    ) -> None:
+        self._device_words = device_words
+        self._memory = memory
+        self._include, self._exclude = include, exclude
+        self._output_names = output_names
+        self._lock = threading.RLock()
+        self._depth = 0
+        self._recording: InProcess | None = None
+        self._outputs: list[Output] = []
+        self._profile: Profile | None = None
+
+    @property
+    def profile(self) -> Profile:
+        """Raises UsageError until the block or the call has ended."""
+        if self._profile is None:
+            raise UsageError("there is no profile yet; ask for it after the block or the call ends")
+        return self._profile
+
+    def save(self, path: Path, *, source: bool = True) -> None:
+        """As `Profile.save`."""
+        self.profile.save(path, source=source)
+
+    def __enter__(self) -> "Run":
+        if not self._is_inherited:
+            with self._lock:
+                if not self._depth:
+                    self._start()
+                self._depth += 1
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._leave(shows=False)
+
+    def __call__(self, function: _Function) -> _Function:
+        """With no `output`, the tables are printed after each call."""
+        if inspect.isasyncgenfunction(function) or inspect.isclass(function):
+            raise UsageError(f"{function!r} cannot be decorated; use `with scaleprof.profile():`")
+        shows = not self._output_names
+
+        def call(*arguments: Any, **keywords: Any) -> Any:
+            self.__enter__()
+            try:
+                return function(*arguments, **keywords)
+            finally:
+                self._leave(shows)
+
+        async def await_call(*arguments: Any, **keywords: Any) -> Any:
+            self.__enter__()
+            try:
+                return await function(*arguments, **keywords)
+            finally:
+                self._leave(shows)
+
+        def iterate(*arguments: Any, **keywords: Any) -> Any:
+            self.__enter__()
+            try:
+                return (yield from function(*arguments, **keywords))
+            finally:
+                self._leave(shows)
+
+        wrapper: Callable[..., Any] = call
+        if inspect.iscoroutinefunction(function):
+            wrapper = await_call
+        elif inspect.isgeneratorfunction(function):
+            wrapper = iterate
+        return cast(_Function, functools.wraps(function)(wrapper))
+
+    def _repr_mimebundle_(self, **_: object) -> dict[str, str] | None:
+        return self._profile._repr_mimebundle_() if self._profile else None
+
+    @property
+    def _is_inherited(self) -> bool:
+        """Whether this is a child that was forked inside the block, whose parent records it."""
+        return self._recording is not None and self._recording.pid != os.getpid()
+
+    def _start(self) -> None:
+        from scaleprof._outputs import Output
+        from scaleprof._record.extension import load_extension
+
+        self._outputs = [Output(name) for name in self._output_names]
+        load_extension()  # says why, where the module below would fail to import
+        from scaleprof._record.in_process import InProcess
+
+        recording = InProcess(self._device_words, self._memory, self._include, self._exclude)
+        recording.start(self._outputs)
+        self._recording, self._profile = recording, None
+
+    def _leave(self, shows: bool) -> None:
+        if self._is_inherited:
+            return
+        with self._lock:
+            self._depth -= 1
+            if self._depth or self._recording is None:
+                return
+            recording, self._recording = self._recording, None
+            self._profile = public(recording.stop())
+            self._deliver(self._profile, shows)
+
+    def _deliver(self, profile: Profile, shows: bool) -> None:
+        """A failure here must not cost the program its result."""
+        from scaleprof._cli.deliver import deliver
+        from scaleprof._cli.finish import rescue
+        from scaleprof._cli.options import tell
+
+        if failures := deliver(profile, self._outputs, as_json=False, tables_to=None):
+            tell(" and ".join(failures) + rescue(profile))
+        if shows and sys.stderr is not None:
+            with contextlib.suppress(OSError, ValueError):
+                profile.show()
+
+
+@overload
+def profile(function: _Function, /) -> _Function: ...
+@overload
+def profile(
+    *,
+    device: Choice | Iterable[Choice] | None = None,
+    memory: bool = False,
+    include: Path | Iterable[Path] = (),
+    exclude: Path | Iterable[Path] = (),
+    output: Path | Iterable[Path] = (),
+) -> Run: ...
+def profile(
+    function: _Function | None = None,
+    /,
+    *,
+    device: Choice | Iterable[Choice] | None = None,
+    memory: bool = False,
+    include: Path | Iterable[Path] = (),
+    exclude: Path | Iterable[Path] = (),
+    output: Path | Iterable[Path] = (),
+) -> Run | _Function:
+    """Profiles a block, as `with scaleprof.profile() as run:`, or each call, as a decorator.
+
+    The arguments are those of the command line. Files in `output` are written at the end, and
+    from time to time before it. On entering, a wrong device raises DeviceError, and UsageError
+    says why nothing can be recorded, as when the process is being profiled already.
+    """
+    if function is not None and not callable(function):
+        raise TypeError(f"profile() takes its options by name, as in profile(device={function!r})")
+    words = None if device is None else choice_words(device)
+    run = Run(words, memory, _names(include), _names(exclude), _names(output))
+    return run if function is None else run(function)
+
+
+def _names(given: Path | Iterable[Path]) -> list[str]:
+    paths = [given] if isinstance(given, (str, os.PathLike)) else given
+    return list(dict.fromkeys(os.fspath(path) for path in paths))

@@ -1,0 +1,49 @@
+"""The memory of the job's processes together, with each shared page counted once."""
+
+import time
+from collections.abc import Mapping
+
+from scaleprof._record import procfs
+
+# Telling shared pages apart takes a walk over a process's page tables.
+_EXPECTED_S_PER_BYTE = 5e-12
+_MOST_CREDIT_S = 0.05
+_SHARE_OF_A_CORE = 0.001
+_SHORTEST_PERIOD_S = 1.0
+
+
+class Footprint:
+    def __init__(self) -> None:
+        self.peak_bytes = 0
+        self._credit_s = _MOST_CREDIT_S
+        self._credited_s = self._measured_s = time.monotonic()
+        self._latest_pids: set[int] = set()
+        # At the last walk: each process's proportional size, less its private memory.
+        self._offsets: dict[int, int] = {}
+
+    def note(self, sizes: Mapping[int, procfs.Resident]) -> None:
+        """Takes the sizes of all the live processes. One alone has its own peak."""
+        is_steady, self._latest_pids = sizes.keys() == self._latest_pids, set(sizes)
+        if len(sizes) < 2:
+            return
+        now_s = time.monotonic()
+        is_stale = now_s - self._measured_s > _SHORTEST_PERIOD_S
+        if is_steady and (is_stale or sizes.keys() != self._offsets.keys()):
+            self._measure(sizes, now_s)
+        if sizes.keys() == self._offsets.keys():
+            total = sum(size.private_bytes + self._offsets[pid] for pid, size in sizes.items())
+            self.peak_bytes = max(self.peak_bytes, total)
+
+    def _measure(self, sizes: Mapping[int, procfs.Resident], now_s: float) -> None:
+        expected_s = _EXPECTED_S_PER_BYTE * sum(size.total_bytes for size in sizes.values())
+        earned_s = (now_s - self._credited_s) * _SHARE_OF_A_CORE
+        self._credit_s = min(self._credit_s + earned_s, max(_MOST_CREDIT_S, expected_s))
+        self._credited_s = now_s
+        if self._credit_s < expected_s:
+            return
+        cpu_s, self._measured_s, self._offsets = time.thread_time(), now_s, {}
+        for pid in sizes:
+            proportional, size = procfs.proportional_bytes(pid), procfs.resident(pid)
+            if proportional and size:
+                self._offsets[pid] = proportional - size.private_bytes
+        self._credit_s -= time.thread_time() - cpu_s

@@ -1,0 +1,163 @@
+"""One recording of a job: its collecting thread, its companion, and the profile so far."""
+
+import os
+import threading
+import time
+from collections.abc import Callable, Mapping
+
+from scaleprof._devices.companion import Companion
+from scaleprof._devices.threads import start_thread
+from scaleprof._findings import find_all
+from scaleprof._model import Profile, total_energy_j
+from scaleprof._record.assemble import Assembler
+from scaleprof._record.border import Border
+from scaleprof._record.collector import Collector
+from scaleprof._record.extension import load_extension
+from scaleprof._record.gaps import gap_warnings
+from scaleprof._record.greeting import Doorway
+from scaleprof._record.settings import Settings
+
+_BOOTSTRAP_FOLDER = os.path.join(os.path.dirname(os.path.abspath(__file__)), "bootstrap")
+_COLLECT_PERIOD_S = 0.1
+_ANSWER_PERIOD_S = 0.015
+
+
+class Recording:
+    """Times are time.monotonic() seconds. Its faults become warnings: the program comes first."""
+
+    def __init__(
+        self, command: list[str], environment: Mapping[str, str], border: Border, settings: Settings
+    ) -> None:
+        self._command = command
+        self._environment = environment
+        self._settings = settings
+        self._started_s, self._started_unix_s = time.monotonic(), time.time()
+        self.doorway = Doorway()
+        self.collector = Collector(self.doorway, border, self._started_s)
+        self.companion = Companion(
+            self._started_s,
+            self.collector.processes.job_process_of,
+            environment=environment,
+            device_ids=settings.device_ids,
+        )
+        self.collector.drives_a_device = self.companion.is_driven_by
+        self._lock = threading.Lock()  # guards the collector
+        self._collecting: threading.Thread | None = None
+        self._has_ended = threading.Event()
+        self._faults: list[str] = []
+
+    def sampling_variables(self) -> dict[str, str]:
+        """Those that make a new Python process join."""
+        paths = filter(None, [_BOOTSTRAP_FOLDER, self._environment.get("PYTHONPATH")])
+        mode = "memory" if self._settings.memory else "time"
+        extension = os.path.abspath(load_extension().__file__)
+        fields = self.doorway.address, self.doorway.secret, mode, extension
+        return {"PYTHONPATH": os.pathsep.join(paths), "SCALEPROF_LAUNCHER": ":".join(fields)}
+
+    def follow(self, pid: int, parent_pid: int) -> None:
+        """Starts collecting, with this as the job's first process."""
+        self.collector.processes.add(pid, parent_pid, self._command)
+        self.guarded(self._start_collecting)
+
+    def follow_this_process(self) -> None:
+        """Counts from now, and leaves out the children that it has already."""
+        processes = self.collector.processes
+        processes.ignore_existing()
+        own = processes.add(os.getpid(), os.getppid(), self._command)
+        self.restart()
+        own.begin_at(time.process_time())
+        self.guarded(self._start_collecting)
+
+    def restart(self) -> None:
+        """Forgets all that has been recorded, and counts from now."""
+        self._catch_up()
+        with self._lock:
+            self._started_s, self._started_unix_s = time.monotonic(), time.time()
+            self.guarded(lambda: self.collector.restart(self._started_s))
+            self.companion.restart(self._started_s)
+
+    def snapshot(self) -> Profile:
+        """The profile so far. For any thread, at any time; the final figures stay the same."""
+        self._catch_up()
+        profile = self._profile(time.monotonic(), cpu_s=None)
+        profile.complete = False
+        return profile
+
+    def finish(self, ended_s: float, cpu_s: float | None = None) -> Profile:
+        """Processes that are still running stop sampling. `cpu_s` is the kernel's count."""
+        self._has_ended.set()
+        self.doorway.interrupt_wait()
+        if self._collecting:
+            self._collecting.join()
+        with self._lock:
+            self.guarded(lambda: self.collector.collect(is_last=True))
+            self.doorway.close()
+        self.companion.stop(ended_s)
+        return self._profile(ended_s, cpu_s)
+
+    def guarded(self, step: Callable[[], object]) -> None:
+        try:
+            step()
+        except Exception as error:
+            if not self._faults:
+                self._faults.append(f"Samples may be missing: scaleprof failed with {error!r}.")
+
+    def fetch_open_waits(self) -> None:
+        """Otherwise a wait that still lasts is reported once a second."""
+        with self._lock:
+            self.collector.ask_for_open_waits()
+        deadline_s = time.monotonic() + _COLLECT_PERIOD_S  # a stopped process never answers
+        while time.monotonic() < deadline_s:
+            with self._lock:
+                if not self.collector.awaits_open_waits():
+                    return
+            if self._has_ended.wait(_ANSWER_PERIOD_S):
+                return
+
+    def _catch_up(self) -> None:
+        self.fetch_open_waits()
+        with self._lock:
+            if not self._has_ended.is_set():
+                self.guarded(self.collector.collect)
+                self.guarded(self.collector.settle)
+
+    def _start_collecting(self) -> None:
+        self._collecting = start_thread(self._collect, "scaleprof-collector")
+
+    def _collect(self) -> None:
+        collector, companion = self.collector, self.companion
+        next_round_s = time.monotonic()
+        while not self._has_ended.is_set():
+            with self._lock:
+                collector.span_sink = companion.add_spans if companion.wants_spans else None
+                if time.monotonic() < next_round_s:
+                    self.guarded(collector.admit)
+                else:
+                    next_round_s = time.monotonic() + _COLLECT_PERIOD_S
+                    self.guarded(collector.collect)
+                moving_pids = collector.resident.moving_pids()
+            collector.resident.watch(moving_pids, self.doorway.descriptor, next_round_s)
+
+    def _profile(self, until_s: float, cpu_s: float | None) -> Profile:
+        devices = self.companion.report()
+        with self._lock:
+            profile = Profile(
+                command=self._command,
+                started_unix_s=self._started_unix_s,
+                elapsed_s=max(0.0, until_s - self._started_s),
+                cpu_s=cpu_s,
+                watched_devices=self._settings.device_ids != [],
+                devices=devices.devices,
+                energy_j=total_energy_j(devices.devices),
+                lines=[],
+            )
+            processes = self.collector.processes.all
+            assembler = Assembler(profile, self.collector.sources, self._settings)
+            assembler.fill(processes, devices.lines)
+            peaks = [process.peak_rss_bytes or 0 for process in processes]
+            profile.peak_memory_bytes = max([self.collector.resident.peak_bytes, *peaks]) or None
+            attributed_s = sum(line.cpu_s for line in profile.lines)
+            gaps = gap_warnings(processes, attributed_s, profile.cpu_s or 0.0)
+        profile.warnings = [*self._faults, *gaps, *devices.warnings]
+        profile.findings = find_all(profile)
+        return profile

@@ -1,0 +1,268 @@
+"""scaleprof.profile and scaleprof.load, in programs that are not under the launcher."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import scaleprof
+from helpers import SPIN, cpu, script
+
+PRELUDE = script(SPIN, "import os, signal, sys, threading, scaleprof")
+
+
+@pytest.fixture
+def run_program(run_in_folder, write_script):
+    def run(source, env=None):
+        write_script(script(PRELUDE, source))
+        done = run_in_folder(sys.executable, "script.py", env=env)
+        assert done.returncode == 0, done.stderr
+        return done
+
+    return run
+
+
+def test_only_the_block_is_recorded(run_program):
+    run = run_program("""
+        def before(): spin(0.3)
+        before()
+        with scaleprof.profile() as run:
+            spin(0.4)
+            time.sleep(0.3)  # nap
+        spin(0.3)
+        run.save("scaleprof.json")
+        run.save("page.html")
+    """)
+    assert (run.stdout, run.stderr) == ("", "")
+    assert cpu(run.line("# spinning")) == pytest.approx(0.4, abs=0.06)
+    assert run.line("# nap")["wait_s"] >= 0.25
+    assert run.profile["cpu_s"] == pytest.approx(0.45, abs=0.1)
+    assert (run.profile["warnings"], run.profile["complete"]) == ([], True)
+    assert [thread["name"] for thread in run.profile["threads"]] == ["MainThread"]
+    assert "# spinning" in (run.folder / "page.html").read_text()
+
+
+def test_many_blocks_leave_no_thread_timer_handler_descriptor_or_variable(run_program):
+    run = run_program("""
+        def state():
+            status = open("/proc/self/status").read().split()
+            timers = open("/proc/self/timers").read() if os.path.exists("/proc/self/timers") else ""
+            # The C library installs a handler for its own signal 33 with the first thread.
+            masks = [int(status[status.index(f"Sig{key}:") + 1], 16) & ~(1 << 32)
+                     for key in ("Cgt", "Blk", "Ign")]
+            return (threading.enumerate(), timers, masks, os.listdir("/proc/self/fd"),
+                    dict(os.environ), open("/proc/self/maps").read().count("memfd:scaleprof") > 1)
+        before = state()
+        for turn in range(25):
+            with scaleprof.profile() as run:
+                spin(0.03)
+            assert state() == before, (state(), before)
+            assert 0.01 < sum(line.cpu_s for line in run.profile.lines) < 0.05
+        time.sleep(0.1)
+        print(len(os.listdir("/proc/self/task")))
+    """)
+    assert run.stdout == "1\n"
+
+
+def test_threads_from_before_the_block_are_sampled_by_name_and_outlive_it(run_program):
+    run = run_program("""
+        go, done, leave = threading.Event(), threading.Event(), threading.Event()
+        def work():
+            go.wait(); spin(0.3); done.set(); leave.wait(); spin(0.05)
+        thread = threading.Thread(target=work, name="early bird")
+        thread.start()
+        with scaleprof.profile() as run:
+            late = threading.Thread(target=leave.wait, name="late")
+            late.start(); go.set(); done.wait()
+        with scaleprof.profile():
+            leave.set(); thread.join(); late.join()
+        run.save("scaleprof.json")
+    """)
+    assert cpu(run.line("# spinning")) == pytest.approx(0.3, abs=0.06)
+    assert {each["name"] for each in run.profile["threads"]} == {"MainThread", "early bird", "late"}
+
+
+@pytest.mark.parametrize("method", ["fork", "spawn"])
+def test_children_that_start_in_the_block_are_recorded(run_program, method):
+    run = run_program(f"""
+        import multiprocessing
+        if __name__ == "__main__":
+            with scaleprof.profile() as run:
+                child = multiprocessing.get_context("{method}").Process(target=spin, args=[0.3])
+                child.start(); child.join()
+                spin(0.2)
+            run.save("scaleprof.json")
+    """)
+    assert cpu(run.line("# spinning")) == pytest.approx(0.5, abs=0.08)
+
+
+def test_a_forked_child_that_leaves_the_block_harms_nothing(run_program):
+    run = run_program("""
+        with scaleprof.profile(output="scaleprof.json"):
+            if child := os.fork():
+                assert os.waitpid(child, 0)[1] == 0
+                spin(0.3)
+    """)
+    assert cpu(run.line("# spinning")) == pytest.approx(0.3, abs=0.06)
+    assert len(run.profile["processes"]) == 2
+
+
+def test_an_exception_passes_through_and_the_profile_is_kept(run_program):
+    run = run_program("""
+        try:
+            with scaleprof.profile(output=["scaleprof.json", "lines.csv"]):
+                spin(0.2)
+                raise KeyboardInterrupt
+        except KeyboardInterrupt:
+            print("passed through")
+    """)
+    assert run.stdout == "passed through\n"
+    assert cpu(run.line("# spinning")) > 0.1
+    assert "script.py" in (run.folder / "lines.csv").read_text()
+
+
+def test_a_file_that_cannot_be_written_at_the_end_costs_neither_result_nor_profile(
+    run_program, tmp_path
+):
+    source = """
+        os.mkdir("out")
+        @scaleprof.profile(output="out/p.json")
+        def work():
+            os.rmdir("out")
+            return 7
+        print(work())
+    """
+    run = run_program(source, env={"TMPDIR": str(tmp_path)})
+    assert run.stdout == "7\n"
+    assert scaleprof.load(run.stderr.split("the profile is in ")[1].strip()[:-1]).complete
+
+
+def test_the_decorator_keeps_the_function_and_prints_once_for_a_recursion(run_program):
+    run = run_program("""
+        @scaleprof.profile
+        def descend(depth):
+            "Goes down."
+            spin(0.05)
+            return descend(depth - 1) + 1 if depth else 0
+        print(descend(3), descend.__name__, descend.__doc__)
+    """)
+    assert run.stdout == "3 descend Goes down.\n"
+    assert run.stderr.count("elapsed") == 1
+    assert "script.py:6" in run.stderr
+
+
+def test_coroutines_and_generators_are_profiled_while_they_run(run_program):
+    run = run_program("""
+        import asyncio
+        run = scaleprof.profile(output="scaleprof.json")
+        @run
+        async def fetch():
+            await asyncio.sleep(0); spin(0.2)
+            return "fetched"
+        @run
+        def produce():
+            yield 1; spin(0.2); yield 2
+        for result in (lambda: asyncio.run(fetch()), lambda: list(produce())):
+            print(result(), sum(line.cpu_s for line in run.profile.lines) > 0.15)
+    """)
+    assert (run.stdout, run.stderr) == ("fetched True\n[1, 2] True\n", "")
+
+
+NESTED = """
+    try:
+        with scaleprof.profile():
+            print("entered")
+    except scaleprof.UsageError as error:
+        print(error)
+    spin(0.2)
+"""
+
+
+def test_a_nested_block_is_refused_and_the_outer_one_goes_on(run_program):
+    inner = NESTED.replace("\n", "\n    ")
+    run = run_program(f"\n    with scaleprof.profile(output='scaleprof.json'):{inner}")
+    assert "being profiled already, by another scaleprof.profile()" in run.stdout
+    assert cpu(run.line("# spinning")) > 0.15
+
+
+def test_a_block_under_the_launcher_is_refused_and_the_launcher_goes_on(profile_source):
+    run = profile_source(script(PRELUDE, NESTED))
+    assert "being profiled already, by scaleprof" in run.stdout
+    assert cpu(run.line("# spinning")) > 0.15
+
+
+def test_the_programs_own_handler_is_left_alone(run_program):
+    run = run_program("""
+        got = []
+        signal.signal(signal.SIGURG, lambda *_: got.append(1))
+        with scaleprof.profile() as run:
+            spin(0.2)
+        signal.raise_signal(signal.SIGURG)
+        print(got, run.profile.warnings)
+    """)
+    assert run.stdout.startswith("[1] ")
+    assert "took SIGURG" in run.stdout
+
+
+def test_a_program_may_end_inside_a_block(run_program):
+    run = run_program("""
+        def work():
+            with scaleprof.profile():
+                ready.set(); spin(30)
+        ready = threading.Event()
+        threading.Thread(target=work, daemon=True).start()
+        ready.wait(); time.sleep(0.2)
+    """)
+    assert run.stderr == ""
+
+
+def test_a_device_is_watched_and_a_wrong_one_lists_the_right_ones(run_program, standin_nvml):
+    standin_nvml.write(devices=[{"name": "Left"}, {"name": "Right", "utilization": 90}])
+    source = """
+        try:
+            scaleprof.profile(device="nvidia:9").__enter__()
+        except scaleprof.DeviceError as error:
+            print(error)
+        with scaleprof.profile(device=1) as run:
+            time.sleep(1.2)  # nap
+        assert threading.active_count() == 1, threading.enumerate()
+        run.save("scaleprof.json")
+    """
+    run = run_program(source, env=standin_nvml.environment)
+    assert "0 = nvidia:0 (Left), 1 = nvidia:1 (Right)" in run.stdout
+    assert [device["id"] for device in run.profile["devices"]] == ["nvidia:1"]
+    assert run.line("# nap")["devices"]["nvidia:1"]["utilization_pct"] == pytest.approx(90, abs=2)
+
+
+def test_bad_arguments_are_refused_before_anything_starts(tmp_path):
+    with pytest.raises(scaleprof.UsageError, match="names no format"):
+        scaleprof.profile(output=tmp_path / "p.xyz").__enter__()
+    with pytest.raises(scaleprof.DeviceError, match="names no device"):
+        scaleprof.profile(device=1.5)
+    with pytest.raises(TypeError, match="device=0"):
+        scaleprof.profile(0)
+    with pytest.raises(scaleprof.UsageError, match="no profile yet"):
+        scaleprof.profile().save(tmp_path / "p.json")
+
+
+def test_a_loaded_profile_has_the_jsons_keys_and_saves_again(tmp_path):
+    saved = Path(__file__).with_name("saved_profiles") / "version_1.json"
+    profile, first = scaleprof.load(saved), json.loads(saved.read_text())["lines"][0]
+    assert isinstance(profile, scaleprof.Profile)
+    assert (profile.lines[0].line, profile.lines[0].python_s) == (first["line"], first["python_s"])
+    profile.save(tmp_path / "again.json")
+    assert scaleprof.load(tmp_path / "again.json") == profile
+    profile.save(tmp_path / "bare.json", source=False)
+    assert first["source"].strip() not in (tmp_path / "bare.json").read_text()
+    with pytest.raises(scaleprof.UsageError, match="cannot read"):
+        scaleprof.load(tmp_path / "missing.json")
+
+
+def test_importing_loads_and_starts_nothing():
+    code = (
+        "import sys, threading, scaleprof; scaleprof.profile(); scaleprof.load;"
+        "print(threading.active_count(), {'rich', 'jinja2', 'numpy', 'pynvml'} & set(sys.modules))"
+    )
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "1 set()\n"

@@ -1,0 +1,138 @@
+"""Resident memory by line, over time and for the whole job, with no flags."""
+
+import random
+
+import pytest
+
+from helpers import SPIN, script
+from scaleprof._findings import find_all
+from scaleprof._model import Process, Profile
+from scaleprof._record.growth import Growth
+
+MIB = 1 << 20
+MS = 1_000_000
+
+
+def grown_mib(run, marker):
+    return run.line(marker)["memory_growth_bytes"] / MIB
+
+
+def test_growth_goes_to_the_lines_that_take_and_free_memory(profile_source):
+    run = profile_source(
+        script(
+            SPIN,
+            """
+            spin(0.2)
+            large = b"x" * (300 << 20)  # large
+            spin(0.2)
+            small = [str(n) for n in range(1_500_000)]  # small
+            spin(0.2)
+            del large  # freed
+            spin(0.2)
+            for _ in range(20):
+                (b"x" * (60 << 20)).count(b"y")  # temporary
+                spin(0.02)
+            """,
+        )
+    )
+    assert grown_mib(run, "# large") == pytest.approx(300, rel=0.15)
+    assert grown_mib(run, "# small") == pytest.approx(103, rel=0.2)
+    assert abs(grown_mib(run, "# temporary")) < 100
+    assert sum(row["memory_growth_bytes"] for row in run.profile["lines"]) / MIB < 180
+    assert grown_mib(run, "# freed") < -150
+    assert run.profile["findings"] == []
+    (process,) = run.profile["processes"]
+    assert max(filter(None, process["timeline"]["rss_bytes"])) / MIB == pytest.approx(415, rel=0.1)
+    assert run.profile["peak_memory_bytes"] == process["peak_rss_bytes"]
+
+
+def test_pages_that_forked_workers_share_count_once(profile_source):
+    run = profile_source("""
+        import mmap, multiprocessing, time
+        data = b"x" * (150 << 20)
+        shared = mmap.mmap(-1, 100 << 20)
+        shared.write(data[: 100 << 20])
+        def work():
+            shared.find(b"y", 0)
+            own = b"y" * (40 << 20)  # own
+            together.wait(); time.sleep(1.5)
+        context = multiprocessing.get_context("fork")
+        together = context.Barrier(4)
+        workers = [context.Process(target=work) for _ in range(4)]
+        for worker in workers: worker.start()
+        for worker in workers: worker.join()
+    """)
+    assert sum(process["peak_rss_bytes"] for process in run.profile["processes"]) > 1400 * MIB
+    assert run.profile["peak_memory_bytes"] / MIB == pytest.approx(250 + 4 * 40 + 25, rel=0.15)
+    assert sum(row["memory_growth_bytes"] for row in run.profile["lines"]) / MIB < 470
+    assert grown_mib(run, "# own") > 80
+
+
+def test_a_process_that_keeps_growing_is_told_to_use_the_memory_option(profile_source):
+    run = profile_source("""
+        import time
+        kept = []
+        for _ in range(120):
+            kept.append(b"x" * (2 << 20))  # leak
+            time.sleep(0.015)
+    """)
+    (finding,) = run.profile["findings"]
+    assert (finding["kind"], finding["line"]) == ("memory_growth", run.line("# leak")["line"])
+    assert "--memory" in finding["text"]
+
+
+def findings_for(mib_at):
+    noise = random.Random(1)
+    sizes = [(mib_at(step / 100) + noise.uniform(0, 10)) * MIB for step in range(100)]
+    timeline = {"time_s": [1.0 + step for step in range(100)], "rss_bytes": sizes}
+    process = Process(pid=1, role="main", timeline=timeline)
+    return find_all(Profile(command=[], elapsed_s=100, lines=[], processes=[process]))
+
+
+@pytest.mark.parametrize(
+    "mib_at",
+    [
+        lambda part: 500 + 300 * part,
+        lambda part: 500 + 100 * int(part * 6),  # at each epoch
+        lambda part: 500 + 300 * part + 900 * (int(part * 100) % 3 == 0),  # under temporaries
+        lambda part: 500 + 300 * part if part < 0.9 else 50,  # and then exits slowly
+        lambda part: min(20_000 * part, 2000) + 300 * part,  # after loading its data
+    ],
+)
+def test_steady_growth_is_found(mib_at):
+    assert [finding.kind for finding in findings_for(mib_at)] == ["memory_growth"]
+
+
+@pytest.mark.parametrize(
+    "mib_at",
+    [
+        lambda part: 500,
+        *(lambda part, end=end: 100 + 2000 * min(part / end, 1) for end in (0.1, 0.4, 0.6, 0.75)),
+        *(lambda part, at=at: 100 + 2000 * (part > at) for at in (0.3, 0.5, 0.9)),
+        lambda part: 100 + 2000 * max(0, part - 0.7),  # loads at its end
+        lambda part: 100 + 1000 * (part * 5 % 1),  # fills and empties
+        lambda part: 2000 - 1500 * 0.001**part,  # a cache that fills up
+    ],
+)
+def test_loading_once_or_levelling_off_is_not_growth(mib_at):
+    assert findings_for(mib_at) == []
+
+
+def followed(steps):
+    """Each step is a place that runs for 10 ms in the kernel, and the MiB that it gains."""
+    growth, level = Growth(), 0
+    growth.note_reading(0, level)
+    for number, (place, mib) in enumerate([*steps, ("last", 0)], 1):
+        level += mib * MIB
+        growth.note_run(place, number * 10 * MS, 10 * MS, 10 * MS, faults=mib > 0)
+        growth.note_reading(number * 10 * MS, level)
+        growth.charge()
+    growth.note_reading(10**12, 0)  # the interpreter's shutdown
+    growth.finish()
+    return {place: size / MIB for place, size in growth.bytes_by_place.items() if size}
+
+
+def test_a_loops_temporaries_do_not_add_up_or_hide_what_is_kept():
+    loop = [("make", 50), ("keep", 1), ("use", 0), ("drop", -50)]
+    assert followed(loop) == {"make": 50, "keep": 1, "drop": -50}
+    assert followed(loop * 1000) == {"make": 50, "keep": 1000, "drop": -50}
