@@ -6,9 +6,10 @@ import sys
 from pathlib import Path
 
 import pytest
+from helpers import SPIN, cpu, script
+from standin_nvml.fixtures import gpus_fixture  # noqa: F401
 
 import scaleprof
-from helpers import SPIN, cpu, script
 
 PRELUDE = script(SPIN, "import os, signal, sys, threading, scaleprof")
 
@@ -218,20 +219,22 @@ def test_a_program_may_end_inside_a_block(run_program):
     assert run.stderr == ""
 
 
-def test_a_device_is_watched_and_a_wrong_one_lists_the_right_ones(run_program, standin_nvml):
-    standin_nvml.write(devices=[{"name": "Left"}, {"name": "Right", "utilization": 90}])
+def test_a_device_is_watched_and_a_wrong_one_lists_the_right_ones(run_program, gpus):
     source = """
         try:
             scaleprof.profile(device="nvidia:9").__enter__()
         except scaleprof.DeviceError as error:
             print(error)
+        from standin_nvml import set_gpu
+        set_gpu(1, held_by=os.getpid())
         with scaleprof.profile(device=1) as run:
             time.sleep(1.2)  # nap
         assert threading.active_count() == 1, threading.enumerate()
         run.save("scaleprof.json")
     """
-    run = run_program(source, env=standin_nvml.environment)
-    assert "0 = nvidia:0 (Left), 1 = nvidia:1 (Right)" in run.stdout
+    run = run_program(source, env=gpus({}, {"utilization": 90}))
+    assert "0 = nvidia:0" in run.stdout
+    assert "1 = nvidia:1" in run.stdout
     assert [device["id"] for device in run.profile["devices"]] == ["nvidia:1"]
     assert run.line("# nap")["devices"]["nvidia:1"]["utilization_pct"] == pytest.approx(90, abs=2)
 

@@ -58,6 +58,7 @@ def test_a_sleeping_line_gets_the_load_of_its_own_time(profile_on, driver, busy_
     assert busy["busy_s"] == pytest.approx(0.9 * busy_s, abs=0.2)
     assert busy["energy_j"] == pytest.approx(230 * busy_s, rel=0.25)
     assert busy["peak_memory_bytes"] == 3 * GIB
+    assert over_lines(run, "memory_growth_bytes") == pytest.approx(0, abs=1000)
 
     [device] = run.profile["devices"]
     assert (device["used_by_job"], run.profile["warnings"]) == (True, [])
@@ -230,3 +231,16 @@ def test_three_vendors_in_one_run(profile_source, gpus, tmp_path):
     line = run.line("# work")["devices"]
     percents = [line[device_id]["utilization_pct"] for device_id in (*ids[:2], "neuron:1")]
     assert percents == pytest.approx([70, 40, 90], abs=10)
+
+
+def test_device_memory_growth_goes_to_the_lines_that_ran(profile_on):
+    run = profile_on(
+        [{}],
+        "time.sleep(0.6)  # before",
+        f"for n in range(1, 11): time.sleep(0.1); set_gpu(memory_bytes=n * {GIB})  # grows",
+        "time.sleep(0.6)  # after",
+        "set_gpu(memory_bytes=0)",
+    )
+    grown = [on_gpu(run, f"# {name}")["memory_growth_bytes"] / GIB for name in ("before", "grows")]
+    assert grown == pytest.approx([0, 9.5], abs=1.6)
+    assert over_lines(run, "memory_growth_bytes") / GIB == pytest.approx(10, abs=0.1)

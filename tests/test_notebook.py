@@ -6,7 +6,6 @@ import re
 import sys
 
 import pytest
-
 from helpers import SPIN, cpu
 
 nbclient = pytest.importorskip("nbclient")

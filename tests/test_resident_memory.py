@@ -3,8 +3,8 @@
 import random
 
 import pytest
-
 from helpers import SPIN, script
+
 from scaleprof._findings import find_all
 from scaleprof._model import Process, Profile
 from scaleprof._record.growth import Growth

@@ -4,9 +4,9 @@ import json
 import subprocess
 
 import pytest
-
 from conftest import SCALEPROF
 from helpers import SPIN, assert_refused, cpu, script, wait_until
+
 from scaleprof._record.history import MOST_SLICES, History
 
 
