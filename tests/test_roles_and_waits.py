@@ -254,7 +254,8 @@ def test_process_narrows_a_view_and_never_its_json(profile_source, scaleprof, tm
         view = scaleprof(
             "view", "scaleprof.json", "--process", choice, "-o", "a.json", "-o", "a.html"
         )
-        for text in (view.stdout, (tmp_path / "a.html").read_text()):
+        page = (tmp_path / "a.html").read_text()
+        for text in (view.stdout, page.split('<section id="lines"')[1].split("</section>")[0]):
             assert ("# spinning" in text, "# in the parent" in text) == (True, False)
         assert json.loads((tmp_path / "a.json").read_text())["lines"] == run.profile["lines"]
     both = scaleprof("view", "a.json", "--process", "main", "--process", "pool")

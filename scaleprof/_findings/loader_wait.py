@@ -56,8 +56,8 @@ class _Search:
         self._job = job
         self._loops = loops
         self._texts: dict[str, list[str]] = {}
-        self._fetching = job.innermost(lambda frame: frame.file.endswith(_FETCHER))
-        self._pinning = job.innermost(lambda frame: frame.file.endswith(_PINNER))
+        self._fetching = job.innermost(lambda frame: f"/{frame.file}".endswith(_FETCHER))
+        self._pinning = job.innermost(lambda frame: f"/{frame.file}".endswith(_PINNER))
         self._stopping = job.innermost(lambda frame: frame.function.endswith("_shutdown_workers"))
         self._forking = job.innermost(lambda frame: starts_a_process(frame.file, frame.function))
 

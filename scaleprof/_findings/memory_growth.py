@@ -19,6 +19,7 @@ _LONGEST_EXIT_SHARE = 0.25
 _LEVELS = 8
 _LONGEST_PAUSE_SHARE = 0.4  # of the time after the warm-up
 _LAST_PAUSE_OVER_OTHERS = 1.5
+_LEAST_LATE_SHARE = 0.25  # of the growth comes in the second half
 _SETTLED_SLICES = 3
 
 
@@ -32,11 +33,11 @@ class _Climb(NamedTuple):
         return self.to_bytes - self.from_bytes
 
 
-def growing_processes(job: Job, explained: set[int]) -> list[Finding]:
-    """One for each role, largest first. `explained` has the processes to leave out."""
+def growing_processes(job: Job) -> list[Finding]:
+    """One for each role, largest first."""
     by_role: defaultdict[str, dict[int, _Climb]] = defaultdict(dict)
     for index, process in enumerate(job.profile.processes):
-        if process.count == 1 and index not in explained and (climb := _climb(process)):
+        if process.count == 1 and (climb := _climb(process)):
             by_role[role_of(process)][index] = climb
     ranked = sorted(by_role.values(), key=lambda of: -sum(c.gained_bytes for c in of.values()))
     return [_finding(job, climbs) for climbs in ranked]
@@ -68,7 +69,8 @@ def _never_levels_off(floors: list[int]) -> bool:
     reached = [next(i for i, floor in enumerate(floors) if floor >= level) for level in levels]
     *pauses, last_pause = (b - a for a, b in pairwise([0, *reached, len(floors) - 1]))
     is_steady = max(pauses) <= _LONGEST_PAUSE_SHARE * len(floors)
-    return is_steady and last_pause <= _LAST_PAUSE_OVER_OTHERS * max(pauses)
+    keeps_pace = floors[-1] - floors[len(floors) // 2] >= _LEAST_LATE_SHARE * _LEVELS * step
+    return is_steady and keeps_pace and last_pause <= _LAST_PAUSE_OVER_OTHERS * max(pauses)
 
 
 def _finding(job: Job, climbs: dict[int, _Climb]) -> Finding:

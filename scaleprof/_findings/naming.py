@@ -7,6 +7,8 @@ from scaleprof._model import Profile
 
 def place_name(profile: Profile, file: str, line: int) -> str:
     """`train.py:88`, with as many folders as it takes to tell the file from its namesakes."""
+    if not line:  # an operator or annotation of a trace
+        return file[1:-1] if file.startswith("<") else file
     parts = file.split(os.sep)
     namesakes = {other.file for other in profile.lines if other.file.endswith(os.sep + parts[-1])}
     rivals = [other.split(os.sep) for other in namesakes - {file}]

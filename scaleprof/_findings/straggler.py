@@ -75,7 +75,7 @@ def stragglers(job: Job) -> list[Finding]:
 def _ranks(job: Job) -> tuple[list[_Rank], dict[LineKey, int]]:
     """With a stack for each line."""
     # On a device, collectives run in the background and the wait shows at the next use of it.
-    in_backward = job.innermost(lambda frame: "/torch/autograd/" in frame.file)
+    in_backward = job.innermost(lambda frame: "/torch/autograd/" in f"/{frame.file}")
     # The ranks arrive here as their imports end.
     in_set_up = job.innermost(lambda frame: frame.function == "init_process_group")
     ranks, stacks = [], {}

@@ -3,7 +3,6 @@
 from collections import defaultdict, deque
 from collections.abc import Collection
 from dataclasses import dataclass, field
-from itertools import islice
 from typing import Generic
 
 from scaleprof._record.history import Place
@@ -24,7 +23,8 @@ class _Holder(Generic[Place]):
     """A place that has made the process grow."""
 
     held_bytes: int = 0
-    latest_bytes: int = 0  # in its latest unbroken run of growth
+    latest_bytes: int = 0  # gained since the last fall before its latest rise
+    falls_seen: int = 0
     freed_by: defaultdict[Place, int] = field(default_factory=lambda: defaultdict(int))
 
 
@@ -41,7 +41,7 @@ class Growth(Generic[Place]):
         self._read_ns = self._balanced_ns = self._sampled_ns = 0
         self._holders: dict[Place, _Holder[Place]] = {}  # the one that grew last comes last
         self._last_to_fault: Place | None = None
-        self._has_fallen = False
+        self._falls = 0
 
     @property
     def is_measured(self) -> bool:
@@ -108,11 +108,10 @@ class Growth(Generic[Place]):
                 self._rise(round(change * weight / total), place)
 
     def _rise(self, amount: int, place: Place) -> None:
-        is_same_run = not self._has_fallen and place in islice(reversed(self._holders), 2)
         holder = self._holders[place] = self._holders.pop(place, _Holder())
         holder.held_bytes += amount
-        holder.latest_bytes = amount + (holder.latest_bytes if is_same_run else 0)
-        self._has_fallen = False
+        holder.latest_bytes = amount + (holder.latest_bytes if holder.falls_seen == self._falls else 0)
+        holder.falls_seen = self._falls
         self.bytes_by_place[place] += amount
         while holder.freed_by:
             freer, freed = holder.freed_by.popitem()
@@ -120,7 +119,7 @@ class Growth(Generic[Place]):
             self.bytes_by_place[freer] += freed
 
     def _fall(self, amount: int, freer: Place, running: Collection[Place]) -> None:
-        self._has_fallen = True
+        self._falls += 1
         holders = [pair for pair in reversed(self._holders.items()) if pair[1].held_bytes]
         if recent := holders[:_RECENT_HOLDERS]:  # a temporary goes as it came, in one piece
             holders.insert(0, min(recent, key=lambda pair: abs(pair[1].latest_bytes - amount)))

@@ -65,7 +65,11 @@ class InProcess:
 
     def stop(self) -> Profile:
         self._native.stop()
-        return self._dismantle(time.monotonic())
+        try:
+            return self._dismantle(time.monotonic())
+        except Exception as error:  # the program comes first
+            warning = f"The profile is empty: scaleprof failed with {error!r}."
+            return Profile(command=sys.orig_argv, elapsed_s=None, lines=[], warnings=[warning])
 
     def close_in_child(self) -> None:
         self._recording.doorway.close()

@@ -3,6 +3,7 @@
 
 #include <sys/prctl.h>
 
+#include "allocations.h"
 #include "basics.h"
 #include "hooks.h"
 #include "observer.h"
@@ -93,6 +94,7 @@ static PyObject *after_fork(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(ign
 
 static PyObject *before_finalization(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(ignored))
 {
+    allocations_end();
     handler_distrust_states();
     Py_RETURN_NONE;
 }

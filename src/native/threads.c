@@ -62,13 +62,13 @@ Thread *thread_of_signal(const siginfo_t *signal)
     return thread->pthread == (unsigned long)pthread_self() ? thread : NULL;
 }
 
-uint32_t thread_own_number(void)
+const Thread *thread_own(void)
 {
     unsigned long own = (unsigned long)pthread_self();
     for (int slot = 0, count = LOAD(slot_count); slot < count; slot++)
         if (LOAD(slots[slot].pthread) == own)
-            return slots[slot].number;
-    return 0;
+            return &slots[slot];
+    return NULL;
 }
 
 int threads_slot_count(void) { return slot_count; }

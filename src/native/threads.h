@@ -49,8 +49,8 @@ void threads_forget_all(void);
 /* Handler. The calling thread, if `signal` came from its timer. */
 Thread *thread_of_signal(const siginfo_t *signal);
 
-/* Any thread, with no lock. 0 if the calling thread is not listed. */
-uint32_t thread_own_number(void);
+/* Any thread, with no lock. NULL if the calling thread is not listed. */
+const Thread *thread_own(void);
 
 /* Handler or lock holder. */
 Mark thread_read_clocks(const Thread *thread);
