@@ -59,7 +59,7 @@ SNAPSHOTS = """
     from scaleprof._profile_json import to_json
     from scaleprof._record.border import Border
     from scaleprof._record.launcher import Launcher
-from scaleprof._record.settings import Settings
+    from scaleprof._record.settings import Settings
 
     command, settings = [sys.executable, "script.py"], Settings(device_ids=[])
     launcher = Launcher(command, dict(os.environ), Border([], [], None), settings)

@@ -28,7 +28,7 @@ CELLS = {
     "awaits": "%%scaleprof\nimport asyncio\nawait asyncio.sleep(0)",
     "block": (
         "import asyncio, scaleprof\n"
-        "with scaleprof.profile() as run:\n    await asyncio.sleep(0.1)\n    spin(0.1)\nrun"
+        "with scaleprof.profile() as run:\n    await asyncio.sleep(0.1)\n    time.sleep(0.2)\nrun"
     ),
     "after": "import threading\nprint([t for t in threading.enumerate() if 'scaleprof' in t.name])",
 }

@@ -3,6 +3,7 @@
 import argparse
 import ast
 import io
+import linecache
 import shlex
 from typing import Any
 
@@ -44,8 +45,11 @@ def _profile(shell: Any, line: str, cell: str | None, local_names: Any) -> Any:
         raise _Refusal(f"%%scaleprof takes only {_USAGE}; put {statement!r} on the next line")
     if not (cell or statement).strip():
         raise _Refusal("there is nothing to profile; give %scaleprof a statement, or use a cell")
-    # The comment keeps the lines' numbers as the cell has them.
-    body, last = _compile(shell, statement if cell is None else f"# %%scaleprof {line}\n{cell}")
+    number = len(shell.history_manager.input_hist_raw) - 1
+    if cell is None:
+        body, last = _compile(shell, statement, f"%scaleprof In[{number}]")
+    else:  # the comment keeps the lines' numbers as the cell has them
+        body, last = _compile(shell, f"# %%scaleprof {line}\n{cell}", f"Cell In[{number}]")
     try:
         run = profile(**vars(options)).__enter__()
     except UsageError as error:
@@ -87,11 +91,10 @@ def _next_word(text: str) -> tuple[str, str]:
         raise _Refusal(f"cannot read {text!r} ({error}); mend its quotes") from None
 
 
-def _compile(shell: Any, text: str) -> tuple[Any, Any]:
+def _compile(shell: Any, text: str, file: str) -> tuple[Any, Any]:
     """The code, and apart from it a last expression, whose value the notebook shows."""
     source = shell.transform_cell(text)
-    number = len(shell.history_manager.input_hist_raw) - 1
-    file = shell.compile.cache(source, number, raw_code=text)
+    linecache.cache[file] = len(source), None, source.splitlines(keepends=True), file
     tree = shell.transform_ast(shell.compile.ast_parse(source, filename=file))
     last = tree.body.pop() if tree.body and isinstance(tree.body[-1], ast.Expr) else None
     try:

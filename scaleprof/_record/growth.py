@@ -110,7 +110,9 @@ class Growth(Generic[Place]):
     def _rise(self, amount: int, place: Place) -> None:
         holder = self._holders[place] = self._holders.pop(place, _Holder())
         holder.held_bytes += amount
-        holder.latest_bytes = amount + (holder.latest_bytes if holder.falls_seen == self._falls else 0)
+        holder.latest_bytes = amount + (
+            holder.latest_bytes if holder.falls_seen == self._falls else 0
+        )
         holder.falls_seen = self._falls
         self.bytes_by_place[place] += amount
         while holder.freed_by:

@@ -151,6 +151,9 @@ def _source_in_memory(file: str) -> tuple[str, str] | None:
     entry = linecache.cache.get(file)
     if not entry or len(entry) < 4 or entry[1] is not None:  # a real file has a time
         return None
+    text = "".join(entry[2])
+    if text.startswith("get_ipython().run_cell_magic("):  # all that is left of such a cell
+        return "<cell magic>", text
     name_of = getattr(getattr(_notebook(), "compile", None), "format_code_name", None)
     words = name_of(file) if name_of else None
-    return " ".join(words) if words else file, "".join(entry[2])
+    return " ".join(words) if words else file, text
