@@ -186,3 +186,13 @@ def test_a_thread_s_time_is_drawn_to_scale_unless_it_overfills_its_slice():
         (0, 250_000),
         (1_000_000, 1_500_000),
     ]
+
+
+def test_a_brief_process_uses_the_cpu_only_while_it_lives():
+    profile = two_rank_profile()
+    profile.processes[1].timeline = {"time_s": [9.0], "cpu_pct": [50.0]}
+    events = json.loads(render(profile, ".trace.json"))["traceEvents"]
+    assert [(each["ts"], each["args"]["%"]) for each in events if each["name"] == "CPU"][-2:] == [
+        (8_000_000, 50.0),
+        (9_000_000, 0),
+    ]

@@ -91,7 +91,7 @@ def test_what_import_writes_is_valid_and_exports(scaleprof, tmp_path):
     document = json.loads(run.stdout)
     assert (len(document["kernels"]), len(document["steps"]), faults(document)) == (1, 1, [])
     assert '"step 3"' in (tmp_path / "out.trace.json").read_text()
-    assert "| `gemm` | `nvidia:0` | 1 | 0.004 s |" in (tmp_path / "out.md").read_text()
+    assert "| `gemm` | `nvidia:0` | 1 | 4.00 ms |" in (tmp_path / "out.md").read_text()
 
 
 def test_keys_from_a_later_release_are_allowed():

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 import scaleprof
 from scaleprof._exports.call_paths import CallPaths, frame_name, short_file_names, wait_name
-from scaleprof._exports.trace_counters import Timeline, counters
+from scaleprof._exports.trace_counters import Counter, counters, shortest_step_us
 from scaleprof._exports.trace_slices import WAITING, flame_chart, microseconds, outline
 from scaleprof._model import Moment, Profile, Step
 from scaleprof._reports import labels
@@ -48,11 +48,12 @@ class _Trace:
             pid = next(self._free_ids)
             name = printable(f"{device.id} ({device.name})" if device.name else device.id)
             yield from _named_process(pid, name, place)
-            yield from self._counters(pid, device.timeline, can_end=False)
+            yield from self._counters(pid, counters(device.timeline))
+        step_us = shortest_step_us(process.timeline for process in profile.processes)
         for index, (pid, process) in enumerate(zip(self._pids, profile.processes, strict=True)):
             title = self._paths.process_titles[index]
             yield from _named_process(pid, title, len(profile.devices) + index)
-            yield from self._counters(pid, process.timeline, can_end=True)
+            yield from self._counters(pid, counters(process.timeline, step_us, profile.elapsed_s))
         yield from self._steps()
         yield from self._threads()
 
@@ -62,8 +63,8 @@ class _Trace:
             yield {"ph": "M", "name": "thread_name", **place, "args": {"name": printable(name)}}
             yield from (each | place for each in slices)
 
-    def _counters(self, pid: int, timeline: Timeline, can_end: bool) -> Iterator[_Event]:
-        for counter in counters(timeline, self._profile.elapsed_s if can_end else None):
+    def _counters(self, pid: int, found: Iterator[Counter]) -> Iterator[_Event]:
+        for counter in found:
             common = {"ph": "C", "name": counter.name, "pid": pid}
             for time_us, value in counter.points:
                 yield common | {"ts": time_us, "args": {counter.unit: value}}

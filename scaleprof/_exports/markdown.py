@@ -80,7 +80,7 @@ def _kernels(profile: Profile, most: int) -> Iterator[str]:
             ("Kernel", [short_code(each.name) for each in kernels]),
             ("Device", [short_code(each.device) for each in kernels]),
             ("Runs", [f"{each.count:,}" for each in kernels]),
-            ("Time", [figures.seconds(each.total_s) for each in kernels]),
+            ("Time", [figures.fine_seconds(each.total_s) for each in kernels]),
         ]
         yield table(columns, text_columns=2)
         yield from _left_out(len(profile.kernels) - most, "kernel")

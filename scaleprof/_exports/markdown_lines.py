@@ -20,13 +20,14 @@ class LineTables:
     def __init__(self, profile: Profile, top: int | None) -> None:
         self._profile = profile
         self._top = top
+        self._seconds = figures.seconds_of(profile)
         self._file_names = labels.short_file_names(profile.lines)
         self.shown: dict[int, Line] = {}
 
     def blocks(self) -> Iterator[str]:
         yield from self._times()
         for title, heading, figure, least, write in (
-            ("Longest awaits, summed over tasks", "Await", "await_s", 0, figures.seconds),
+            ("Longest awaits, summed over tasks", "Await", "await_s", 0, self._seconds),
             ("Memory at the peak", "Held", "memory_at_peak_bytes", _LEAST_BYTES, figures.size),
             ("Resident memory gained", "Gained", "memory_growth_bytes", _LEAST_BYTES, figures.size),
         ):
@@ -38,7 +39,7 @@ class LineTables:
                 unresolved if selection.any_unresolved(shown) else ""
             )
         if any(line.stands_for_function for line in shown):
-            yield "The trace gave only each function's first line, which stands for all of it."
+            yield prose(labels.FUNCTION_LEGEND)
 
     def _times(self) -> Iterator[str]:
         screen = selection.first_screen(self._profile, self._top)
@@ -46,24 +47,24 @@ class LineTables:
         yield from self._table(
             "Where devices idle",
             [waste.line for waste in screen.by_waste],
-            ("Idle", lambda line: figures.seconds(idle_s[id(line)])),
+            ("Idle", lambda line: self._seconds(idle_s[id(line)])),
         )
         yield from self._table("Hottest lines", screen.by_cpu, *self._cpu_columns())
         yield from self._table(
             "Longest waits, summed over threads",
             screen.by_wait,
-            ("Wait", lambda line: figures.seconds(line.steady_wait_s)),
+            ("Wait", lambda line: self._seconds(line.steady_wait_s)),
             ("For", lambda line: prose(labels.shortened(figures.wait_kind(line), LONGEST_NAME))),
         )
         yield from self._table("Other lines with busy devices", screen.by_device)
         yield from self._table(
             "Slowest imports",
             screen.by_import,
-            ("Time", lambda line: figures.seconds(line.import_s)),
+            ("Time", lambda line: self._seconds(line.import_s)),
         )
 
     def _cpu_columns(self) -> Iterator[_Column]:
-        yield "CPU", lambda line: figures.seconds(line.steady_cpu_s)
+        yield "CPU", lambda line: self._seconds(line.steady_cpu_s)
         if job_s := self._profile.cpu_s:
             yield "Of job", lambda line: figures.share(line.steady_cpu_s, job_s)
         unknown = unmeasured(self._profile)
@@ -99,12 +100,10 @@ class LineTables:
         yield table(columns, text_columns)
 
     def _place(self, line: Line) -> str:
-        if not line.line:  # a trace's operator
-            return short_code(line.function or line.file)
-        file = self._file_names[line.file]
-        if len(file) > LONGEST_NAME:
-            file = "..." + file[3 - LONGEST_NAME :]
-        return f"{code(f'{file}:{line.line}')} {short_code(labels.function_name(line))}".rstrip()
+        location = labels.location(line, self._file_names)
+        if len(location) > LONGEST_NAME:
+            location = "..." + location[3 - LONGEST_NAME :]
+        return f"{code(location)} {short_code(labels.function_beside(line))}".rstrip()
 
 
 def _busy(line: Line, ids: list[str]) -> str:

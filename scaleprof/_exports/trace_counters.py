@@ -1,6 +1,6 @@
 """A timeline as counters, each of which keeps its value until the next point."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import accumulate, groupby, pairwise
 from typing import NamedTuple
 
@@ -28,9 +28,20 @@ class Counter(NamedTuple):
     gaps: list[tuple[int, int]]  # with no reading, which a counter has no way to show
 
 
-def counters(timeline: Timeline, job_end_s: float | None) -> Iterator[Counter]:
+def shortest_step_us(timelines: Iterable[Timeline]) -> int | None:
+    ends = (_ends_us(timeline) for timeline in timelines)
+    return min((each[1] - each[0] for each in ends if len(each) > 1), default=None)
+
+
+def counters(
+    timeline: Timeline, usual_step_us: int | None = None, job_end_s: float | None = None
+) -> Iterator[Counter]:
     """With `job_end_s` it is a process's, which uses nothing once it has ended."""
-    steps = _steps(timeline.get("time_s", []))
+    if not (ends := _ends_us(timeline)):
+        return
+    # A timeline gives only each step's end. The first is as long as the second, if there is one.
+    step_us = shortest_step_us([timeline]) or usual_step_us or ends[0]
+    steps = list(pairwise([max(0, ends[0] - step_us), *ends]))
     for key, values in timeline.items():
         if key == "time_s" or all(value is None for value in values[: len(steps)]):
             continue
@@ -42,16 +53,12 @@ def counters(timeline: Timeline, job_end_s: float | None) -> Iterator[Counter]:
                 counter.gaps.append((start_us, end_us))
             else:
                 counter.points.append((start_us, round(value, 6)))
-        step_us = steps[0][1] - steps[0][0]
-        if job_end_s is not None and end_us + step_us < microseconds(job_end_s):
+        if job_end_s is not None and end_us + step_us // 2 < microseconds(job_end_s):
             counter.points.append((end_us, 0))
         elif value is not None:
             counter.points.append((end_us, round(value, 6)))  # or the trace could end before it
         yield counter
 
 
-def _steps(ends_s: list[float | None]) -> list[tuple[int, int]]:
-    """A timeline gives each step's end. The first is taken to be as long as the second."""
-    ends = list(accumulate((microseconds(end_s or 0.0) for end_s in ends_s), max))
-    start = max(0, 2 * ends[0] - ends[1]) if len(ends) > 1 else 0
-    return list(pairwise([start, *ends]))
+def _ends_us(timeline: Timeline) -> list[int]:
+    return list(accumulate((microseconds(end_s or 0) for end_s in timeline.get("time_s", [])), max))
