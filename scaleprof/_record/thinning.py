@@ -5,6 +5,7 @@ No frame of the user's is touched, so their lines keep their exact figures.
 
 from collections import defaultdict
 from collections.abc import Collection, Iterator
+from typing import NamedTuple
 
 from scaleprof._activity import LineKey
 from scaleprof._landmarks import BRIEF_CALLS
@@ -20,6 +21,14 @@ _LEAST_LINE_SHARE = 0.005
 _LEAST_CPU_S = 0.05  # a few samples are chance, whatever their share
 
 _BRIEF = Function(BRIEF_CALLS, BRIEF_CALLS, in_user_file=False)
+
+
+class _Least(NamedTuple):
+    """Any one of these earns a stack an entry of its own."""
+
+    seconds: float
+    cpu_s: float
+    await_s: float
 
 
 class Thinner:
@@ -46,6 +55,7 @@ class Thinner:
     ) -> dict[StackNode, StackNode]:
         """For each of the group's stacks, the one that the profile lists in its place."""
         process_s = _busy_s(of_process)
+        await_s = sum(cost.await_s or 0.0 for cost in group.costs.values())
         stacks = {leaf: leaf for leaf in group.costs}
         leaves: defaultdict[bool, list[StackNode]] = defaultdict(list)
         for leaf in group.costs:
@@ -54,8 +64,10 @@ class Thinner:
                 leaves[is_merged or is_foreign or leaf.is_importing].append(leaf)
         for is_machinery, alike in leaves.items():
             share = _LEAST_MACHINERY_CALL_SHARE if is_machinery else _LEAST_CALL_SHARE
-            least_cpu_s = max(_LEAST_CPU_S, share * self._cpu_s)
-            for caller, leaf in _gathered(group, alike, share * process_s, least_cpu_s):
+            least = _Least(
+                share * process_s, max(_LEAST_CPU_S, share * self._cpu_s), share * await_s
+            )
+            for caller, leaf in _gathered(group, alike, least):
                 is_own_line = leaf.user_frame is None and (
                     not is_machinery or leaf.charged_line in self._kept_lines
                 )
@@ -73,7 +85,7 @@ class Thinner:
 
 
 def _gathered(
-    group: Group, leaves: list[StackNode], least_s: float, least_cpu_s: float
+    group: Group, leaves: list[StackNode], least: _Least
 ) -> Iterator[tuple[StackNode | None, StackNode]]:
     """Each leaf that is too brief to list, after the caller under which it is listed.
 
@@ -84,7 +96,8 @@ def _gathered(
     def are_enough(some: list[StackNode]) -> bool:
         seconds = sum(group.costs[leaf].cpu_s + group.costs[leaf].wait_s for leaf in some)
         cpu_s = sum(group.costs[leaf].cpu_s for leaf in some if not leaf.is_importing)
-        return seconds >= least_s or cpu_s >= least_cpu_s
+        await_s = sum(group.costs[leaf].await_s or 0.0 for leaf in some)
+        return seconds >= least.seconds or cpu_s >= least.cpu_s or await_s > least.await_s
 
     by_depth: defaultdict[int, defaultdict[StackNode | None, list[StackNode]]]
     by_depth = defaultdict(lambda: defaultdict(list))

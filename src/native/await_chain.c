@@ -9,9 +9,9 @@ enum { MOST_TRIES = 4, MOST_FORWARDERS = 4 };
 typedef struct {
     Progress progress;
     Frame frame;
-    const void *awaited;
-    const void *mark_at; /* a word that changes when the frame moves */
-    uintptr_t mark;
+    const void *awaited_at, *awaited;
+    const void *position_at;
+    uintptr_t position; /* the word there, as it was read */
 } Link;
 
 static Link links[MAX_DEPTH];
@@ -28,7 +28,7 @@ static bool delegates(const Frame *frame)
            resumes_delegation(unit[0], unit[1]);
 }
 
-/* False for an awaitable with no frame, such as a future, and that ends the chain. */
+/* False where the chain ends, as at a future. An object that has gone counts as finished. */
 static bool read_link(const void *object, Link *link)
 {
     ObjectKind kind = object_kind(object);
@@ -51,29 +51,33 @@ static bool read_link(const void *object, Link *link)
     link->frame = frame_fields(&raw);
     if (link->progress != SUSPENDED)
         return true;
-    link->mark_at = (const char *)frame + FRAME_POSITION_OFFSET;
-    memcpy(&link->mark, (const char *)&raw + FRAME_POSITION_OFFSET, sizeof link->mark);
-    link->awaited = peek_pointer(awaited_address(frame, &raw));
+    link->position_at = (const char *)frame + FRAME_POSITION_OFFSET;
+    memcpy(&link->position, (const char *)&raw + FRAME_POSITION_OFFSET, sizeof link->position);
+    link->awaited_at = awaited_address(frame, &raw);
+    link->awaited = peek_pointer(link->awaited_at);
     if (kind == OBJECT_GENERATOR && !delegates(&link->frame))
         link->awaited = NULL;
     return true;
 }
 
 /* The task may go on while we read, and a freed coroutine's address is reused at once. So a chain
- * counts only if each caller stood in the same place before and after the rest was read. */
+ * counts only if each caller awaited the same at the same place after the rest was read. */
 static bool callers_stand_still(int depth)
 {
-    enum { AT_ONCE = MOST_WORDS_AT_ONCE };
+    enum { AT_ONCE = MOST_WORDS_AT_ONCE / 2 };
     for (int first = 0; first < depth - 1; first += AT_ONCE) {
-        const void *addresses[AT_ONCE];
-        uintptr_t words[AT_ONCE];
-        int count = (int)smaller(depth - 1 - first, AT_ONCE);
-        for (int i = 0; i < count; i++)
-            addresses[i] = links[first + i].mark_at;
-        if (!safe_read_words(words, addresses, (size_t)count))
+        const void *addresses[AT_ONCE][2];
+        uintptr_t words[AT_ONCE][2];
+        const Link *link = &links[first];
+        size_t count = (size_t)smaller(depth - 1 - first, AT_ONCE);
+        for (size_t i = 0; i < count; i++) {
+            addresses[i][0] = link[i].position_at;
+            addresses[i][1] = link[i].awaited_at;
+        }
+        if (!safe_read_words((uintptr_t *)words, (const void **)addresses, 2 * count))
             return false;
-        for (int i = 0; i < count; i++)
-            if (words[i] != links[first + i].mark)
+        for (size_t i = 0; i < count; i++)
+            if (words[i][0] != link[i].position || words[i][1] != (uintptr_t)link[i].awaited)
                 return false;
     }
     return true;

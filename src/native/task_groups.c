@@ -2,7 +2,8 @@
 
 #include "basics.h"
 
-enum { BUCKETS = 1 << 13, WAYS = 8 };
+enum { BUCKETS = 1 << 13, WAYS = 8, MOST_VACANCIES = 16 };
+enum { STALE_DOUBT = 8, STALE_VACANCIES_DOUBT = 1024 };
 
 TaskGroup task_groups[TASK_GROUPS];
 
@@ -47,14 +48,31 @@ void task_group_admit(const void *task, const void *code)
 {
     const void **place = task_is_grouped(task) ? NULL : place_of(task, NULL);
     TaskGroup *group = place ? group_for(code) : NULL;
+    if (group && code == VACANT && group->size == MOST_VACANCIES)
+        task_group_remove(group, hash_with(group->turn, (uintptr_t)task) % MOST_VACANCIES);
     if (group && group->size < LARGEST_GROUP)
         *place = group->members[group->size++] = task;
+}
+
+void task_group_note(TaskGroup *group, const void *code)
+{
+    if (group->code == VACANT)
+        group->doubt = code ? 0 : group->doubt + 1;
+    else
+        group->doubt = code == group->code ? (int)larger(group->doubt - 1, 0) : group->doubt + 1;
+}
+
+bool task_group_is_stale(const TaskGroup *group)
+{
+    return group->doubt >= (group->code == VACANT ? STALE_VACANCIES_DOUBT : STALE_DOUBT);
 }
 
 void task_group_remove(TaskGroup *group, size_t index)
 {
     const void *task = group->members[index];
-    *place_of(task, task) = NULL;
+    const void **place = place_of(task, task);
+    if (place) /* native code may have forked in the middle of a change */
+        *place = NULL;
     group->members[index] = group->members[--group->size];
 }
 

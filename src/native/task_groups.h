@@ -11,14 +11,18 @@
 
 enum { TASK_GROUPS = 64, LARGEST_GROUP = 16384 };
 
+/* The code of the group whose tasks have just ended. New ones are likely to take those addresses,
+ * and in a large table they would seldom be found otherwise. */
+#define VACANT NULL
+
 typedef struct {
     const void *code;
-    size_t size;   /* 0 in a free place */
-    double credit; /* the part of a visit that it is owed */
+    const void **members;
+    size_t size;         /* 0 in a free place */
+    double credit;       /* the part of a visit that it is owed */
     double unsampled_ns; /* since its last visit; negative in a new group */
     uint64_t turn;       /* where its next visits start, as a fraction of 2^64 */
-    int doubt;     /* rises with each member that has left, and falls with each that has not */
-    const void **members;
+    int doubt;
 } TaskGroup;
 
 extern TaskGroup task_groups[TASK_GROUPS];
@@ -27,6 +31,10 @@ bool task_is_grouped(const void *task);
 
 /* Does nothing if there is no room, or if the task is in a group already. */
 void task_group_admit(const void *task, const void *code);
+
+/* Notes the code that a visit found, and tells when most of the group is no longer worth one. */
+void task_group_note(TaskGroup *group, const void *code);
+bool task_group_is_stale(const TaskGroup *group);
 
 /* The last member takes its place. */
 void task_group_remove(TaskGroup *group, size_t index);

@@ -16,16 +16,11 @@
 enum { REST_PER_WORK = 300, ROUNDS_TO_SPEND = 200, FEWEST_VISITS = 2, MOST_VISITS = 64 };
 #define MOST_SAVED (15 * MILLISECOND)
 
-enum { DOUBT_THAT_DISSOLVES = 8 };
+/* For loops that run only callbacks, and for classes that have been replaced. */
+#define FRESH_LOOK_PERIOD (250 * MILLISECOND)
 
-/* Once so many draws from a large table have found only grouped tasks, draws are that much rarer. */
-enum { EMPTY_DRAWS = 8 };
-
-/* With no tasks, a loop can still run callbacks. */
-#define LOOP_SEARCH_PERIOD (250 * MILLISECOND)
-
-static int64_t last_visit_ns, next_loop_search_ns, saved_ns;
-static size_t loop_count, empty_draws;
+static int64_t last_visit_ns, next_fresh_look_ns, saved_ns;
+static size_t loop_count;
 static double recent_cost_ns, recent_visits; /* of a round, on average */
 static uint64_t draws, window_turn;
 
@@ -56,9 +51,9 @@ void tasks_notice_module(PyObject *module, const char *name)
 
 void tasks_init(void)
 {
-    last_visit_ns = next_loop_search_ns = now_ns();
+    last_visit_ns = next_fresh_look_ns = now_ns();
     draws = window_turn = hash_with(0, (uint64_t)last_visit_ns);
-    loop_count = empty_draws = 0;
+    loop_count = 0;
     saved_ns = MOST_SAVED;
     recent_cost_ns = 10 * MICROSECOND;
     recent_visits = 1;
@@ -67,7 +62,7 @@ void tasks_init(void)
             memos[i].task = NULL;
     loops_forget();
     census_init();
-    objects_forget_types();
+    peek_in_bulk(false);
     for (int i = 0; i < TASK_GROUPS; i++)
         task_group_dissolve(&task_groups[i]);
 }
@@ -124,22 +119,17 @@ static void admit_later(const void *task, const void *code)
     found.newcomers[found.newcomer_count++].code = code;
 }
 
+static bool is_large(const TaskTable *table) { return table->slot_count > MOST_SLOTS_AT_ONCE; }
+
 static void sample_ungrouped(const TaskTable *table, size_t most_visits, double round_ns)
 {
     static TaskEntry entries[MOST_SLOTS_AT_ONCE];
     size_t slots = (size_t)smaller((int64_t)table->slot_count, MOST_SLOTS_AT_ONCE);
-    bool is_large = slots < table->slot_count;
-    if (is_large && empty_draws >= EMPTY_DRAWS) {
-        if (random_below(EMPTY_DRAWS) != 0)
-            return;
-        round_ns *= EMPTY_DRAWS;
-    }
-    size_t first = is_large ? next_below(table->slot_count, &window_turn) : 0;
+    size_t first = is_large(table) ? next_below(table->slot_count, &window_turn) : 0;
     size_t all = asyncio_tasks_in(table, first, slots, entries), count = 0;
     for (size_t i = 0; i < all; i++)
         if (!task_is_grouped(entries[i].address))
             entries[count++] = entries[i];
-    empty_draws = count ? 0 : empty_draws + 1;
     if (!count)
         return;
 
@@ -173,15 +163,14 @@ static void sample_group(TaskGroup *group, double rate, double round_ns)
     for (size_t i = visits, offset = next_below(size, &group->turn); i-- > 0;) {
         size_t index = (offset + i * size) / visits;
         const void *task = group->members[index], *code = visit_member(task, weight_ns);
-        bool has_left = code != group->code;
-        group->doubt = has_left ? group->doubt + 1 : (int)larger(group->doubt - 1, 0);
-        if (has_left)
+        task_group_note(group, code);
+        if (code != group->code) {
             task_group_remove(group, index);
-        if (has_left && code)
             admit_later(task, code);
+        }
     }
     found.visits += visits;
-    if (group->doubt >= DOUBT_THAT_DISSOLVES)
+    if (task_group_is_stale(group))
         task_group_dissolve(group);
 }
 
@@ -233,7 +222,8 @@ static void sample_tasks(const TaskTable *table, int64_t round_ns)
         if (group->size)
             sample_group(group, visits_for(group, share), (double)round_ns);
     for (size_t i = 0; i < found.newcomer_count; i++)
-        task_group_admit(found.newcomers[i].task, found.newcomers[i].code);
+        if (found.newcomers[i].code != VACANT || is_large(table))
+            task_group_admit(found.newcomers[i].task, found.newcomers[i].code);
     if (found.fact_count)
         spool_write(RECORD_TASKS, found.facts, found.fact_count * sizeof *found.facts);
     if (found.visits)
@@ -248,9 +238,12 @@ void tasks_visit(void)
     TaskTable table;
     if (!asyncio_is_known() || interpreter_is_finalizing() || !asyncio_task_table(&table))
         return;
-    if (!table.task_count && !loop_count && last_visit_ns < next_loop_search_ns)
+    if (last_visit_ns >= next_fresh_look_ns) {
+        next_fresh_look_ns = last_visit_ns + FRESH_LOOK_PERIOD;
+        objects_forget_types();
+    } else if (!table.task_count && !loop_count) {
         return;
-    next_loop_search_ns = last_visit_ns + LOOP_SEARCH_PERIOD;
+    }
     loop_count = loops_visit();
     if (loop_count && table.task_count) {
         sample_tasks(&table, round_ns);
