@@ -80,7 +80,7 @@ def gpu(host: str, index: int, is_held: bool, chance: random.Random) -> model.De
     )
 
 
-def rank_profile(rank: int, paths: list[tuple[int, ...]]) -> model.Profile:
+def rank_profile(rank: int, paths: list[tuple[int, ...]], stack_count: int) -> model.Profile:
     chance = random.Random(rank)
     host, own_gpu = f"node{rank // GPUS_PER_HOST:02}", rank % GPUS_PER_HOST
     profile = model.Profile(
@@ -104,7 +104,7 @@ def rank_profile(rank: int, paths: list[tuple[int, ...]]) -> model.Profile:
         model.ThreadGroup(process=index, name="MainThread", is_main=True, wall_s=ELAPSED_S)
         for index in range(len(profile.processes))
     ]
-    add_stacks(profile, paths, chance)
+    add_stacks(profile, paths, stack_count, chance)
     add_slices(profile, chance)
     for line in profile.lines:
         line.devices[f"nvidia:{own_gpu}"] = model.LineDevice(
@@ -114,12 +114,14 @@ def rank_profile(rank: int, paths: list[tuple[int, ...]]) -> model.Profile:
     return profile
 
 
-def add_stacks(profile: model.Profile, paths: list[tuple[int, ...]], chance: random.Random) -> None:
+def add_stacks(
+    profile: model.Profile, paths: list[tuple[int, ...]], count: int, chance: random.Random
+) -> None:
     frames: dict[int, int] = {}
     stacks: dict[tuple[int, int | None], int] = {}
     lines: dict[int, model.Line] = {}
     for path in chance.sample(paths, len(paths)):
-        if len(stacks) >= STACKS_PER_RANK:
+        if len(stacks) >= count:
             break
         stack = None
         for number in path:
@@ -167,10 +169,10 @@ def add_slices(profile: model.Profile, chance: random.Random) -> None:
         ]
 
 
-def write_ranks(files: list[Path]) -> None:
+def write_ranks(files: list[Path], stack_count: int) -> None:
     paths = possible_stacks()
     for rank, file in enumerate(files):
-        file.write_text(to_json(profile := rank_profile(rank, paths)))
+        file.write_text(to_json(profile := rank_profile(rank, paths, stack_count)))
     print(
         f"{len(files)} ranks, each with about {len(profile.stacks)} stacks, {len(profile.frames)} "
         f"frames and {len(profile.stack_costs)} costs, and {len(profile.moments)} moments: "
@@ -190,11 +192,13 @@ def peaks_of_children(pid: int) -> dict[str, int]:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--ranks", type=int, default=256)
-    ranks = parser.parse_args().ranks
+    parser.add_argument("--stacks", type=int, default=STACKS_PER_RANK, help="in each rank")
+    options = parser.parse_args()
+    ranks = options.ranks
     with tempfile.TemporaryDirectory() as folder:
         files = [Path(folder, f"scaleprof.rank{rank}.json") for rank in range(ranks)]
         # In a child, since a process's peak memory passes on to those that it starts.
-        writer = multiprocessing.Process(target=write_ranks, args=[files])
+        writer = multiprocessing.Process(target=write_ranks, args=[files, options.stacks])
         writer.start()
         writer.join()
 

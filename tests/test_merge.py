@@ -135,7 +135,7 @@ def test_what_processes_did_when_moves_to_the_common_clock():
     profile = merged(*parts)
     assert [process.timeline for process in profile.processes] == [
         {"time_s": [5, 10], "cpu_pct": [100, 60]},
-        {"time_s": [2.5, 7.5, 12.5], "cpu_pct": [None, 100, 60]},
+        {"time_s": [7.5, 12.5], "cpu_pct": [100, 60]},
     ]
     assert [(each.start_s, each.end_s, each.thread, each.stack) for each in profile.moments] == [
         (0, 10, 0, profile.stack_costs[0].stack),

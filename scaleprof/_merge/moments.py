@@ -5,7 +5,6 @@ from heapq import nlargest
 from itertools import groupby
 
 from scaleprof._merge.stacks import Columns
-from scaleprof._merge.watches import NO_TIME_S, Timeline
 from scaleprof._model import Moment
 
 MOST_MOMENTS = 30_000  # beyond this, the slices of time get longer
@@ -61,24 +60,3 @@ def _thinned(rows: list[Row], most: int) -> list[Row]:
         longest = nlargest(_STACKS_PER_SLICE, seconds.items(), key=lambda item: sum(item[1]))
         thinned += [(*span, *place, *amounts) for place, amounts in longest]
     return thinned
-
-
-def extend_timeline(joined: Timeline, timeline: Timeline, offset_s: float) -> None:
-    """Adds a later stretch of a process's life. The time before it is a step with no readings."""
-    times = timeline.get("time_s", [])
-    if not times or None in times:
-        return
-    readings = {name: values for name, values in timeline.items() if len(values) == len(times)}
-    ends = joined.setdefault("time_s", [])
-    del readings["time_s"]
-    starts_blank = all(values[0] is None for values in readings.values())
-    has_gap = offset_s - ((ends[-1] or 0) if ends else 0) > NO_TIME_S and not starts_blank
-    if has_gap:
-        ends.append(offset_s)
-    for name, values in readings.items():
-        column = joined.setdefault(name, [])
-        column += [None] * (len(ends) - len(column))
-        column += values
-    ends += [offset_s + (time_s or 0) for time_s in times]
-    for column in joined.values():
-        column += [None] * (len(ends) - len(column))

@@ -1,9 +1,8 @@
 """Lists the processes and threads of all parts, and points what refers to them at that list."""
 
-import dataclasses
 from collections.abc import Hashable
 
-from scaleprof._merge.moments import Row, extend_timeline, join_moments, rows_of
+from scaleprof._merge.moments import Row, join_moments, rows_of
 from scaleprof._merge.parts import Part
 from scaleprof._merge.unknowns import total
 from scaleprof._model import Profile, StackCost
@@ -37,8 +36,9 @@ def _add_processes(merged: Profile, part: Part, traced: dict[Hashable, int]) -> 
         if part.profile.from_trace:
             index = traced.setdefault((process.host, process.pid, process.rank), index)
         if index == len(merged.processes):
-            merged.processes.append(dataclasses.replace(process, timeline={}))
-        extend_timeline(merged.processes[index].timeline, process.timeline, part.offset_s)
+            merged.processes.append(process)
+        if ends_s := process.timeline.get("time_s"):
+            ends_s[:] = [None if end_s is None else part.offset_s + end_s for end_s in ends_s]
         indexes.append(index)
     return indexes
 

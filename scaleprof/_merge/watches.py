@@ -14,7 +14,7 @@ from scaleprof._model import Device
 Span = tuple[float, float]  # in seconds from the common start
 Timeline = dict[str, list[float | None]]
 
-NO_TIME_S = 1e-5  # saved times are rounded
+_NO_TIME_S = 1e-5  # saved times are rounded
 
 
 def compact_timeline(timeline: Timeline) -> None:
@@ -66,8 +66,8 @@ class Watch:
     def steps(self, span: Span) -> tuple[slice, list[float]]:
         """The steps that lie in the span, and their ends, of which the last is the span's."""
         offset_s, edges = self.part.offset_s, self._edges
-        first = max(1, bisect_right(edges, span[0] - offset_s + NO_TIME_S))
-        last = min(len(edges) - 1, bisect_left(edges, span[1] - offset_s - NO_TIME_S))
+        first = max(1, bisect_right(edges, span[0] - offset_s + _NO_TIME_S))
+        last = min(len(edges) - 1, bisect_left(edges, span[1] - offset_s - _NO_TIME_S))
         ends = [offset_s + edge for edge in edges[first : last + 1]]
         return slice(first - 1, last), [*ends[:-1], span[1]] if ends else []
 
@@ -111,7 +111,7 @@ def _without(spans: list[Span], taken: list[Span]) -> list[Span]:
             left.append((start_s, min(end_s, taken_start_s)))
             start_s = max(start_s, taken_end_s)
         left.append((start_s, end_s))
-    return [span for span in left if span[1] - span[0] > NO_TIME_S]
+    return [span for span in left if span[1] - span[0] > _NO_TIME_S]
 
 
 def joined_timeline(shares: dict[Watch, list[Span]], last_s: float) -> Timeline:
@@ -131,10 +131,10 @@ def joined_timeline(shares: dict[Watch, list[Span]], last_s: float) -> Timeline:
     for span, watch in sorted(pieces, key=lambda piece: piece[0]):
         steps, ends = watch.steps(span)
         if ends:
-            if span[0] - reached_s > NO_TIME_S:
+            if span[0] - reached_s > _NO_TIME_S:
                 extend([span[0]], {}, steps)
             extend(ends, watch.readings, steps)
             reached_s = span[1]
-    if last_s - reached_s > NO_TIME_S:
+    if last_s - reached_s > _NO_TIME_S:
         extend([last_s], {}, slice(0))
     return timeline
