@@ -7,7 +7,6 @@ import jinja2
 from markupsafe import Markup
 
 from scaleprof import __version__
-from scaleprof._page import pie
 from scaleprof._reports import figures, labels, summary
 from scaleprof._reports.text import printable
 
@@ -19,6 +18,11 @@ _TEMPLATE_FOLDERS = (_PACKAGE / "templates", _PACKAGE.parent / "templates")
 def template(name: str) -> jinja2.Template:
     """It escapes all that it prints, and can use `figures`, `labels`, `summary` and `version`."""
     return _environment().get_template(name)
+
+
+def file_text(name: str) -> str:
+    """A file of the templates' folder, as it is."""
+    return jinja2.FileSystemLoader(_TEMPLATE_FOLDERS).get_source(_environment(), name)[0]
 
 
 @functools.cache
@@ -36,7 +40,6 @@ def _environment() -> jinja2.Environment:
         figures=figures,
         labels=labels,
         summary=summary,
-        slice_path=pie.slice_path,
         version=__version__,
     )
     return environment

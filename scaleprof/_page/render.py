@@ -1,37 +1,77 @@
-"""The HTML report: one file that needs no script and no network."""
+"""The HTML report: one file that needs no network, and whose main findings need no script."""
+
+import base64
+import hashlib
+
+from markupsafe import Markup
 
 from scaleprof._job import process_name
 from scaleprof._model import Profile
-from scaleprof._page.environment import template
-from scaleprof._reports import labels, selection
+from scaleprof._page import data, overview
+from scaleprof._page.environment import file_text, template
+from scaleprof._page.lines import MOST_DEVICE_COLUMNS, PageLines
+from scaleprof._page.stacks import PageStacks
+from scaleprof._page.timeline import has_timeline
+from scaleprof._reports import selection
 from scaleprof._reports.by_process import ByProcess, rank_cells, time_split
 
 _RANKED_LINES = 10
 _RANK_LINES = 12
-_MOST_RANKS = 16
+_MOST_RANKS = 8
+
+# They share one scope, in this order.
+_SCRIPTS = (
+    "figures.js",
+    "elements.js",
+    "profile.js",
+    "filter.js",
+    "cells.js",
+    "tables.js",
+    "lines.js",
+    "functions.js",
+    "source.js",
+    "flame_tree.js",
+    "flame.js",
+    "timeline_lanes.js",
+    "timeline.js",
+    "report.js",
+)
 
 
 def render_html(profile: Profile) -> str:
-    lines = selection.page_lines(profile)
+    stacks = PageStacks(profile)
+    lines = PageLines(profile, stacks.frames)
     by_process = ByProcess(profile)
     rank_rows = by_process.rank_rows(_RANK_LINES)
+    has_roles = bool(profile.threads) and sum(each.count for each in profile.processes) > 1
+    script = _script()
     return template("report.html").render(
         profile=profile,
+        lines=lines,
+        data=data,
+        overview=overview,
         process_name=process_name,
         rank_cells=rank_cells,
         time_split=time_split,
-        lines=lines,
-        anchors={(line.file, line.line): f"line-{index}" for index, line in enumerate(lines, 1)},
-        file_names=labels.short_file_names(profile.lines),
-        device_ids=selection.device_columns(profile, lines),
-        has_unresolved=selection.any_unresolved(lines),
-        has_error_bar=selection.any_error_bar(lines),
-        group_letters=labels.group_letters(lines),
+        has_unresolved=selection.any_unresolved(lines.ranked),
+        has_error_bar=selection.any_error_bar(lines.ranked),
+        has_timeline=has_timeline(profile),
+        has_source=any(lines.listings.values()),
+        has_many_devices=len(profile.devices) > MOST_DEVICE_COLUMNS,
         wastes=selection.most_wasteful(profile, _RANKED_LINES),
         imports=selection.slowest_imports(profile, _RANKED_LINES),
         import_s=selection.import_s(profile),
+        memory=overview.ranking(lines.ranked, overview.MEMORY),
+        tasks=overview.ranking(lines.ranked, overview.TASKS),
         by_process=by_process,
-        roles=by_process.roles(_MOST_RANKS),
+        roles=by_process.roles(_MOST_RANKS) if has_roles else [],
         rank_rows=rank_rows,
         sums_up_ranks=bool(rank_rows) and len(rank_rows[0].pct_by_rank) > _MOST_RANKS,
+        page_data=data.page_data(profile, lines, stacks, by_process),
+        script=script,
+        script_hash=Markup(base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()),
     )
+
+
+def _script() -> Markup:
+    return Markup('(() => {\n"use strict";\n' + "\n".join(map(file_text, _SCRIPTS)) + "})();")

@@ -1,0 +1,183 @@
+"""What the page's script reads: the profile in columns, with every text made printable."""
+
+import json
+from collections.abc import Mapping, Sequence
+from operator import attrgetter
+
+from markupsafe import Markup
+
+from scaleprof._job import Job, process_name, role_of
+from scaleprof._model import OPTIONAL_COSTS, Cost, Line, Profile
+from scaleprof._page.lines import MOST_DEVICE_COLUMNS, PageLines, device_total
+from scaleprof._page.stacks import PageStacks
+from scaleprof._page.timeline import timeline_data
+from scaleprof._reports import figures, labels
+from scaleprof._reports.by_process import ByProcess
+from scaleprof._reports.text import printable
+
+_DEVICE_TOTALS = {
+    "kernel_s": "kernel_s",
+    "kernel_count": "kernel_count",
+    "energy_j": "energy_j",
+    "device_growth_bytes": "memory_growth_bytes",
+}
+_LINES_WITH_OWNERS = 1000
+LONGEST_NAME = 40
+
+Column = Sequence[float | None]
+
+
+class _Names:
+    """Numbers each distinct text, since most come many times."""
+
+    def __init__(self) -> None:
+        self._numbers: dict[str, int] = {"": 0}
+
+    def __call__(self, text: str) -> int:
+        return self._numbers.setdefault(text, len(self._numbers))
+
+    def listed(self) -> list[str]:
+        return [printable(labels.shortened(text, 300)) for text in self._numbers]
+
+
+def page_data(
+    profile: Profile, lines: PageLines, stacks: PageStacks, by_process: ByProcess
+) -> Markup:
+    job, name = Job(profile), _Names()
+    files = {file: number for number, file in enumerate(lines.file_names)}
+    costs = profile.stack_costs
+    data = {
+        "elapsed_s": profile.elapsed_s,
+        "cpu_s": profile.cpu_s,
+        "files": [
+            {
+                "path": printable(file),
+                "name": printable(short),
+                "rows": lines.listings.get(file, {}),
+            }
+            for file, short in lines.file_names.items()
+        ],
+        "lines": _lines(lines, files, name) | _owners(lines, by_process),
+        "frames": {
+            "file": [files[each.file] for each in stacks.frames],
+            "number": [each.line for each in stacks.frames],
+            "function": [name(each.function) for each in stacks.frames],
+            "is_user": [int(each.is_user_code) for each in stacks.frames],
+            "line": [lines.index.get((each.file, each.line), -1) for each in stacks.frames],
+        },
+        "stacks": {"frame": stacks.frame_of, "caller": stacks.caller_of},
+        "costs": {
+            "thread": [each.thread for each in costs],
+            "stack": [stacks.number[each.stack] for each in costs],
+            "line": [lines.index.get(job.charged_line(each.stack), -1) for each in costs],
+            "figures": _cost_columns(costs),
+        },
+        **_job(profile),
+        "device_ids": [printable(each.id) for each in profile.devices],
+        "device_columns": [printable(id_) for id_ in lines.device_ids],
+        "most_device_columns": MOST_DEVICE_COLUMNS,
+        "timeline": timeline_data(profile, job, lines, stacks),
+        "names": name.listed(),
+    }
+    text = json.dumps(data, ensure_ascii=False, separators=(",", ":"))
+    return Markup(text.replace("<", "\\u003c"))  # nothing can then end the script element
+
+
+def _lines(lines: PageLines, files: dict[str, int], name: _Names) -> dict[str, object]:
+    every = lines.all
+    totals = {
+        column: [device_total(line, attrgetter(field)) if line.devices else None for line in every]
+        for column, field in _DEVICE_TOTALS.items()
+    }
+    return {
+        "file": [files[line.file] for line in every],
+        "number": [line.line for line in every],
+        "function": [name(labels.function_name(line)) for line in every],
+        "is_user": [int(line.is_user_code) for line in every],
+        "wait_kind": [name(wait_kind(line)) if line.wait_s else 0 for line in every],
+        "whole_functions": [i for i, line in enumerate(every) if line.stands_for_function],
+        "pinned": [lines.index[line.file, line.line] for line in lines.pinned],
+        "figures": _cost_columns(every),
+        "device_totals": _packed(totals),
+        "devices": [_on_devices(line, lines) for line in every] if lines.device_ids else [],
+    }
+
+
+def wait_kind(line: Line) -> str:
+    """Empty if it is unknown."""
+    kind = figures.wait_kind(line)
+    return "" if kind == figures.UNKNOWN else kind
+
+
+def _owners(lines: PageLines, by_process: ByProcess) -> dict[str, object]:
+    """Who runs each of the first lines, and who waits there."""
+    runners, waiters = {}, {}
+    for line in (*lines.ranked[:_LINES_WITH_OWNERS], *lines.in_html):
+        index = lines.index[line.file, line.line]
+        if runner := by_process.runner(line):
+            runners[index] = printable(labels.shortened(runner, LONGEST_NAME))
+        if waiter := by_process.waiter(line):
+            who = printable(labels.shortened(waiter.name, LONGEST_NAME))
+            waiters[index] = f"{waiter.share} of {who}"
+    return {"runners": runners, "waiters": waiters}
+
+
+def _on_devices(line: Line, lines: PageLines) -> list[object] | None:
+    """For each device column: null, a bare unresolved figure, or [figure, resolved, remark]."""
+    if not line.devices:
+        return None
+    cells: list[object] = []
+    for id_ in lines.device_ids:
+        figure = line.devices.get(id_)
+        if figure is None or figure.utilization_pct is None:
+            cells.append(None)
+        elif figure.resolved or figure.group is not None:
+            pct = round(figure.utilization_pct, 2)
+            cells.append([pct, int(figure.resolved), lines.remark(id_, figure)])
+        else:
+            cells.append(round(figure.utilization_pct, 2))
+    return cells
+
+
+def _cost_columns(costs: Sequence[Cost]) -> dict[str, Column]:
+    """The three kinds of CPU time and the waiting are without imports, as in the rankings."""
+    steady = [steady_share(each) if each.import_cpu_s else 1.0 for each in costs]
+    columns: dict[str, Column] = {
+        kind: [getattr(each, kind) * share for each, share in zip(costs, steady, strict=True)]
+        for kind in ("python_s", "native_s", "system_s")
+    }
+    columns["wait_s"] = [each.steady_wait_s if each.wait_s else 0 for each in costs]
+    for field in ("import_cpu_s", "import_wait_s", *OPTIONAL_COSTS):
+        columns[field] = list(map(attrgetter(field), costs))
+    return _packed(columns)
+
+
+def steady_share(cost: Cost) -> float:
+    """Of its CPU time, the part that is not importing."""
+    return cost.steady_cpu_s / cost.cpu_s if cost.cpu_s else 0.0
+
+
+def _packed(columns: Mapping[str, Column]) -> dict[str, Column]:
+    """Without the empty columns, and with seconds and joules as whole millionths."""
+    return {
+        key: [None if value is None else round(value * 1e6) for value in values]
+        if key.endswith(("_s", "_j"))
+        else values
+        for key, values in columns.items()
+        if any(values)
+    }
+
+
+def _job(profile: Profile) -> dict[str, object]:
+    processes = [
+        {
+            "name": printable(process_name([each])),
+            "role": printable(role_of(each)),
+            "rank": each.owner_rank if each.rank is None else each.rank,
+            "pid": each.pid,
+            "host": each.host and printable(each.host),
+        }
+        for each in profile.processes
+    ]
+    threads = [{"process": each.process, "name": printable(each.name)} for each in profile.threads]
+    return {"processes": processes, "threads": threads}

@@ -1,0 +1,123 @@
+"""The page's lines: their order, their names, and which of them the HTML itself holds."""
+
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
+
+from scaleprof._activity import LineKey
+from scaleprof._model import Frame, Line, LineDevice, Profile
+from scaleprof._page.highlight import Pieces
+from scaleprof._page.listings import listings
+from scaleprof._reports import figures, labels, selection
+
+MOST_DEVICE_COLUMNS = 8
+
+_COSTLIEST_LINES = 50
+_MOST_AVERAGED_LINES = 150
+_LEAST_LIBRARY_SHARE_OF_HOTTEST = 0.001
+
+
+class DeviceCell(NamedTuple):
+    heading: str
+    device: str | None
+    figure: LineDevice | None
+
+
+class PageLines:
+    def __init__(self, profile: Profile, frames: Iterable[Frame]) -> None:
+        self.ranked = sorted(profile.lines, key=lambda line: line.steady_s, reverse=True)
+        linked = _linked_places(profile)
+        # A line that only calls other code of the user's has no entry in the profile.
+        by_place = {(line.file, line.line): line for line in self.ranked}
+        library_files = {}
+        for frame in frames:
+            if not frame.is_user_code:
+                library_files[frame.file] = Line(file=frame.file, line=0, is_user_code=False)
+            elif (frame.file, frame.line) not in by_place:
+                caller = Line(file=frame.file, line=frame.line, function=frame.function)
+                by_place[frame.file, frame.line] = caller
+        for file, number in linked:
+            by_place.setdefault((file, number), Line(file=file, line=number))
+        self.all = list(by_place.values())
+        self.index = {place: index for index, place in enumerate(by_place)}
+        self.file_names = labels.short_file_names([*library_files.values(), *self.all])
+        self.listings = listings([*(by_place[each] for each in linked), *self.all], profile.sources)
+        self.device_ids = selection.device_columns(profile, self.ranked)
+        self.group_letters = labels.group_letters(self.ranked)
+        self.pinned = [
+            line for line in self.ranked if _is_resolved(line) or (line.file, line.line) in linked
+        ]
+        self.in_html = self._in_html()
+        self._anchored = {(line.file, line.line) for line in self.in_html}
+
+    def _in_html(self) -> list[Line]:
+        """The costliest and, however cheap, those that tell about a device or are linked to."""
+        costly = [line for line in self.ranked[:_COSTLIEST_LINES] if self._costs_enough(line)]
+        averaged = [
+            line
+            for line in self.ranked
+            if line.is_user_code and any(each.utilization_pct is not None for each in _on(line))
+        ]
+        kept = {id(line) for line in (*costly, *self.pinned, *averaged[:_MOST_AVERAGED_LINES])}
+        return [line for line in self.ranked if id(line) in kept]
+
+    def _costs_enough(self, line: Line) -> bool:
+        share = 0.0 if line.is_user_code else _LEAST_LIBRARY_SHARE_OF_HOTTEST
+        return line.steady_s > share * self.ranked[0].steady_s
+
+    def anchor(self, file: str, number: int) -> str | None:
+        """The id of the line's row, if the HTML has one."""
+        return f"line-{self.index[file, number]}" if (file, number) in self._anchored else None
+
+    def code(self, file: str, number: int) -> Pieces:
+        """Without its indentation."""
+        first, *rest = self.listings.get(file, {}).get(number, [""])
+        return [first.lstrip(), *rest]
+
+    @property
+    def device_headings(self) -> list[str]:
+        is_summary = len(self.device_ids) > MOST_DEVICE_COLUMNS
+        return ["least busy", "most busy"] if is_summary else self.device_ids
+
+    def device_cells(self, line: Line) -> list[DeviceCell]:
+        """One for each device or, for too many, the least and the most busy."""
+        if len(self.device_ids) <= MOST_DEVICE_COLUMNS:
+            return [DeviceCell(id_, id_, line.devices.get(id_)) for id_ in self.device_ids]
+        pcts = {
+            id_: figure.utilization_pct
+            for id_ in self.device_ids
+            if (figure := line.devices.get(id_)) and figure.utilization_pct is not None
+        }
+        ids = [pick(pcts, key=pcts.__getitem__) if pcts else None for pick in (min, max)]
+        return [
+            DeviceCell(heading, id_, None if id_ is None else line.devices[id_])
+            for heading, id_ in zip(self.device_headings, ids, strict=True)
+        ]
+
+    def remark(self, device: str, figure: LineDevice) -> str:
+        """A resolved figure's error bar, or the letter of an unresolved one's group."""
+        if figure.resolved:
+            return figures.error_bar(figure)
+        return self.group_letters.get((device, figure.group), "")
+
+
+def device_total(line: Line, figure_of: Callable[[LineDevice], float | None]) -> float | None:
+    known = [value for each in _on(line) if (value := figure_of(each)) is not None]
+    return sum(known) if known else None
+
+
+def _on(line: Line) -> Iterable[LineDevice]:
+    return line.devices.values()
+
+
+def _is_resolved(line: Line) -> bool:
+    return any(each.resolved and each.utilization_pct is not None for each in _on(line))
+
+
+def _linked_places(profile: Profile) -> dict[LineKey, None]:
+    """An ordered set."""
+    places = (each for finding in profile.findings for each in (finding, finding.cause) if each)
+    return {
+        (each.file, each.line): None
+        for each in places
+        if each.file is not None and each.line is not None
+    }

@@ -1,0 +1,140 @@
+// The cells and columns that the tables of lines, functions and source share.
+// A column has a heading, a class, a `value` to sort a row by, and a `cell` to show it.
+
+const LEAST_BYTES = 2 ** 20;
+
+// Each is shown only where some row has at least `least` of it.
+const EXTRA_FIGURES = [
+  { key: "await_s", heading: "Awaited", write: seconds, least: 0.005 },
+  { key: "loop_blocked_s", heading: "Blocks loop", write: seconds, least: 0.005 },
+  { key: "memory_at_peak_bytes", heading: "Memory", remark: "at peak", write: size, least: LEAST_BYTES },
+  { key: "memory_growth_bytes", heading: "Memory", remark: "growth", write: growth, least: LEAST_BYTES },
+  { key: "device_growth_bytes", heading: "Device", remark: "growth", write: growth, least: LEAST_BYTES },
+  { key: "kernel_s", heading: "Kernels", remark: "launched", write: seconds, least: 1e-6 },
+  { key: "energy_j", heading: "Energy", write: energy, least: 1e-3 },
+];
+
+function code(pieces, keepsIndent = false) {
+  const parts = pieces ? [keepsIndent ? pieces[0] : pieces[0].trimStart()] : [];
+  for (let at = 1; at < pieces?.length; at += 3) {
+    parts.push(element(`span.${pieces[at]}`, null, pieces[at + 1]), pieces[at + 2]);
+  }
+  return element("code", null, parts);
+}
+
+function lineLink(line, text = lineName(line)) {
+  const attributes = { href: `#line-${line}`, "data-line": line, title: files[lines.file[line]].path };
+  return element("a.location", attributes, text);
+}
+
+const tag = (text) => text && [" ", element("span.tag", null, text)];
+
+function timeCell(label, time_s, ...remarks) {
+  const attributes = { "data-label": label };
+  if (!time_s) return element("td.number.faint", attributes, seconds(time_s));
+  return element("td.number", attributes, element("b", null, seconds(time_s)), remarks.map(small));
+}
+
+function timeBar(figures, row, longest_s, kinds = TIME_KINDS) {
+  const parts = kinds.map(([key, kind]) => {
+    const part_s = figures.of(key, row);
+    const style = `width:${((100 * part_s) / longest_s).toFixed(2)}%`;
+    return part_s > 0 && element(`span.${kind.toLowerCase()}`, { style, title: `${kind} ${seconds(part_s)}` });
+  });
+  return element("div.bar", null, parts);
+}
+
+function splitColumn(figures) {
+  const longest_s = largest(figures.time);
+  const shares = (row) =>
+    CPU_KINDS.filter(([key]) => figures.of(key, row) > 0).map(([key, kind], place) => [
+      place > 0 && " ",
+      element("span", null, `${kind} ${percent((100 * figures.of(key, row)) / figures.cpu[row])}`),
+    ]);
+  return {
+    heading: "Time",
+    remark: "and split of CPU",
+    style: "split",
+    value: (row) => figures.time[row],
+    cell: (row) => element("td.split", null, timeBar(figures, row, longest_s), element("small", null, shares(row))),
+  };
+}
+
+/** The columns of CPU time and waiting that are not empty. */
+function timeColumns(figures, view, waitRemarks = () => []) {
+  const wait = (row) => figures.of("wait_s", row);
+  const cpuColumn = {
+    heading: "CPU",
+    remark: view.threads ? "of the chosen" : "of job",
+    value: (row) => figures.cpu[row],
+    cell: (row) => timeCell("CPU", figures.cpu[row], share(figures.cpu[row], view.cpu_s)),
+  };
+  const waitColumn = {
+    heading: "Wait",
+    value: wait,
+    cell: (row) => timeCell("Wait", wait(row), ...waitRemarks(row)),
+  };
+  return [figures.cpu.some(Boolean) && cpuColumn, figures.columns.wait_s?.some(Boolean) && waitColumn];
+}
+
+function extraColumns(figures, rows) {
+  const isUsed = ({ key, least }) =>
+    figures.columns[key] && rows.some((row) => Math.abs(figures.columns[key][row]) >= least);
+  return EXTRA_FIGURES.filter(isUsed).map(({ key, heading, remark, write, least }) => ({
+    heading,
+    remark,
+    value: (row) => figures.of(key, row),
+    isNotable: (row) => Math.abs(figures.of(key, row)) >= least,
+    cell(row) {
+      const value = figures.of(key, row);
+      const count = key === "kernel_s" && figures.of("kernel_count", row);
+      const label = { "data-label": remark ? `${heading} ${remark}` : heading };
+      const name = Math.abs(value) >= least ? "td.number" : "td.number.faint";
+      return element(name, label, value !== null && write(value), count && small(grouped(count)));
+    },
+  }));
+}
+
+function deviceFigure(line, device) {
+  const packed = lines.devices[line]?.[device] ?? null;
+  if (packed === null) return null;
+  const [pct, isResolved, remark] = Array.isArray(packed) ? packed : [packed, 0, ""];
+  return { id: profile.device_columns[device], pct, isResolved, remark };
+}
+
+function deviceCell(heading, figure) {
+  const attributes = { "data-label": heading };
+  if (!figure) return element("td.device.faint", attributes, UNKNOWN);
+  const { id, pct, isResolved, remark } = figure;
+  const text = (isResolved ? "" : "~") + percent(pct);
+  const pie = element(isResolved ? "span.pie" : "span.pie.unresolved", {
+    "data-pct": pct,
+    style: `--pct:${pct}`,
+    role: "img",
+    title: `${id}: ${text} busy ${isResolved ? "during" : "around"} this line`,
+  });
+  return element("td.device", attributes, pie, element("span", null, text), small(remark), small(id !== heading && id));
+}
+
+function deviceColumns(view) {
+  const column = (heading, figureOf) => ({
+    heading,
+    style: "device",
+    value: (line) => figureOf(line)?.pct ?? null,
+    cell: (line) => deviceCell(heading, figureOf(line)),
+  });
+  if (view.deviceColumns) {
+    return view.deviceColumns.map((device) => column(profile.device_columns[device], (line) => deviceFigure(line, device)));
+  }
+  const extreme = (sign) => (line) =>
+    (lines.devices[line] ?? []).reduce((best, _, device) => {
+      const figure = deviceFigure(line, device);
+      return figure && (!best || sign * figure.pct > sign * best.pct) ? figure : best;
+    }, null);
+  return [column("least busy", extreme(-1)), column("most busy", extreme(1))];
+}
+
+/** A long id may break after its host and its vendor. */
+const breakable = (text) => text.split(/(?<=[/:])/).map((part, place) => [place > 0 && element("wbr"), part]);
+const columnHeading = (column) => [breakable(column.heading), small(column.remark)].flat(2);
+const isCrowded = (columns) => columns.filter((column) => column.style === "device").length > 4;

@@ -1,0 +1,129 @@
+// The profile in columns (scaleprof/_page/data.py), and its sums over the chosen threads.
+
+const profile = JSON.parse(byId("profile-data").textContent);
+const { lines, frames, stacks, costs, files, names } = profile;
+const lineCount = lines.file.length;
+const pinnedLines = new Set(lines.pinned);
+const wholeFunctions = new Set(lines.whole_functions);
+
+const CPU_KINDS = [["python_s", "Python"], ["native_s", "native"], ["system_s", "system"]];
+const TIME_KINDS = [...CPU_KINDS, ["wait_s", "wait"]];
+
+for (const columns of [lines.figures, lines.device_totals, costs.figures]) {
+  for (const [key, values] of Object.entries(columns)) {
+    if (/_[sj]$/.test(key)) columns[key] = values.map((value) => value && value / 1e6);
+  }
+}
+
+const placeName = (file, number) => `${files[file].name}:${number}`;
+const lineName = (line) => placeName(lines.file[line], lines.number[line]);
+const linePieces = (line) => files[lines.file[line]].rows[lines.number[line]];
+const frameFunction = (frame) => names[frames.function[frame]];
+const frameName = (frame) =>
+  `${frameFunction(frame)} ${placeName(frames.file[frame], frames.number[frame])}`;
+
+/** Columns of figures, with a row for each line, function or stack cost. */
+class Figures {
+  constructor(columns, count) {
+    this.columns = columns;
+    this.count = count;
+    this.cpu = this.added(CPU_KINDS.map(([key]) => key));
+    this.time = this.added(TIME_KINDS.map(([key]) => key));
+  }
+
+  /** A time that is not there is 0; any other figure is null. */
+  of(key, row) {
+    return this.columns[key]?.[row] ?? (TIME_KINDS.some(([kind]) => kind === key) ? 0 : null);
+  }
+
+  added(keys) {
+    const totals = new Float64Array(this.count);
+    for (const values of keys.map((key) => this.columns[key]).filter(Boolean)) {
+      for (let row = 0; row < this.count; row++) totals[row] += values[row];
+    }
+    return totals;
+  }
+
+  /** Summed into `count` groups. A row whose group is -1 is left out. */
+  groupedBy(groupOf, count) {
+    const columns = {};
+    for (const [key, values] of Object.entries(this.columns)) {
+      const totals = (columns[key] = new Array(count).fill(null));
+      values.forEach((value, row) => {
+        if (value !== null && groupOf[row] >= 0) totals[groupOf[row]] += value;
+      });
+    }
+    return new Figures(columns, count);
+  }
+}
+
+const costFigures = new Figures(costs.figures, costs.stack.length);
+
+/** What the filter has chosen. `threads` is a set of their indexes, or null for the whole job. */
+class View {
+  constructor(threads, processes) {
+    this.threads = threads;
+    this.processes = processes;
+    this.lines = new Figures(lines.figures, lineCount);
+    if (threads) {
+      const charged = costs.line.map((line, cost) => (this.has(cost) ? line : -1));
+      this.lines = costFigures.groupedBy(charged, lineCount);
+    }
+    this.cpu_s = threads ? sum(this.lines.added(["import_cpu_s"])) + sum(this.lines.cpu) : profile.cpu_s;
+    // Device figures belong to a line, whichever thread ran it.
+    Object.assign((this.lines.columns = { ...this.lines.columns }), lines.device_totals);
+    this.reached = threads && new Set(costs.line.filter((_, cost) => this.has(cost)));
+  }
+
+  has(cost) {
+    return !this.threads || this.threads.has(costs.thread[cost]);
+  }
+
+  reaches(line) {
+    return !this.reached || this.reached.has(line);
+  }
+
+  /** For each group of frames, the time of the stacks that pass through it, once each. */
+  timeWithCalls(groupOfFrame, count) {
+    const below = new Float64Array(stacks.frame.length);
+    costs.stack.forEach((stack, cost) => {
+      if (this.has(cost)) below[stack] += costFigures.time[cost];
+    });
+    for (let stack = below.length - 1; stack >= 0; stack--) {
+      if (stacks.caller[stack] >= 0) below[stacks.caller[stack]] += below[stack];
+    }
+    const totals = new Float64Array(count);
+    const open = new Int32Array(count); // how often each group is on the way to this stack
+    for (const step of stackTour()) {
+      const group = groupOfFrame[stacks.frame[step < 0 ? ~step : step]];
+      if (group < 0) continue;
+      if (step < 0) open[group]--;
+      else if (open[group]++ === 0) totals[group] += below[step];
+    }
+    return totals;
+  }
+}
+
+let tour = null;
+
+/** The stacks depth first: each as its index on the way in, and as ~index on the way out. */
+function stackTour() {
+  if (tour) return tour;
+  const firstCallee = new Int32Array(stacks.frame.length).fill(-1);
+  const nextCallee = new Int32Array(stacks.frame.length);
+  const pending = [];
+  stacks.caller.forEach((caller, stack) => {
+    if (caller < 0) return void pending.push(stack);
+    nextCallee[stack] = firstCallee[caller];
+    firstCallee[caller] = stack;
+  });
+  tour = [];
+  while (pending.length) {
+    const step = pending.pop();
+    tour.push(step);
+    if (step < 0) continue;
+    pending.push(~step);
+    for (let callee = firstCallee[step]; callee >= 0; callee = nextCallee[callee]) pending.push(callee);
+  }
+  return tour;
+}
