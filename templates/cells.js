@@ -88,7 +88,7 @@ function extraColumns(figures, rows) {
     cell(row) {
       const value = figures.of(key, row);
       const count = key === "kernel_s" && figures.of("kernel_count", row);
-      const label = { "data-label": remark ? `${heading} ${remark}` : heading };
+      const label = { "data-label": columnLabel({ heading, remark }) };
       const name = Math.abs(value) >= least ? "td.number" : "td.number.faint";
       return element(name, label, value !== null && write(value), count && small(grouped(count)));
     },
@@ -136,5 +136,6 @@ function deviceColumns(view) {
 
 /** A long id may break after its host and its vendor. */
 const breakable = (text) => text.split(/(?<=[/:])/).map((part, place) => [place > 0 && element("wbr"), part]);
+const columnLabel = ({ heading, remark }) => (remark ? `${heading} ${remark}` : heading);
 const columnHeading = (column) => [breakable(column.heading), small(column.remark)].flat(2);
 const isCrowded = (columns) => columns.filter((column) => column.style === "device").length > 4;

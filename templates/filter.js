@@ -37,7 +37,7 @@ function deviceSelect() {
     return option(page, some.length > 1 ? `${some[0]} to ${some.at(-1)}` : some[0]);
   });
   const attributes = { id: "filter-devices", "aria-label": "Device columns" };
-  const select = element("select", attributes, option(-1, "Least and most busy device"), pages);
+  const select = element("select", attributes, option(-1, "All devices"), pages);
   const chosen = () => {
     if (ids.length <= most) return range(ids.length);
     const page = Number(select.value);

@@ -11,7 +11,7 @@ function startSource() {
   for (const line of range(lineCount)) {
     if (linePieces(line)) getOrAdd(linesOfFile, lines.file[line], () => []).push(line);
   }
-  let view, called, file, extras;
+  let view, called, file, extras, longest_s;
   let opened = new Set(); // the numbers of the rows that the reader has asked for
 
   function show(newView) {
@@ -44,7 +44,7 @@ function startSource() {
 
   function warmLines(own) {
     const byTime = sorted(own, withCalls, true).slice(0, MOST_WARM_LINES);
-    const least_s = LEAST_SHARE_OF_WARMEST * largest(own.map((line) => view.lines.time[line]));
+    const least_s = LEAST_SHARE_OF_WARMEST * longest_s;
     const isNotable = (line) =>
       view.reaches(line) && (pinnedLines.has(line) || extras.some((each) => each.heading !== "Energy" && each.isNotable(line)));
     return [...byTime.filter((line) => withCalls(line) > least_s), ...own.filter(isNotable).slice(0, MOST_WARM_LINES)];
@@ -52,7 +52,6 @@ function startSource() {
 
   function figureColumns(own) {
     const figures = view.lines;
-    const longest_s = largest(own.map((line) => figures.time[line]));
     const kinds = TIME_KINDS.filter(([key]) => own.some((line) => figures.of(key, line) > 0)).map(([key, kind]) => ({
       heading: kind,
       style: "kind",
@@ -74,8 +73,9 @@ function startSource() {
   function textRow(number, line, columns) {
     const cells = columns.map((column) => (line === undefined ? element("td") : column.cell(line)));
     const text = element("td.text", null, code(files[file].rows[number], true), tag(wholeFunctions.has(line) && "whole function"));
-    const name = view.lines.time[line] > 0 ? "tr.warm" : "tr";
-    return element(name, { id: `source-${number}` }, element("th", { scope: "row" }, String(number)), text, cells);
+    const heat = view.lines.time[line] / longest_s;
+    const attributes = { id: `source-${number}`, style: heat > 0 ? `--heat:${heat.toFixed(2)}` : null };
+    return element(heat > 0 ? "tr.warm" : "tr", attributes, element("th", { scope: "row" }, String(number)), text, cells);
   }
 
   /** Stands for the rows between two numbers. `hidden` are those whose text the page has. */
@@ -95,6 +95,7 @@ function startSource() {
     const own = linesOfFile.get(file);
     const lineAt = new Map(own.map((line) => [lines.number[line], line]));
     extras = extraColumns(view.lines, own);
+    longest_s = largest(own.map((line) => view.lines.time[line]));
     const columns = figureColumns(own);
     const shown = new Set(opened);
     for (const line of warmLines(own)) addContext(shown, lines.number[line]);

@@ -58,7 +58,7 @@ class SortedTable {
       element(
         `th.${column.style ?? "number"}`,
         { scope: "col", "aria-sort": column === this.sortedBy ? sortState(this.isDescending) : null },
-        element("button", { click: () => this.sortBy(column) }, columnHeading(column)),
+        element("button", { click: () => this.sortBy(column), "aria-label": columnLabel(column) }, columnHeading(column)),
       ),
     );
     const rows = shown.map((row) => element("tr", { id: this.idOf(row) }, columns.map((column) => column.cell(row))));

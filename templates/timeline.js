@@ -17,7 +17,7 @@ function runningAt(time_s, view, process) {
   const { moments } = profile.timeline;
   const found = new Map();
   moments.start.forEach((start, at) => {
-    if (time_s * 1000 < start || time_s * 1000 > start + moments.length[at]) return;
+    if (time_s * 1000 <= start || time_s * 1000 > start + moments.length[at]) return;
     const owner = profile.threads[moments.thread[at]]?.process;
     if (owner === undefined || (process ?? owner) !== owner || view.threads?.has(moments.thread[at]) === false) return;
     const [line, frame] = [moments.line[at], stacks.frame[moments.stack[at]]];
@@ -55,7 +55,7 @@ function startTimeline() {
   function laneRow(lane) {
     lane.canvas = element("canvas", { style: `height:${lane.height}px`, "aria-hidden": true });
     lane.output = element("span.value");
-    const of = lane.of ?? (lane.series.length > 1 ? "a line each" : "");
+    const of = lane.of ?? (lane.series.length > 1 ? `${seriesCount(lane.series)}, a line each` : "");
     const top = lane.paint === paintHeat ? null : element("small.top", null, lane.write(lane.top));
     const label = element("div.label", { title: lane.of }, element("b", null, lane.title), " ", lane.output, small(of));
     return [label, element("div.plot", null, lane.canvas, top)];
@@ -69,7 +69,7 @@ function startTimeline() {
 
   /** `row` is the lane and the series that the pointer is on, in a lane with many rows. */
   function point(newTime_s, row = null) {
-    time_s = Math.min(length_s, Math.max(0, newTime_s));
+    time_s = Math.min(length_s, Math.max(1e-6, newTime_s));
     cursor.style.left = `${axis.offsetLeft + (axis.clientWidth * time_s) / length_s}px`;
     cursor.classList.toggle("held", isHeld);
     holder.setAttribute("aria-valuenow", time_s.toFixed(3));

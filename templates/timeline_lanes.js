@@ -26,31 +26,35 @@ class Series {
   }
 }
 
+const seriesCount = (series) => `${series.length} ${series[0].process === null ? "devices" : "processes"}`;
+
 function lanesOf(view) {
   const { devices, processes } = profile.timeline;
   const ofDevices = (reading) =>
     devices.flatMap((packed, at) => (packed?.[reading] ? new Series(profile.device_ids[at], packed, reading) : []));
+  // Those of one role lie together, so that their rows make a band.
+  const byRole = new Map();
+  profile.processes.forEach(({ role }, at) => getOrAdd(byRole, role, () => []).push(at));
+  const chosen = [...byRole.values()].flat().filter((at) => view.processes?.has(at) ?? true);
   const ofProcesses = (reading) =>
-    processes.flatMap((packed, at) =>
-      packed?.[reading] && (view.processes?.has(at) ?? true) ? new Series(processLabel(at), packed, reading, at) : [],
-    );
+    chosen.filter((at) => processes[at]?.[reading]).map((at) => new Series(processLabel(at), processes[at], reading, at));
   const lane = (title, series, colour, write, paint, least = 0) => {
     const top = series.reduce((most, each) => Math.max(most, largest(each.values)), least);
     return { title, series, colour, write, paint, top, height: LANE_HEIGHT };
   };
-  const loadLanes = (title, noun, series, colour) => {
+  const loadLanes = (title, series, colour) => {
     if (series.length <= MOST_OWN_LANES) {
       return series.map((each) => ({ ...lane(title, [each], colour, percent, paintArea, 100), of: each.name }));
     }
     const rowHeight = Math.max(1, Math.min(10, Math.floor(HEAT_HEIGHT / series.length)));
     const height = Math.max(LANE_HEIGHT, Math.min(2 * HEAT_HEIGHT, rowHeight * series.length));
-    return [{ ...lane(title, series, colour, percent, paintHeat, 100), of: `${series.length} ${noun}, a row each`, height }];
+    return [{ ...lane(title, series, colour, percent, paintHeat, 100), of: `${seriesCount(series)}, a row each`, height }];
   };
   return [
-    ...loadLanes("Busy", "devices", ofDevices("utilization_pct"), "--busy"),
+    ...loadLanes("Busy", ofDevices("utilization_pct"), "--busy"),
     lane("Device memory", ofDevices("memory_bytes"), "--system", size, paintLines),
     lane("Power", ofDevices("power_w"), "--native", power, paintLines),
-    ...loadLanes("CPU", "processes", ofProcesses("cpu_pct"), "--python"),
+    ...loadLanes("CPU", ofProcesses("cpu_pct"), "--python"),
     lane("Resident memory", ofProcesses("rss_bytes"), "--system", size, paintLines),
   ].filter((each) => each.series.length > 0);
 }

@@ -7,6 +7,7 @@ from scaleprof._model import (
     Frame,
     Line,
     LineDevice,
+    Moment,
     Place,
     Process,
     Profile,
@@ -254,3 +255,97 @@ def job_with_text(text):
     thread = job.thread(job.process(f"role{text}", job.process("main")), f"thread{text}")
     job.spend(thread, 1, waits=(f"kind{text}", 1.0))
     return job.finished()
+
+
+LOOP_SOURCE = """\
+'''A made-up job,
+with a docstring of two lines.'''
+import torch
+
+
+def decode(image):
+    return [normalize(pixel) for pixel in image]  # slow
+
+
+def train(model, loader):
+    for batch in loader:
+        loss = model(batch).mean()
+        torch.distributed.all_reduce(loss)
+{}    graph.replay()
+
+
+train(build(), load())
+""".format("    print('never sampled')\n" * 20)
+IMPORTLIB = "<frozen importlib._bootstrap>"
+
+
+def loop_profile(rank_count=1, device_count=1):
+    """LOOP_SOURCE with stacks, timelines and moments. Each rank has a loader and a logger.
+
+    The ranks wait for their loaders in the first 5 s, with the devices idle, and then compute.
+    """
+    job = JobBuilder(LOOP_SOURCE)
+    profile = job.profile
+    ends_s = [float(second) for second in range(1, 11)]
+
+    def halves(first, second):
+        return [first] * 5 + [second] * 5
+
+    def timeline(*cpu_pcts):
+        return {"time_s": ends_s, "cpu_pct": halves(*cpu_pcts), "rss_bytes": halves(GIB, 2 * GIB)}
+
+    def spend(thread, *frames, during=None, **fields):
+        job.spend(thread, *frames, **fields)
+        if during:
+            cost = profile.stack_costs[-1]
+            times = {"start_s": during[0], "end_s": during[1], "wait_s": cost.wait_s}
+            profile.moments.append(
+                Moment(thread=thread, stack=cost.stack, cpu_s=cost.cpu_s, **times)
+            )
+
+    layers = ("module.py:_call_impl", "container.py:forward", "linear.py:linear")
+    for rank in range(rank_count):
+        main = job.process("rank", rank=rank, cpu_s=5.0, timeline=timeline(0, 100))
+        spend(main, 3, "importlib:_load", "torch.py:<module>", python_s=1.0, import_cpu_s=1.0)
+        profile.frames[-2].file = IMPORTLIB
+        spend(main, 37, 11, "loader.py:next", waits=("loader", 4.0), during=(0, 5))
+        spend(main, 37, 12, *layers, native_s=2.5, system_s=0.5, during=(5, 10))
+        spend(main, 37, 13, waits=("collective", 0.1 if rank == 1 else 1.5))
+        spend(main, 37, 34, python_s=0.001)
+        spend(job.thread(main, "logger"), "logging.py:flush", system_s=0.25)
+        fields = {"owner_rank": rank, "cpu_s": 5.0, "timeline": timeline(100, 0)}
+        worker = job.process("DataLoader worker", main, **fields)
+        spend(worker, "worker.py:loop", 7, python_s=5.0, during=(0, 5))
+    _share_frames(profile)
+    job.finished()
+    profile.cpu_s = 10.0 * rank_count
+    pcts = {7: 3.0, 11: 2.5, 12: 97.25, 13: 62.5, 34: 90.0}
+    for line in profile.lines:
+        if line.is_user_code:
+            line.function = _LOOP_FUNCTIONS.get(line.line, "train")
+            line.source = LOOP_SOURCE.split("\n")[line.line - 1]
+        if line.is_user_code and line.line in pcts:
+            percents = (pcts[line.line] * (1 - each / device_count) for each in range(device_count))
+            line.devices = busy(*(round(pct, 2) for pct in percents), resolved=line.line != 13)
+    for index in range(device_count):
+        top = 100 * (1 - index / device_count)
+        readings = {"utilization_pct": halves(0, top), "power_w": halves(80, 80 + 4 * top)}
+        readings |= {"time_s": ends_s, "memory_bytes": halves(GIB, 61 * GIB)}
+        profile.devices.append(make_device(index, utilization_pct=top / 2, timeline=readings))
+    text = "The ranks wait 40% of their time for their loaders."
+    cause = Place(file=TRAIN, line=7)
+    profile.findings = [Finding(kind="loader_wait", file=TRAIN, line=11, cause=cause, text=text)]
+    return profile
+
+
+_LOOP_FUNCTIONS = {3: "<module>", 7: "decode", 37: "<module>"}
+
+
+def _share_frames(profile):
+    """Equal frames become one, as the recorder gives them."""
+    first = {}
+    for stack in profile.stacks:
+        frame = profile.frames[stack.frame]
+        if frame.is_user_code:
+            frame.function = _LOOP_FUNCTIONS.get(frame.line, "train")
+        stack.frame = first.setdefault((frame.file, frame.line, frame.function), stack.frame)

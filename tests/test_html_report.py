@@ -1,4 +1,5 @@
-import math
+"""What the HTML itself holds, for a reader without scripts."""
+
 import os
 import re
 import shutil
@@ -10,12 +11,14 @@ from xml.etree.ElementTree import TreeBuilder
 
 import pytest
 from profiles import (
+    GIB,
     LONG_SOURCE,
     TEXT_FIELDS,
     TRAIN,
     busy,
     idling_profile,
     job_with_text,
+    loop_profile,
     make_device,
     make_line,
     make_profile,
@@ -25,11 +28,11 @@ from profiles import (
     unknown_profile,
 )
 
-from scaleprof._model import Finding, Process
+from scaleprof._model import Finding, Kernel, Line, LineDevice, Place, Process, Step
 from scaleprof._page.render import render_html
 
 ROOT = Path(__file__).parent.parent
-VOID_TAGS = {"meta", "wbr"}
+VOID_TAGS = {"meta", "wbr", "input"}
 
 
 class PageParser(HTMLParser):
@@ -58,49 +61,45 @@ def page_of(profile):
 
 
 def text_of(element):
-    return " ".join(" ".join(element.itertext()).split())
+    def pieces(each):
+        if each.tag == "code":
+            return ["".join(each.itertext())]
+        inner = ([*pieces(child), child.tail or ""] for child in each if child.tag != "script")
+        return [each.text or "", *(piece for of_child in inner for piece in of_child)]
+
+    return " ".join(" ".join(pieces(element)).split())
 
 
 def line_rows(page):
     rows = page.findall(".//section[@id='lines']//tbody/tr")
-    return {text_of(row.find(".//span[@class='location']")): row for row in rows}
+    return {text_of(row.find(".//a[@class='location']")): row for row in rows}
 
 
 def pies(element):
-    return element.findall(".//svg")
+    return element.findall(".//*[@data-pct]")
 
 
 def percents(element):
     return [float(pie.get("data-pct")) for pie in pies(element)]
 
 
-def drawn_pct(pie):
-    """The share of the circle that the path's clockwise arcs sweep, from twelve o'clock."""
-    swept, angle = 0.0, 0.0
-    for x, y in re.findall(r"A1 1 0 0 1 ([-\d.]+) ([-\d.]+)", pie.find("path").get("d")):
-        end = math.atan2(float(x), -float(y))
-        step = (end - angle) % math.tau
-        assert step <= math.pi + 1e-3, "these flags draw the shorter way round"
-        swept, angle = swept + step, end
-    return 100 * swept / math.tau
-
-
-def test_page_needs_no_script_and_no_network():
-    page = page_of(training_profile(8))
+def test_the_page_forbids_the_network_and_every_script_but_its_own():
+    page = page_of(loop_profile(2, 8))
     policy = page.find(".//meta[@http-equiv='Content-Security-Policy']").get("content")
-    assert policy.startswith("default-src 'none'; style-src 'unsafe-inline';")
-    assert not {"script", "link", "img", "iframe"} & {element.tag for element in page.iter()}
-    assert not {"src", "href"} & {name for element in page.iter() for name in element.attrib}
-    style = page.find(".//style").text
-    assert "prefers-color-scheme: dark" in style
-    assert not re.search(r"url\(|@import", style)
+    assert re.fullmatch(
+        "default-src 'none'; script-src 'sha256-[^ ']+'; style-src 'unsafe-inline'; "
+        "base-uri 'none'; form-action 'none'",
+        policy,
+    )
+    assert not {"link", "img", "iframe"} & {element.tag for element in page.iter()}
+    assert not re.search(r"url\(|@import|https?:|\bsrc=", render_html(loop_profile(2, 8)))
 
 
 def test_summary_and_warnings():
     profile = training_profile()
     profile.exit_code, profile.complete, profile.warnings = -15, False, ["Samples were lost."]
     assert text_of(page_of(profile).find(".//header")) == (
-        "scaleprof python train.py --epochs 3 elapsed 10.0 s CPU 8.00 s (0.80 cores) "
+        "python train.py --epochs 3 elapsed 10.0 s CPU 8.00 s (0.80 cores) "
         "processes 3 (1 not profiled) ended by SIGTERM CPU on no line 0.800 s (10.0%) "
         "Incomplete: this profile was saved before the job ended. Warning: Samples were lost."
     )
@@ -122,7 +121,7 @@ def test_each_device_has_a_card():
     assert (percents(used), percents(unused)) == ([62], [0])
     assert text_of(used.find("h3")) == "nvidia:0 NVIDIA H100 80GB HBM3"
     assert text_of(used.find("dl")) == (
-        "peak memory 61.0 GiB total memory 80.0 GiB mean power 412 W energy 4.12 kJ 1.14 Wh "
+        "peak memory 61.0 / 80.0 GiB mean power 412 W energy 4.12 kJ = 1.14 Wh "
         "idle 3.80 s busy for job 55%"
     )
     assert "Not used by the job" in text_of(unused)
@@ -147,7 +146,7 @@ def test_a_row_holds_source_seconds_and_shares():
     assert [text_of(cell) for cell in row] == [
         f"train.py:52 step {LONG_SOURCE}",
         "2.00 s 25.0%",
-        "0.050 s 0.5%",
+        "0.050 s 0.5% of run",
         "Python 10% native 85% system 5%",
     ]
 
@@ -174,7 +173,6 @@ def test_a_pie_shows_the_utilization_whatever_the_share_of_time(pct):
     ]
     page = page_of(make_profile(lines, devices=[make_device(utilization_pct=pct)]))
     assert percents(page) == [pct] * 3
-    assert [drawn_pct(pie) for pie in pies(page)] == pytest.approx([pct] * 3, abs=0.01)
 
 
 def test_each_line_has_a_pie_per_device_in_the_order_of_the_headings():
@@ -188,7 +186,7 @@ def test_unresolved_pies_differ_and_are_explained():
     page = page_of(training_profile(1))
     rows = line_rows(page)
     assert pies(rows["train.py:52"])[0].get("class") == "pie unresolved"
-    assert text_of(rows["train.py:52"][-1].find("span")) == "~43%"
+    assert text_of(rows["train.py:52"][-1]) == "~43%"
     assert pies(rows["train.py:61"])[0].get("class") == "pie"
     assert "the average around a line" in text_of(page.find(".//ul"))
     all_resolved = page_of(make_profile([make_line(1, python_s=1.0, devices=busy(5.0))]))
@@ -198,7 +196,7 @@ def test_unresolved_pies_differ_and_are_explained():
 def test_unknown_gets_no_pie_and_is_never_zero():
     page = page_of(unknown_profile())
     assert pies(page) == []
-    assert [cell.text for cell in page.findall(".//article//dd")] == ["unknown"] * 5
+    assert [cell.text for cell in page.findall(".//article//dd")] == ["unknown"] * 4
     assert "None" not in text_of(page.find("body"))
     half_known = make_line(1, python_s=1.0, devices=busy(None, 30.0))
     known = make_line(2, python_s=1.0, devices=busy(10.0, 20.0))
@@ -215,9 +213,9 @@ def test_the_cap_spares_lines_that_tell_about_a_device():
         make_line(504, devices=busy(None)),
     ]
     page = page_of(make_profile(hot + cheap))
-    top = [f"train.py:{number}" for number in range(1, 301)]
+    top = [f"train.py:{number}" for number in range(1, 51)]
     assert list(line_rows(page)) == [*top, "<library>:501", "train.py:502"]
-    assert "102 more lines left out." in text_of(page)
+    assert "352 more lines left out." in text_of(page)
 
 
 def test_only_library_lines_go_for_being_cheap():
@@ -254,11 +252,11 @@ def test_hosts_and_ranks_get_columns_where_there_are_any():
 def test_markup_and_surrogates_stay_text():
     markup = '"></title><script>{{7*7}}&amp;'
     page = page_of(profile_with_text(markup + "\u202e\udcff"))
-    assert page.find(".//script") is None
+    assert len(page.findall(".//script")) == 2  # the page's data and its code
     shown = markup + r"\u202e\udcff"
     for field in (*TEXT_FIELDS, "host", "child"):
         assert field + shown in text_of(page.find("body"))
-    assert page.find(".//span[@class='location']").get("title") == f"<file{shown}>"
+    assert page.find(".//a[@class='location']").get("title") == f"<file{shown}>"
 
 
 def test_templates_inside_the_package_come_before_those_beside_it(tmp_path):
@@ -292,7 +290,7 @@ def test_a_finding_on_a_line_with_no_row_shows_its_source_and_no_dead_link():
     finding = Finding(kind="any", file=TRAIN, line=2, text="Slow.")
     page = page_of(make_profile(findings=[finding], sources={TRAIN: "first()\n  second()"}))
     assert text_of(page.find(".//li")) == "Slow. at train.py:2 second()"
-    assert page.find(".//a") is None
+    assert page.find(".//a[@href]") is None
 
 
 def test_waste_error_bars_and_groups():
@@ -324,6 +322,79 @@ def test_a_job_of_ranks():
 
 def test_names_of_roles_threads_and_kinds_stay_text():
     page = page_of(job_with_text("<script>"))
-    assert page.find(".//script") is None
+    assert len(page.findall(".//script")) == 2  # the page's data and its code
     for field in ("role", "thread", "kind", "focus"):
-        assert field + "<script>" in text_of(page)
+        assert field + "<script>" in text_of(page.find("body"))
+
+
+def section_rows(page, name):
+    return [text_of(row) for row in page.findall(f".//section[@id='{name}']//tbody/tr")]
+
+
+def test_without_findings_the_costliest_line_comes_first():
+    assert text_of(page_of(training_profile()).find(".//main/section")) == (
+        "Where to look first The costliest line takes 4.00 s, 37.1% of the time on all lines. "
+        "The largest part is spent running Python. "
+        "at data.py:31 pixels = [normalize(pixel) for pixel in image]"
+    )
+
+
+def test_many_devices_get_a_small_pie_each_and_lines_their_two_extremes():
+    profile = loop_profile(device_count=128)
+    page = page_of(profile)
+    tiles = page.find(".//div[@class='hosts']")
+    assert percents(tiles) == [round(each.utilization_pct, 2) for each in profile.devices]
+    assert len(page.findall(".//details//article")) == 128
+    row = line_rows(page)["train.py:12"]
+    assert percents(row) == [0.76, 97.25]
+    assert [text_of(cell) for cell in row[-2:]] == ["1% nvidia:127", "97% nvidia:0"]
+
+
+def test_memory_and_tasks_are_ranked_only_where_they_were_measured():
+    assert not section_rows(page_of(training_profile()), "memory")
+    assert not section_rows(page_of(training_profile()), "tasks")
+    on_device = {"nvidia:0": LineDevice(memory_growth_bytes=3 * GIB)}
+    lines = [
+        make_line(1, memory_growth_bytes=-2 * GIB),
+        make_line(2, memory_growth_bytes=GIB, memory_at_peak_bytes=GIB // 2, devices=on_device),
+        make_line(3, memory_growth_bytes=4096, await_s=30.0),
+        make_line(4, wait_s=2.0, loop_blocked_s=2.0),
+    ]
+    page = page_of(make_profile(lines))
+    assert section_rows(page, "memory") == [
+        "train.py:2 512 MiB +1.00 GiB +3.00 GiB",
+        "train.py:1 - -2.00 GiB -",
+    ]
+    assert section_rows(page, "tasks") == ["train.py:4 2.00 s -", "train.py:3 - 30.0 s"]
+
+
+def test_a_trace_shows_kernels_steps_and_how_much_of_the_occupancy_is_known():
+    occupancy = {"known_occupancy_pct": 60.0, "unknown_occupancy_share_pct": 50.0}
+    times = {"count": 1200, "total_s": 0.25, "longest_s": 4.2e-5}
+    profile = make_profile(
+        [make_line(5, python_s=1.0, stands_for_function=True)],
+        from_trace=True,
+        devices=[make_device(kernel_count=1200, kernel_s=0.25, occupancy_pct=30.0, **occupancy)],
+        kernels=[
+            Kernel(
+                device="nvidia:0", name="gemm<T>", launched_by=Place(file=TRAIN, line=5), **times
+            )
+        ],
+        steps=[Step(process=0, number=7, start_s=1.0, duration_s=0.5, utilization_pct=40.0)],
+    )
+    page = page_of(profile)
+    assert text_of(page.find(".//article")).endswith(
+        "kernels 1,200 in 0.250 s occupancy 30% The trace has no occupancy for 50% of the "
+        "kernel time, which counts as 0. For the rest it is 60%."
+    )
+    assert section_rows(page, "kernels") == ["gemm<T> train.py:5 250 ms 100.0% 1,200 42.0 µs"]
+    assert section_rows(page, "steps") == ["7 none 1.00 s 500 ms unknown unknown 40%"]
+    assert "only a function's first line" in text_of(page.find(".//section[@id='lines']"))
+    assert "whole function" in text_of(line_rows(page)["train.py:5"])
+
+
+def test_the_size_of_the_page_does_not_follow_the_size_of_the_sources():
+    text = "value = transform(batch['inputs'], scale=0.5)\n" * 1000
+    sources = {f"/job/module_{index}.py": text for index in range(200)}
+    lines = [Line(file=file, line=500, python_s=1.0) for file in sources]
+    assert len(render_html(make_profile(lines, sources=sources))) < len(text) * 200 / 10

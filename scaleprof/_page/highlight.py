@@ -3,7 +3,16 @@
 import functools
 
 from pygments.lexers.python import PythonLexer
-from pygments.token import Comment, Keyword, Name, Number, Operator, String, _TokenType
+from pygments.token import (
+    Comment,
+    Keyword,
+    Name,
+    Number,
+    Operator,
+    String,
+    _TokenType,
+    is_token_subtype,
+)
 
 from scaleprof._reports import labels
 from scaleprof._reports.text import printable
@@ -65,4 +74,4 @@ def _lexer() -> PythonLexer:
 
 @functools.cache
 def _class_of(token: _TokenType) -> str:
-    return next((style for kind, style in _CLASSES if token in kind), "")
+    return next((style for kind, style in _CLASSES if is_token_subtype(token, kind)), "")
