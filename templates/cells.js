@@ -1,16 +1,17 @@
 // The cells and columns that the tables of lines, functions and source share.
 // A column has a heading, a class, a `value` to sort a row by, and a `cell` to show it.
 
+const RUNNING = profile.running_label;
 const LEAST_BYTES = 2 ** 20;
 
 // Each is shown only where some row has at least `least` of it.
 const EXTRA_FIGURES = [
-  { key: "await_s", heading: "Awaited", write: seconds, least: 0.005 },
-  { key: "loop_blocked_s", heading: "Blocks loop", write: seconds, least: 0.005 },
+  { key: "await_s", heading: "Awaited", write: duration, least: 0.005 },
+  { key: "loop_blocked_s", heading: "Blocks loop", write: duration, least: 0.005 },
   { key: "memory_at_peak_bytes", heading: "Memory", remark: "at peak", write: size, least: LEAST_BYTES },
   { key: "memory_growth_bytes", heading: "Memory", remark: "growth", write: growth, least: LEAST_BYTES },
   { key: "device_growth_bytes", heading: "Device", remark: "growth", write: growth, least: LEAST_BYTES },
-  { key: "kernel_s", heading: "Kernels", remark: "launched", write: seconds, least: 1e-6 },
+  { key: "kernel_s", heading: "Kernels", remark: "launched", write: duration, least: 1e-6 },
   { key: "energy_j", heading: "Energy", write: energy, least: 1e-3 },
 ];
 
@@ -31,15 +32,15 @@ const tag = (text) => text && [" ", element("span.tag", null, text)];
 
 function timeCell(label, time_s, ...remarks) {
   const attributes = { "data-label": label };
-  if (!time_s) return element("td.number.faint", attributes, seconds(time_s));
-  return element("td.number", attributes, element("b", null, seconds(time_s)), remarks.map(small));
+  if (!time_s) return element("td.number.faint", attributes, duration(time_s));
+  return element("td.number", attributes, element("b", null, duration(time_s)), remarks.map(small));
 }
 
 function timeBar(figures, row, longest_s, kinds = TIME_KINDS) {
   const parts = kinds.map(([key, kind]) => {
     const part_s = figures.of(key, row);
     const style = `width:${((100 * part_s) / longest_s).toFixed(2)}%`;
-    return part_s > 0 && element(`span.${kind.toLowerCase()}`, { style, title: `${kind} ${seconds(part_s)}` });
+    return part_s > 0 && element(`span.${kind.toLowerCase()}`, { style, title: `${kind} ${duration(part_s)}` });
   });
   return element("div.bar", null, parts);
 }
@@ -53,7 +54,7 @@ function splitColumn(figures) {
     ]);
   return {
     heading: "Time",
-    remark: "and split of CPU",
+    remark: "and its split",
     style: "split",
     value: (row) => figures.time[row],
     cell: (row) => element("td.split", null, timeBar(figures, row, longest_s), element("small", null, shares(row))),
@@ -64,10 +65,10 @@ function splitColumn(figures) {
 function timeColumns(figures, view, waitRemarks = () => []) {
   const wait = (row) => figures.of("wait_s", row);
   const cpuColumn = {
-    heading: "CPU",
+    heading: RUNNING,
     remark: view.threads ? "of the chosen" : "of job",
     value: (row) => figures.cpu[row],
-    cell: (row) => timeCell("CPU", figures.cpu[row], share(figures.cpu[row], view.cpu_s)),
+    cell: (row) => timeCell(RUNNING, figures.cpu[row], share(figures.cpu[row], view.cpu_s)),
   };
   const waitColumn = {
     heading: "Wait",

@@ -9,10 +9,10 @@ const CPU_KEYS = [...CPU_KINDS.map(([key]) => key), "import_cpu_s"];
 const WAIT_KEYS = ["wait_s", "import_wait_s"];
 // A task's awaiting overlaps the time of threads and of other tasks, so it is never added to them.
 const FLAME_MEASURES = [
-  { name: "CPU and waiting", keys: [...CPU_KEYS, ...WAIT_KEYS], write: seconds },
-  { name: "CPU time", keys: CPU_KEYS, write: seconds },
-  { name: "Waiting", keys: WAIT_KEYS, write: seconds },
-  { name: "Awaited by tasks", keys: ["await_s"], write: seconds },
+  { name: `${RUNNING} and waiting`, keys: [...CPU_KEYS, ...WAIT_KEYS], write: duration },
+  { name: `${RUNNING} time`, keys: CPU_KEYS, write: duration },
+  { name: "Waiting", keys: WAIT_KEYS, write: duration },
+  { name: "Awaited by tasks", keys: ["await_s"], write: duration },
   { name: "Memory at peak", keys: ["memory_at_peak_bytes"], write: size },
   { name: "Memory gained", keys: ["memory_growth_bytes"], write: size },
 ];
@@ -73,12 +73,12 @@ function startFlame() {
 
   function describe(box) {
     const line = frames.line[box.frame] ?? -1;
-    const place = box.frame < 0 ? "" : placeName(frames.file[box.frame], frames.number[box.frame]);
+    const place = box.frame < 0 ? "" : framePlace(box.frame);
     fill(
       byId("flame-detail"),
       element("b", null, box.label ?? frameFunction(box.frame)),
       " ",
-      line >= 0 ? lineLink(line) : place,
+      line >= 0 && place ? lineLink(line) : place,
       ` ${tree.root.total ? amountText(box.total) : "has none of this"} `,
       line >= 0 && code(linePieces(line)),
     );

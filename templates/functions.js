@@ -9,7 +9,7 @@ function startFunctions() {
     if (lines.number[line] < lines.number[firstLines[number]]) firstLines[number] = line;
     return number;
   });
-  const functionName = (line) => names[lines.function[line]] || "<module>";
+  const functionName = (line) => (isOperatorLine(line) ? lineName(line) : names[lines.function[line]] || "<module>");
   const byName = new Map(firstLines.map((line, row) => [`${lines.file[line]} ${functionName(line)}`, row]));
   // A library's frame is a line of the table only where some time is charged to it.
   const functionOfFrame = frames.line.map((line, frame) =>
@@ -23,7 +23,7 @@ function startFunctions() {
 
   function nameCell(row) {
     const line = firstLines[row];
-    const label = [lineLink(line, nameOf(row)), small(fileOf(row).name), tag(!lines.is_user[line] && "library")];
+    const label = [lineLink(line, nameOf(row)), small(!isOperatorLine(line) && fileOf(row).name), tag(!lines.is_user[line] && "library")];
     return element("td.place", null, label);
   }
 

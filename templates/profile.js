@@ -15,12 +15,18 @@ for (const columns of [lines.figures, lines.device_totals, costs.figures]) {
   }
 }
 
-const placeName = (file, number) => `${files[file].name}:${number}`;
+const duration = profile.from_trace ? briefTime : seconds;
+// A trace's operators have no source: their file is "<NAME>", and their line is 0.
+const isOperator = (file, number) => number === 0 && files[file].name.startsWith("<");
+const placeName = (file, number) =>
+  isOperator(file, number) ? files[file].name.slice(1, -1) : `${files[file].name}:${number}`;
 const lineName = (line) => placeName(lines.file[line], lines.number[line]);
 const linePieces = (line) => files[lines.file[line]].rows[lines.number[line]];
 const frameFunction = (frame) => names[frames.function[frame]];
-const frameName = (frame) =>
-  `${frameFunction(frame)} ${placeName(frames.file[frame], frames.number[frame])}`;
+const framePlace = (frame) =>
+  isOperator(frames.file[frame], frames.number[frame]) ? "" : placeName(frames.file[frame], frames.number[frame]);
+const frameName = (frame) => `${frameFunction(frame)} ${framePlace(frame)}`.trim();
+const isOperatorLine = (line) => isOperator(lines.file[line], lines.number[line]);
 
 /** Columns of figures, with a row for each line, function or stack cost. */
 class Figures {
@@ -69,7 +75,8 @@ class View {
       const charged = costs.line.map((line, cost) => (this.has(cost) ? line : -1));
       this.lines = costFigures.groupedBy(charged, lineCount);
     }
-    this.cpu_s = threads ? sum(this.lines.added(["import_cpu_s"])) + sum(this.lines.cpu) : profile.cpu_s;
+    const onLines_s = sum(this.lines.added(["import_cpu_s"])) + sum(this.lines.cpu);
+    this.cpu_s = threads ? onLines_s : profile.running_s;
     // Device figures belong to a line, whichever thread ran it.
     Object.assign((this.lines.columns = { ...this.lines.columns }), lines.device_totals);
     this.reached = threads && new Set(costs.line.filter((_, cost) => this.has(cost)));

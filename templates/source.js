@@ -22,7 +22,7 @@ function startSource() {
     const options = (isUser) =>
       order
         .filter((each) => lines.is_user[linesOfFile.get(each)[0]] === isUser)
-        .map((each) => option(each, `${files[each].name} (${seconds(times.get(each))})`));
+        .map((each) => option(each, `${files[each].name} (${duration(times.get(each))})`));
     const libraries = options(0);
     fill(select, options(1), libraries.length > 0 && element("optgroup", { label: "Libraries" }, libraries));
     open(times.get(file) ? file : Number(select.value));
@@ -56,12 +56,12 @@ function startSource() {
       heading: kind,
       style: "kind",
       cell: (line) =>
-        element("td.kind", null, figures.of(key, line) > 0 && [seconds(figures.of(key, line)), timeBar(figures, line, longest_s, [[key, kind]])]),
+        element("td.kind", null, figures.of(key, line) > 0 && [duration(figures.of(key, line)), timeBar(figures, line, longest_s, [[key, kind]])]),
     }));
     const calls = (line) => called[line] > 1.01 * figures.time[line];
     const total = own.some(calls) && {
       heading: "with calls",
-      cell: (line) => element("td.number.faint", null, calls(line) && seconds(called[line])),
+      cell: (line) => element("td.number.faint", null, calls(line) && duration(called[line])),
     };
     const devices = deviceColumns(view).filter((column) => own.some((line) => column.value(line) !== null));
     const isBlank = (column, line) =>
@@ -81,7 +81,7 @@ function startSource() {
   /** Stands for the rows between two numbers. `hidden` are those whose text the page has. */
   function foldRow(after, before, hidden, lineAt, columns) {
     const time_s = sum(hidden.map((number) => view.lines.time[lineAt.get(number)] ?? 0));
-    const text = `${counted(before - after - 1, "line")}${time_s ? `, ${seconds(time_s)}` : ""}`;
+    const text = `${counted(before - after - 1, "line")}${time_s ? `, ${duration(time_s)}` : ""}`;
     const unfold = () => {
       for (const number of hidden.slice(0, UNFOLDED_ROWS)) opened.add(number);
       draw();

@@ -1,10 +1,11 @@
 // The timeline, and the panel that tells about the moment pointed at.
 
 const MOST_RUNNING_LINES = 5;
+const AXIS_UNITS = [[3600, "h", 14400], [60, "min", 600], [1, "s", 1], [0.001, "ms", 0]];
 const KEY_STEPS = { ArrowLeft: -0.005, ArrowRight: 0.005, PageDown: -0.1, PageUp: 0.1, Home: -1, End: 1 };
 
 function timeAxis(length_s, width) {
-  const [unit_s, unit] = length_s > 14400 ? [3600, "h"] : length_s > 600 ? [60, "min"] : [1, "s"];
+  const [unit_s, unit] = AXIS_UNITS.find(([, , least_s]) => length_s > least_s);
   const rough = length_s / unit_s / Math.max(2, width / 90);
   const step = [1, 2, 5, 10].map((each) => each * 10 ** Math.floor(Math.log10(rough))).find((each) => each >= rough);
   return range(Math.ceil((0.96 * length_s) / unit_s / step)).map((count) =>
@@ -14,10 +15,10 @@ function timeAxis(length_s, width) {
 
 /** The lines that the chosen threads were on at a time, those with the most time first. */
 function runningAt(time_s, view, process) {
-  const { moments } = profile.timeline;
+  const { moments, tick_s } = profile.timeline;
   const found = new Map();
   moments.start.forEach((start, at) => {
-    if (time_s * 1000 <= start || time_s * 1000 > start + moments.length[at]) return;
+    if (time_s <= start * tick_s || time_s > (start + moments.length[at]) * tick_s) return;
     const owner = profile.threads[moments.thread[at]]?.process;
     if (owner === undefined || (process ?? owner) !== owner || view.threads?.has(moments.thread[at]) === false) return;
     const [line, frame] = [moments.line[at], stacks.frame[moments.stack[at]]];
@@ -33,7 +34,8 @@ function runningItem({ line, frame, cpu, wait, owners }) {
   const who = owners.size > 1 ? `${owners.size} processes` : profile.processes[[...owners][0]].name;
   const doing = `${cpu >= wait ? "running" : "waiting"}${profile.processes.length > 1 ? `, ${who}` : ""}`;
   if (line < 0) return element("li", null, frameName(frame), small(doing));
-  return element("li", null, lineLink(line), small(doing), code(linePieces(line)));
+  const callee = frames.line[frame] !== line && element("small.callee", null, `in ${frameName(frame)}`);
+  return element("li", null, lineLink(line), small(doing), code(linePieces(line)), callee);
 }
 
 /** The value of a lane's one series, or the range of its many. */
@@ -46,7 +48,7 @@ function laneValue(lane, time_s) {
 
 function startTimeline() {
   const holder = byId("timeline-lanes");
-  const length_s = Math.max(0.001, largest(profile.timeline.clocks.map((clock) => clock.at(-1))) / 1000);
+  const length_s = Math.max(1, largest(profile.timeline.clocks.map((clock) => clock.at(-1)))) * profile.timeline.tick_s;
   const [axis, cursor] = [element("div.axis"), element("div.cursor")];
   let view, lanes;
   let [time_s, isHeld] = [length_s / 2, false];
@@ -69,17 +71,17 @@ function startTimeline() {
 
   /** `row` is the lane and the series that the pointer is on, in a lane with many rows. */
   function point(newTime_s, row = null) {
-    time_s = Math.min(length_s, Math.max(1e-6, newTime_s));
+    time_s = Math.min(length_s, Math.max(length_s / 1e6, newTime_s));
     cursor.style.left = `${axis.offsetLeft + (axis.clientWidth * time_s) / length_s}px`;
     cursor.classList.toggle("held", isHeld);
-    holder.setAttribute("aria-valuenow", time_s.toFixed(3));
-    holder.setAttribute("aria-valuetext", seconds(time_s));
+    holder.setAttribute("aria-valuenow", time_s.toPrecision(5));
+    holder.setAttribute("aria-valuetext", duration(time_s));
     for (const lane of lanes) lane.output.textContent = laneValue(lane, time_s);
     const running = runningAt(time_s, view, row?.series.process);
     const hasMoments = profile.timeline.moments.start.length > 0;
     fill(
       byId("timeline-moment"),
-      element("h3", null, `At ${seconds(time_s)}`, small(isHeld && "held: click again to let go")),
+      element("h3", null, `At ${duration(time_s)}`, small(isHeld && "held: click again to let go")),
       row && element("p", null, `${row.series.name}: ${laneValue({ ...row.lane, series: [row.series] }, time_s)}`),
       element("ul", null, running.slice(0, MOST_RUNNING_LINES).map(runningItem)),
       hasMoments && !running.length && element("p.note", null, "No line was sampled then."),

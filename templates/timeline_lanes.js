@@ -2,6 +2,7 @@
 
 const MOST_OWN_LANES = 4;
 const LANE_HEIGHT = 40;
+const LEAST_HEIGHT = 140; // of all lanes together
 const HEAT_HEIGHT = 200;
 
 /** One reading of one device or process. Each value holds for the slice that ends at its time. */
@@ -10,7 +11,7 @@ class Series {
     const unit = profile.timeline.units[reading];
     this.name = name;
     this.process = process;
-    this.ends = profile.timeline.clocks[packed.clock].map((ms) => ms / 1000);
+    this.ends = profile.timeline.clocks[packed.clock].map((ticks) => ticks * profile.timeline.tick_s);
     this.values = packed[reading].map((value) => value && value * unit);
     const [first, second] = this.ends;
     this.start = process === null || second === undefined ? 0 : Math.max(0, 2 * first - second);
@@ -50,13 +51,15 @@ function lanesOf(view) {
     const height = Math.max(LANE_HEIGHT, Math.min(2 * HEAT_HEIGHT, rowHeight * series.length));
     return [{ ...lane(title, series, colour, percent, paintHeat, 100), of: `${seriesCount(series)}, a row each`, height }];
   };
-  return [
+  const lanes = [
     ...loadLanes("Busy", ofDevices("utilization_pct"), "--busy"),
     lane("Device memory", ofDevices("memory_bytes"), "--system", size, paintLines),
     lane("Power", ofDevices("power_w"), "--native", power, paintLines),
     ...loadLanes("CPU", ofProcesses("cpu_pct"), "--python"),
     lane("Resident memory", ofProcesses("rss_bytes"), "--system", size, paintLines),
   ].filter((each) => each.series.length > 0);
+  for (const each of lanes) each.height = Math.max(each.height, Math.floor(LEAST_HEIGHT / lanes.length));
+  return lanes;
 }
 
 /** An unknown value leaves a gap, and 0 a line along the bottom. */

@@ -39,8 +39,8 @@ PAINTED_PCTS = """async ([png, boxes, scale]) => {
   return boxes.map(({ x, y, width }) => {
     const isSlice = Array.from({ length: 720 }, (_, step) => {
       const angle = ((step + 0.5) * Math.PI) / 360;
-      const column = Math.floor(scale * (x + width * (0.5 + 0.4 * Math.sin(angle))));
-      const row = Math.floor(scale * (y + width * (0.5 - 0.4 * Math.cos(angle))));
+      const column = Math.floor(scale * (x + width * (0.5 + 0.33 * Math.sin(angle))));
+      const row = Math.floor(scale * (y + width * (0.5 - 0.33 * Math.cos(angle))));
       const at = 4 * (row * image.width + column);
       return data[at + 1] - data[at] > 30;
     });
@@ -234,7 +234,7 @@ def test_pointing_at_the_timeline_tells_the_readings_and_what_ran(open_page):
     assert texts(page, "#timeline-moment li") == [
         "train.py:7 running, rank 0's DataLoader worker "
         "return [normalize(pixel) for pixel in image] # slow",
-        "train.py:11 waiting, rank 0 for batch in loader:",
+        "train.py:11 waiting, rank 0 for batch in loader: in next venv/loader.py:1",
     ]
     page.locator("#timeline-lanes").press("End")
     assert texts(page, "#timeline .value")[:3] == ["100%", "61.0 GiB", "480 W"]
@@ -278,6 +278,13 @@ def test_without_source_a_finding_leads_to_its_row_even_past_the_filter(open_pag
     assert texts(page, "#lines .marked .location") == ["train.py:7"]
 
 
+def test_a_trace_names_its_operators_and_writes_brief_times(open_page):
+    operator = make_line(0, file="<aten::conv2d>", function="aten::conv2d", native_s=0.000421)
+    page = open_page(make_profile([operator], from_trace=True, cpu_s=None))
+    for table in ("#lines", "#functions"):
+        assert texts(page, f"{table} td") == ["aten::conv2d", "421 µs 100.0%", "native 100%"]
+
+
 HOSTILE = (
     "</script><script>alert(1)</script><img src=x onerror=alert(2)>\"'><!--<script>"
     "{{7*7}}${alert(3)}&amp;[bold]=1+1"
@@ -285,7 +292,7 @@ HOSTILE = (
 
 
 def test_hostile_text_stays_text(open_page):
-    text, shown = HOSTILE + "\x1b[31m\u202e\udcff\u2028", HOSTILE + r"\x1b[31m\u202e\udcff\u2028"
+    text, shown = HOSTILE + "\x1b[31m\u2028\u202e\udcff", HOSTILE + r"\x1b[31m\u2028\u202e\udcff"
     body = open_page(profile_with_text(text)).inner_text("body").replace("'\"'\"'", "'")  # shlex
     for field in (*TEXT_FIELDS, "host", "child"):
         assert field + shown in body

@@ -48,7 +48,9 @@ def page_data(
     costs = profile.stack_costs
     data = {
         "elapsed_s": profile.elapsed_s,
-        "cpu_s": profile.cpu_s,
+        "from_trace": profile.from_trace,
+        "running_s": lines.running_s,
+        "running_label": lines.running_label,
         "files": [
             {
                 "path": printable(file),

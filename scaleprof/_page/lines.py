@@ -12,7 +12,9 @@ from scaleprof._reports import figures, labels, selection
 MOST_DEVICE_COLUMNS = 8
 
 _COSTLIEST_LINES = 50
-_MOST_AVERAGED_LINES = 150
+_LONGEST_OPERATOR = 200
+_MOST_RESOLVED_LINES = 1000
+_MOST_OTHER_DEVICE_LINES = 150
 _LEAST_LIBRARY_SHARE_OF_HOTTEST = 0.001
 
 
@@ -43,21 +45,27 @@ class PageLines:
         self.listings = listings([*(by_place[each] for each in linked), *self.all], profile.sources)
         self.device_ids = selection.device_columns(profile, self.ranked)
         self.group_letters = labels.group_letters(self.ranked)
-        self.pinned = [
-            line for line in self.ranked if _is_resolved(line) or (line.file, line.line) in linked
-        ]
+        # A trace has the time that threads spent in calls, and no CPU time.
+        self.running_label = "Active" if profile.from_trace else "CPU"
+        self.running_s = profile.cpu_s
+        if profile.from_trace:
+            self.running_s = sum(line.cpu_s for line in self.ranked)
+        # These are shown however cheap they are. In a trace every line is resolved.
+        resolved = [] if profile.from_trace else list(filter(_is_resolved, self.ranked))
+        self.pinned = [line for line in self.ranked if (line.file, line.line) in linked]
+        self.pinned += resolved[:_MOST_RESOLVED_LINES]
         self.in_html = self._in_html()
         self._anchored = {(line.file, line.line) for line in self.in_html}
 
     def _in_html(self) -> list[Line]:
         """The costliest and, however cheap, those that tell about a device or are linked to."""
         costly = [line for line in self.ranked[:_COSTLIEST_LINES] if self._costs_enough(line)]
-        averaged = [
+        others = [
             line
             for line in self.ranked
             if line.is_user_code and any(each.utilization_pct is not None for each in _on(line))
         ]
-        kept = {id(line) for line in (*costly, *self.pinned, *averaged[:_MOST_AVERAGED_LINES])}
+        kept = {id(line) for line in (*costly, *self.pinned, *others[:_MOST_OTHER_DEVICE_LINES])}
         return [line for line in self.ranked if id(line) in kept]
 
     def _costs_enough(self, line: Line) -> bool:
@@ -67,6 +75,16 @@ class PageLines:
     def anchor(self, file: str, number: int) -> str | None:
         """The id of the line's row, if the HTML has one."""
         return f"line-{self.index[file, number]}" if (file, number) in self._anchored else None
+
+    @staticmethod
+    def is_operator(file: str, number: int) -> bool:
+        """A trace's operators have no source, and go by the file "<NAME>"."""
+        return number == 0 and file.startswith("<")
+
+    def place_name(self, file: str, number: int) -> str:
+        if self.is_operator(file, number):
+            return labels.shortened(file[1:-1], _LONGEST_OPERATOR)
+        return f"{self.file_names.get(file, file.rpartition('/')[2])}:{number}"
 
     def code(self, file: str, number: int) -> Pieces:
         """Without its indentation."""

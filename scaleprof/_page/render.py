@@ -12,7 +12,7 @@ from scaleprof._page.environment import file_text, template
 from scaleprof._page.lines import MOST_DEVICE_COLUMNS, PageLines
 from scaleprof._page.stacks import PageStacks
 from scaleprof._page.timeline import has_timeline
-from scaleprof._reports import selection
+from scaleprof._reports import figures, selection
 from scaleprof._reports.by_process import ByProcess, rank_cells, time_split
 
 _RANKED_LINES = 10
@@ -48,6 +48,7 @@ def render_html(profile: Profile) -> str:
     return template("report.html").render(
         profile=profile,
         lines=lines,
+        duration=overview.brief_time if profile.from_trace else figures.seconds,
         data=data,
         overview=overview,
         process_name=process_name,

@@ -1,5 +1,7 @@
 """The timeline's data: readings rounded to what a chart can show, and what ran when."""
 
+import math
+
 from scaleprof._job import Job
 from scaleprof._model import Profile
 from scaleprof._page.lines import PageLines
@@ -13,6 +15,7 @@ _UNITS = {
     "cpu_pct": 1,
     "rss_bytes": 1 << 17,
 }
+_LEAST_TICKS = 20_000  # in the run; times are sent as whole ticks
 
 
 def has_timeline(profile: Profile) -> bool:
@@ -26,6 +29,11 @@ def timeline_data(
 ) -> dict[str, object]:
     clocks: dict[tuple[float | None, ...], int] = {}  # most devices share theirs
 
+    tick_s = 10.0 ** math.floor(math.log10(max(profile.elapsed_s or 1.0, 1e-6) / _LEAST_TICKS))
+
+    def ticks(seconds: float) -> int:
+        return round(seconds / tick_s)
+
     def series(timeline: dict[str, list[float | None]]) -> dict[str, object] | None:
         if not (names := _known_readings(timeline)):
             return None
@@ -35,17 +43,18 @@ def timeline_data(
     moments = profile.moments
     return {
         "units": _UNITS,
+        "tick_s": tick_s,
         "devices": [series(each.timeline) for each in profile.devices],
         "processes": [series(each.timeline) for each in profile.processes],
-        "clocks": [[_milliseconds(time_s or 0.0) for time_s in clock] for clock in clocks],
+        "clocks": [[ticks(time_s or 0.0) for time_s in clock] for clock in clocks],
         "moments": {
-            "start": [_milliseconds(each.start_s) for each in moments],
-            "length": [_milliseconds(each.end_s) - _milliseconds(each.start_s) for each in moments],
+            "start": [ticks(each.start_s) for each in moments],
+            "length": [ticks(each.end_s) - ticks(each.start_s) for each in moments],
             "thread": [each.thread for each in moments],
             "stack": [stacks.number[each.stack] for each in moments],
             "line": [lines.index.get(job.charged_line(each.stack), -1) for each in moments],
-            "cpu": [_milliseconds(each.cpu_s) for each in moments],
-            "wait": [_milliseconds(each.wait_s) for each in moments],
+            "cpu": [ticks(each.cpu_s) for each in moments],
+            "wait": [ticks(each.wait_s) for each in moments],
         },
     }
 
@@ -57,7 +66,3 @@ def _known_readings(timeline: dict[str, list[float | None]]) -> list[str]:
 
 def _in_units(values: list[float | None], unit: float) -> list[int | None]:
     return [None if value is None else round(value / unit) for value in values]
-
-
-def _milliseconds(seconds: float) -> int:
-    return round(seconds * 1000)
