@@ -99,8 +99,8 @@ function extraColumns(figures, rows) {
 function deviceFigure(line, device) {
   const packed = lines.devices[line]?.[device] ?? null;
   if (packed === null) return null;
-  const [pct, isResolved, remark] = Array.isArray(packed) ? packed : [packed, 0, ""];
-  return { id: profile.device_columns[device], pct, isResolved, remark };
+  const [hundredths, isResolved, remark] = Array.isArray(packed) ? packed : [packed, 0, ""];
+  return { id: profile.device_columns[device], pct: hundredths / 100, isResolved, remark };
 }
 
 function deviceCell(heading, figure) {

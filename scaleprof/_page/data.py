@@ -8,7 +8,7 @@ from markupsafe import Markup
 
 from scaleprof._job import Job, process_name, role_of
 from scaleprof._model import OPTIONAL_COSTS, Cost, Line, Profile
-from scaleprof._page.lines import MOST_DEVICE_COLUMNS, PageLines, device_total
+from scaleprof._page.lines import MOST_DEVICE_COLUMNS, PageLines
 from scaleprof._page.stacks import PageStacks
 from scaleprof._page.timeline import timeline_data
 from scaleprof._reports import figures, labels
@@ -87,10 +87,7 @@ def page_data(
 
 def _lines(lines: PageLines, files: dict[str, int], name: _Names) -> dict[str, object]:
     every = lines.all
-    totals = {
-        column: [device_total(line, attrgetter(field)) if line.devices else None for line in every]
-        for column, field in _DEVICE_TOTALS.items()
-    }
+    totals = {column: lines.device_totals(field) for column, field in _DEVICE_TOTALS.items()}
     return {
         "file": [files[line.file] for line in every],
         "number": [line.line for line in every],
@@ -125,7 +122,10 @@ def _owners(lines: PageLines, by_process: ByProcess) -> dict[str, object]:
 
 
 def _on_devices(line: Line, lines: PageLines) -> list[object] | None:
-    """For each device column: null, a bare unresolved figure, or [figure, resolved, remark]."""
+    """For each device column: null, a bare unresolved figure, or [figure, resolved, remark].
+
+    The figure is in hundredths of a point.
+    """
     if not line.devices:
         return None
     cells: list[object] = []
@@ -134,10 +134,10 @@ def _on_devices(line: Line, lines: PageLines) -> list[object] | None:
         if figure is None or figure.utilization_pct is None:
             cells.append(None)
         elif figure.resolved or figure.group is not None:
-            pct = round(figure.utilization_pct, 2)
+            pct = round(figure.utilization_pct * 100)
             cells.append([pct, int(figure.resolved), lines.remark(id_, figure)])
         else:
-            cells.append(round(figure.utilization_pct, 2))
+            cells.append(round(figure.utilization_pct * 100))
     return cells
 
 

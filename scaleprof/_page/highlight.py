@@ -44,9 +44,10 @@ def highlighted(rows: list[str]) -> list[Pieces]:
     text = "".join("\n" if len(row) > _LONGEST_ROW else row + "\n" for row in shown)
     done: list[Pieces] = [[""]]
     for _, token, value in _lexer().get_tokens_unprocessed(text):
-        for count, part in enumerate(value.split("\n")):
-            if count:
-                done.append([""])
+        first, *rest = value.split("\n")
+        _append(done[-1], _class_of(token), first)
+        for part in rest:
+            done.append([""])
             _append(done[-1], _class_of(token), part)
     return [
         plain(row) if len(row) > _LONGEST_ROW else pieces

@@ -1,6 +1,8 @@
 """The page's lines: their order, their names, and which of them the HTML itself holds."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
+from itertools import chain, islice
+from operator import attrgetter
 from typing import NamedTuple
 
 from scaleprof._activity import LineKey
@@ -26,14 +28,17 @@ class DeviceCell(NamedTuple):
 
 class PageLines:
     def __init__(self, profile: Profile, frames: Iterable[Frame]) -> None:
-        self.ranked = sorted(profile.lines, key=lambda line: line.steady_s, reverse=True)
+        times_s = [line.steady_s for line in profile.lines]
+        order = sorted(range(len(times_s)), key=times_s.__getitem__, reverse=True)
+        self.ranked = [profile.lines[index] for index in order]
+        self.total_s = sum(times_s)
         linked = _linked_places(profile)
         # A line that only calls other code of the user's has no entry in the profile.
         by_place = {(line.file, line.line): line for line in self.ranked}
-        library_files = {}
+        library_files = set()
         for frame in frames:
             if not frame.is_user_code:
-                library_files[frame.file] = Line(file=frame.file, line=0, is_user_code=False)
+                library_files.add(frame.file)
             elif (frame.file, frame.line) not in by_place:
                 caller = Line(file=frame.file, line=frame.line, function=frame.function)
                 by_place[frame.file, frame.line] = caller
@@ -41,7 +46,8 @@ class PageLines:
             by_place.setdefault((file, number), Line(file=file, line=number))
         self.all = list(by_place.values())
         self.index = {place: index for index, place in enumerate(by_place)}
-        self.file_names = labels.short_file_names([*library_files.values(), *self.all])
+        libraries = (Line(file=file, line=0, is_user_code=False) for file in sorted(library_files))
+        self.file_names = labels.short_file_names([*libraries, *self.all])
         self.listings = listings([*(by_place[each] for each in linked), *self.all], profile.sources)
         self.device_ids = selection.device_columns(profile, self.ranked)
         self.group_letters = labels.group_letters(self.ranked)
@@ -60,12 +66,8 @@ class PageLines:
     def _in_html(self) -> list[Line]:
         """The costliest and, however cheap, those that tell about a device or are linked to."""
         costly = [line for line in self.ranked[:_COSTLIEST_LINES] if self._costs_enough(line)]
-        others = [
-            line
-            for line in self.ranked
-            if line.is_user_code and any(each.utilization_pct is not None for each in _on(line))
-        ]
-        kept = {id(line) for line in (*costly, *self.pinned, *others[:_MOST_OTHER_DEVICE_LINES])}
+        others = islice(filter(_is_own_with_figure, self.ranked), _MOST_OTHER_DEVICE_LINES)
+        kept = {id(line) for line in (*costly, *self.pinned, *others)}
         return [line for line in self.ranked if id(line) in kept]
 
     def _costs_enough(self, line: Line) -> bool:
@@ -75,6 +77,10 @@ class PageLines:
     def anchor(self, file: str, number: int) -> str | None:
         """The id of the line's row, if the HTML has one."""
         return f"line-{self.index[file, number]}" if (file, number) in self._anchored else None
+
+    def device_totals(self, field: str) -> list[float | None]:
+        """For each of `all`, a figure's sum over the devices that have it."""
+        return _totals([_on(line) for line in self.all], field)
 
     @staticmethod
     def is_operator(file: str, number: int) -> bool:
@@ -118,9 +124,13 @@ class PageLines:
         return self.group_letters.get((device, figure.group), "")
 
 
-def device_total(line: Line, figure_of: Callable[[LineDevice], float | None]) -> float | None:
-    known = [value for each in _on(line) if (value := figure_of(each)) is not None]
-    return sum(known) if known else None
+def _totals(of_lines: list[Iterable[LineDevice]], field: str) -> list[float | None]:
+    """For each line, the sum over the devices that have the figure."""
+    figure_of = attrgetter(field)
+    if not any(map(figure_of, chain.from_iterable(of_lines))):
+        return [None] * len(of_lines)
+    known = ([value for value in map(figure_of, each) if value is not None] for each in of_lines)
+    return [sum(values) if values else None for values in known]
 
 
 def _on(line: Line) -> Iterable[LineDevice]:
@@ -128,7 +138,11 @@ def _on(line: Line) -> Iterable[LineDevice]:
 
 
 def _is_resolved(line: Line) -> bool:
-    return any(each.resolved and each.utilization_pct is not None for each in _on(line))
+    return any(each.utilization_pct is not None for each in _on(line) if each.resolved)
+
+
+def _is_own_with_figure(line: Line) -> bool:
+    return line.is_user_code and any(each.utilization_pct is not None for each in _on(line))
 
 
 def _linked_places(profile: Profile) -> dict[LineKey, None]:

@@ -5,8 +5,8 @@ from collections.abc import Iterable, Sequence
 from scaleprof._model import Line
 from scaleprof._page.highlight import Pieces, highlighted, plain
 
-_WHOLE_FILES_CHARS = 160_000
-_SINGLE_ROWS_CHARS = 40_000
+_WHOLE_FILES_CHARS = 120_000
+_SINGLE_ROWS_CHARS = 30_000
 _CONTEXT_ROWS = 2
 _LINES_WITH_CONTEXT = 500
 
@@ -30,7 +30,7 @@ def listings(lines: Sequence[Line], sources: dict[str, str]) -> dict[str, Listin
         for number, text in _around(line, rows.get(line.file, []), context):
             if number not in listing:
                 listing[number] = highlighted([text])[0] if chars_left > 0 else plain(text)
-                chars_left -= sum(map(len, listing[number]))
+                chars_left -= len(text)
     return found
 
 

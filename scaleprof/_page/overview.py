@@ -1,12 +1,13 @@
 """The short rankings and summaries that the HTML itself holds."""
 
+import heapq
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import NamedTuple
 
 from scaleprof._landmarks import BRIEF_CALLS
 from scaleprof._model import Device, Line
-from scaleprof._page.lines import device_total
+from scaleprof._page.lines import PageLines
 from scaleprof._reports import figures
 
 _MOST_ROWS = 10
@@ -18,52 +19,86 @@ class Measure(NamedTuple):
     """A column of a ranking."""
 
     heading: str
-    of: Callable[[Line], float | None]
-    written: Callable[[float | None], str]
+    meaning: str
+    amounts: list[float | None]  # for each of the page's lines
+    written: Callable[[float], str]
     least: float  # below which a line is not worth a row
 
 
 class Ranking(NamedTuple):
     measures: list[Measure]
-    lines: list[Line]
+    indexes: list[int]  # of the page's lines
 
 
-def _size(byte_count: float | None) -> str:
-    return figures.size(None if byte_count is None else int(byte_count))
+def memory_ranking(lines: PageLines) -> Ranking:
+    def measure(
+        heading: str, meaning: str, amounts: list[float | None], is_signed: bool = False
+    ) -> Measure:
+        return Measure(heading, meaning, amounts, _growth if is_signed else _size, _LEAST_BYTES)
+
+    return _ranking(
+        measure(
+            "At peak",
+            "allocated on the line, and still held when its process was largest",
+            [line.memory_at_peak_bytes for line in lines.all],
+        ),
+        measure(
+            "Piled up",
+            "gained by a line whose allocations keep adding up",
+            [line.memory_piled_bytes for line in lines.all],
+        ),
+        measure(
+            "Growth",
+            "the net change of resident memory while the line ran",
+            [line.memory_growth_bytes for line in lines.all],
+            is_signed=True,
+        ),
+        measure(
+            "Device growth",
+            "the net change of the devices' memory",
+            lines.device_totals("memory_growth_bytes"),
+            is_signed=True,
+        ),
+    )
 
 
-def _growth(byte_count: float | None) -> str:
-    sign = "" if not byte_count else "+" if byte_count > 0 else "-"
-    return sign + _size(byte_count and abs(byte_count))
+def task_ranking(lines: PageLines) -> Ranking:
+    def measure(heading: str, meaning: str, amounts: list[float | None]) -> Measure:
+        return Measure(heading, meaning, amounts, figures.seconds, _LEAST_SECONDS)
+
+    return _ranking(
+        measure(
+            "Blocks the loop",
+            "time in long stretches that kept an event loop from its other tasks",
+            [line.loop_blocked_s for line in lines.all],
+        ),
+        measure(
+            "Awaited",
+            "how long tasks stood suspended on the line, summed over the tasks",
+            [line.await_s for line in lines.all],
+        ),
+    )
 
 
-def _device_growth(line: Line) -> float | None:
-    return device_total(line, lambda each: each.memory_growth_bytes) if line.devices else None
-
-
-MEMORY = (
-    Measure("At peak", lambda line: line.memory_at_peak_bytes, _size, _LEAST_BYTES),
-    Measure("Piled up", lambda line: line.memory_piled_bytes, _size, _LEAST_BYTES),
-    Measure("Growth", lambda line: line.memory_growth_bytes, _growth, _LEAST_BYTES),
-    Measure("Device growth", _device_growth, _growth, _LEAST_BYTES),
-)
-TASKS = (
-    Measure("Blocks the loop", lambda line: line.loop_blocked_s, figures.seconds, _LEAST_SECONDS),
-    Measure("Awaited", lambda line: line.await_s, figures.seconds, _LEAST_SECONDS),
-)
-
-
-def ranking(lines: list[Line], measures: Iterable[Measure]) -> Ranking:
+def _ranking(*measures: Measure) -> Ranking:
     """The top lines of each measure in turn, and the measures that have any."""
-    used, top = [], {}
+    used, top = [], []
     for measure in measures:
-        amounts = [(abs(measure.of(line) or 0), line) for line in lines]
-        large = [each for each in amounts if each[0] >= measure.least]
-        large.sort(key=lambda each: -each[0])
-        if large:
+        sizes = ((-abs(amount), index) for index, amount in enumerate(measure.amounts) if amount)
+        largest = heapq.nsmallest(_MOST_ROWS, sizes)
+        if indexes := [index for size, index in largest if -size >= measure.least]:
             used.append(measure)
-            top.update({id(line): line for _, line in large[:_MOST_ROWS]})
-    return Ranking(used, list(top.values()))
+            top += indexes
+    return Ranking(used, list(dict.fromkeys(top)))
+
+
+def _size(byte_count: float) -> str:
+    return figures.size(int(byte_count))
+
+
+def _growth(byte_count: float) -> str:
+    sign = "" if not byte_count else "+" if byte_count > 0 else "-"
+    return sign + _size(abs(byte_count))
 
 
 def hottest(ranked: list[Line]) -> Line | None:
