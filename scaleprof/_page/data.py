@@ -15,12 +15,8 @@ from scaleprof._reports import figures, labels
 from scaleprof._reports.by_process import ByProcess
 from scaleprof._reports.text import printable
 
-_DEVICE_TOTALS = {
-    "kernel_s": "kernel_s",
-    "kernel_count": "kernel_count",
-    "energy_j": "energy_j",
-    "device_growth_bytes": "memory_growth_bytes",
-}
+_CPU_FIELDS = ("python_s", "native_s", "system_s")
+_COST_FIELDS = (*_CPU_FIELDS, "wait_s", "import_cpu_s", "import_wait_s", *OPTIONAL_COSTS)
 _LINES_WITH_OWNERS = 1000
 LONGEST_NAME = 40
 
@@ -87,13 +83,14 @@ def page_data(
 
 def _lines(lines: PageLines, files: dict[str, int], name: _Names) -> dict[str, object]:
     every = lines.all
-    totals = {column: lines.device_totals(field) for column, field in _DEVICE_TOTALS.items()}
+    totals = dict(lines.device_totals)
+    totals["device_growth_bytes"] = totals.pop("memory_growth_bytes")
     return {
         "file": [files[line.file] for line in every],
         "number": [line.line for line in every],
         "function": [name(labels.function_name(line)) for line in every],
         "is_user": [int(line.is_user_code) for line in every],
-        "wait_kind": [name(wait_kind(line)) if line.wait_s else 0 for line in every],
+        "wait_kind": [name(wait_kind(line)) if line.waits_s else 0 for line in every],
         "whole_functions": [i for i, line in enumerate(every) if line.stands_for_function],
         "pinned": [lines.index[line.file, line.line] for line in lines.pinned],
         "figures": _cost_columns(every),
@@ -143,14 +140,14 @@ def _on_devices(line: Line, lines: PageLines) -> list[object] | None:
 
 def _cost_columns(costs: Sequence[Cost]) -> dict[str, Column]:
     """The three kinds of CPU time and the waiting are without imports, as in the rankings."""
-    steady = [steady_share(each) if each.import_cpu_s else 1.0 for each in costs]
-    columns: dict[str, Column] = {
-        kind: [getattr(each, kind) * share for each, share in zip(costs, steady, strict=True)]
-        for kind in ("python_s", "native_s", "system_s")
-    }
-    columns["wait_s"] = [each.steady_wait_s if each.wait_s else 0 for each in costs]
-    for field in ("import_cpu_s", "import_wait_s", *OPTIONAL_COSTS):
-        columns[field] = list(map(attrgetter(field), costs))
+    rows = map(attrgetter(*_COST_FIELDS), costs)
+    columns = dict(zip(_COST_FIELDS, map(list, zip(*rows, strict=True)), strict=False))
+    for index, cost in enumerate(costs):
+        if cost.parked_s or cost.import_wait_s:
+            columns["wait_s"][index] = cost.steady_wait_s
+        if cost.import_cpu_s:
+            for field in _CPU_FIELDS:
+                columns[field][index] *= steady_share(cost)
     return _packed(columns)
 
 

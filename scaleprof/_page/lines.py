@@ -1,7 +1,8 @@
 """The page's lines: their order, their names, and which of them the HTML itself holds."""
 
 from collections.abc import Iterable
-from itertools import chain, islice
+from functools import cached_property
+from itertools import islice
 from operator import attrgetter
 from typing import NamedTuple
 
@@ -13,6 +14,7 @@ from scaleprof._reports import figures, labels, selection
 
 MOST_DEVICE_COLUMNS = 8
 
+_SUMMED = ("kernel_s", "kernel_count", "energy_j", "memory_growth_bytes")
 _COSTLIEST_LINES = 50
 _LONGEST_OPERATOR = 200
 _MOST_RESOLVED_LINES = 1000
@@ -78,9 +80,17 @@ class PageLines:
         """The id of the line's row, if the HTML has one."""
         return f"line-{self.index[file, number]}" if (file, number) in self._anchored else None
 
-    def device_totals(self, field: str) -> list[float | None]:
-        """For each of `all`, a figure's sum over the devices that have it."""
-        return _totals([_on(line) for line in self.all], field)
+    @cached_property
+    def device_totals(self) -> dict[str, list[float | None]]:
+        """By field and then for each of `all`: the sum over the devices that have the figure."""
+        totals: dict[str, list[float | None]] = {name: [None] * len(self.all) for name in _SUMMED}
+        summed, nothing = attrgetter(*_SUMMED), (None,) * len(_SUMMED)
+        for index, line in enumerate(self.all):
+            if known := [each for each in map(summed, _on(line)) if each != nothing]:
+                for name, values in zip(_SUMMED, zip(*known, strict=True), strict=True):
+                    if values.count(None) < len(values):
+                        totals[name][index] = sum(filter(None, values))
+        return totals
 
     @staticmethod
     def is_operator(file: str, number: int) -> bool:
@@ -122,15 +132,6 @@ class PageLines:
         if figure.resolved:
             return figures.error_bar(figure)
         return self.group_letters.get((device, figure.group), "")
-
-
-def _totals(of_lines: list[Iterable[LineDevice]], field: str) -> list[float | None]:
-    """For each line, the sum over the devices that have the figure."""
-    figure_of = attrgetter(field)
-    if not any(map(figure_of, chain.from_iterable(of_lines))):
-        return [None] * len(of_lines)
-    known = ([value for value in map(figure_of, each) if value is not None] for each in of_lines)
-    return [sum(values) if values else None for values in known]
 
 
 def _on(line: Line) -> Iterable[LineDevice]:

@@ -56,7 +56,7 @@ def memory_ranking(lines: PageLines) -> Ranking:
         measure(
             "Device growth",
             "the net change of the devices' memory",
-            lines.device_totals("memory_growth_bytes"),
+            lines.device_totals["memory_growth_bytes"],
             is_signed=True,
         ),
     )

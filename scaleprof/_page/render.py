@@ -1,6 +1,7 @@
 """The HTML report: one file that needs no network, and whose main findings need no script."""
 
 import base64
+import gc
 import hashlib
 
 from markupsafe import Markup
@@ -18,6 +19,7 @@ from scaleprof._reports.by_process import ByProcess, rank_cells, time_split
 _RANKED_LINES = 10
 _RANK_LINES = 12
 _MOST_RANKS = 8
+_HUGE = 50_000
 
 # They share one scope, in this order.
 _SCRIPTS = (
@@ -39,6 +41,18 @@ _SCRIPTS = (
 
 
 def render_html(profile: Profile) -> str:
+    # Rendering makes no cycles, and a huge profile would be scanned for them again and again.
+    pauses_collector = len(profile.stacks) + len(profile.lines) > _HUGE and gc.isenabled()
+    if pauses_collector:
+        gc.disable()
+    try:
+        return _render(profile)
+    finally:
+        if pauses_collector:
+            gc.enable()
+
+
+def _render(profile: Profile) -> str:
     stacks = PageStacks(profile)
     lines = PageLines(profile, stacks.frames)
     by_process = ByProcess(profile)
