@@ -9,8 +9,8 @@ const EXTRA_FIGURES = [
   { key: "await_s", heading: "Awaited", write: duration, least: 0.005 },
   { key: "loop_blocked_s", heading: "Blocks loop", write: duration, least: 0.005 },
   { key: "memory_at_peak_bytes", heading: "Memory", remark: "at peak", write: size, least: LEAST_BYTES },
-  { key: "memory_growth_bytes", heading: "Memory", remark: "growth", write: growth, least: LEAST_BYTES },
-  { key: "device_growth_bytes", heading: "Device", remark: "growth", write: growth, least: LEAST_BYTES },
+  { key: "memory_growth_bytes", heading: "Memory", remark: "growth", write: sizeChange, least: LEAST_BYTES },
+  { key: "device_growth_bytes", heading: "Device", remark: "growth", write: sizeChange, least: LEAST_BYTES },
   { key: "kernel_s", heading: "Kernels", remark: "launched", write: duration, least: 1e-6 },
   { key: "energy_j", heading: "Energy", write: energy, least: 1e-3 },
 ];

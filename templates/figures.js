@@ -39,12 +39,13 @@ function size(bytes) {
 
 const seconds = (value) => (value > 0 && value < 0.0005 ? "<0.001 s" : quantity(value, "s"));
 
-function briefTime(value) {
+function fineSeconds(value) {
   if (!value || value >= 0.9995) return seconds(value);
-  return value >= 0.0009995 ? quantity(value * 1e3, "ms") : quantity(value * 1e6, "\u00b5s");
+  if (value >= 0.0009995) return quantity(value * 1e3, "ms");
+  return value >= 0.95e-6 ? `${fixed(value * 1e6, 0)} us` : "<1 us";
 }
 
 const share = (part, whole) => (whole ? percent((100 * part) / whole, 1) : UNKNOWN);
-const growth = (bytes) => (bytes ? (bytes > 0 ? "+" : "-") + size(Math.abs(bytes)) : size(bytes));
+const sizeChange = (bytes) => (bytes ? (bytes > 0 ? "+" : "-") + size(Math.abs(bytes)) : size(bytes));
 const energy = (joules) => withUnit(joules, 1000, ["J", "kJ", "MJ", "GJ"]);
 const power = (watts) => quantity(watts, "W");

@@ -21,7 +21,7 @@ function placeColumn(view) {
         "td.place",
         null,
         lineLink(line),
-        small(!isOperatorLine(line) && names[lines.function[line]]),
+        small(names[lines.function[line]]),
         tags(line).map(tag),
         " ",
         code(linePieces(line)),

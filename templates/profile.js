@@ -15,7 +15,7 @@ for (const columns of [lines.figures, lines.device_totals, costs.figures]) {
   }
 }
 
-const duration = profile.from_trace ? briefTime : seconds;
+const duration = profile.from_trace ? fineSeconds : seconds;
 // A trace's operators have no source: their file is "<NAME>", and their line is 0.
 const isOperator = (file, number) => number === 0 && files[file].name.startsWith("<");
 const placeName = (file, number) =>

@@ -1,7 +1,9 @@
 """Real Chromium, for the tests and the benchmarks of the HTML pages."""
 
 import contextlib
+import functools
 import shutil
+import uuid
 
 import pytest
 
@@ -47,23 +49,39 @@ def browser_fixture():
 
 @pytest.fixture(name="open_html")
 def open_html_fixture(browser, tmp_path):
-    """Opens HTML from a file. The test fails on any console error, dialog or request."""
-    contexts, faults = [], []
+    """Opens HTML from a file. The test fails on any console error, dialog or request.
+
+    Without options the same tab is used again, since a new one takes half a second.
+    """
+    opened, faults, cleanup = [], [], contextlib.ExitStack()
 
     def open_html(html, **options):
-        path = tmp_path / f"page{len(contexts)}.html"
+        path = tmp_path / f"{uuid.uuid4()}.html"
         path.write_text(html, encoding="utf-8")
-        contexts.append(browser.new_context(**{"viewport": LAPTOP, **options}))
-        page = contexts[-1].new_page()
-        page.set_default_timeout(60_000)
-        page.on("pageerror", faults.append)
-        page.on("dialog", lambda dialog: (faults.append(dialog.message), dialog.dismiss()))
-        page.on("console", lambda said: said.type == "error" and faults.append(said.text))
-        page.on("request", lambda asked: asked.url == path.as_uri() or faults.append(asked.url))
-        page.goto(path.as_uri())
+        if options:
+            page = cleanup.enter_context(browser.new_page(**{"viewport": LAPTOP, **options}))
+        else:
+            page = _shared_tab(browser)
+            page.set_viewport_size(LAPTOP)
+            page.emulate_media(color_scheme="light")
+        listeners = {
+            "pageerror": lambda error: faults.append(error.stack),
+            "dialog": lambda dialog: (faults.append(dialog.message), dialog.dismiss()),
+            "console": lambda said: said.type == "error" and faults.append(said.text),
+            "request": lambda asked: asked.url in opened or faults.append(asked.url),
+        }
+        for event, listener in listeners.items():
+            page.on(event, listener)
+            cleanup.callback(page.remove_listener, event, listener)
+        opened.append(path.as_uri())
+        page.goto(opened[-1], timeout=120_000)
         return page
 
-    yield open_html
-    for context in contexts:
-        context.close()
+    with cleanup:
+        yield open_html
     assert faults == []
+
+
+@functools.lru_cache(maxsize=1)
+def _shared_tab(browser):
+    return browser.new_page()

@@ -384,10 +384,10 @@ def test_a_trace_shows_kernels_steps_and_how_much_of_the_occupancy_is_known():
     )
     page = page_of(profile)
     assert text_of(page.find(".//article")).endswith(
-        "kernels 1,200 in 0.250 s occupancy 30% The trace has no occupancy for 50% of the "
+        "kernels 1,200 in 250 ms occupancy 30% The trace has no occupancy for 50% of the "
         "kernel time, which counts as 0. For the rest it is 60%."
     )
-    assert section_rows(page, "kernels") == ["gemm<T> train.py:5 250 ms 100.0% 1,200 42.0 µs"]
+    assert section_rows(page, "kernels") == ["gemm<T> train.py:5 250 ms 100.0% 1,200 42 us"]
     assert section_rows(page, "steps") == ["7 none 1.00 s 500 ms unknown unknown 40%"]
     assert "only a function's first line" in text_of(page.find(".//section[@id='lines']"))
     assert "whole function" in text_of(line_rows(page)["train.py:5"])

@@ -116,10 +116,11 @@ def test_the_script_draws_the_lines_as_the_html_has_them(open_page, profile):
 def test_the_script_writes_figures_as_python_does(open_html):
     page = open_html(f"<script>{file_text('figures.js')}</script>")
     values = [None, 0, 0.0004, 0.0625, 0.5, 0.9996, 1.5, 2.5, 9.996, 62.5, 99.96, 1023.6, 1234.5]
-    values += [999_999, 5e9]
-    for name in ("seconds", "percent", "energy", "power", "size"):
-        given = [value and int(value) for value in values] if name == "size" else values
-        written = page.evaluate(f"values => values.map(value => {name}(value))", given)
+    values += [999_999, 5e9, 1e-7]
+    for name in ("seconds", "fine_seconds", "percent", "energy", "power", "size", "size_change"):
+        given = [value and int(value) for value in values] if "size" in name else values
+        twin = re.sub("_(.)", lambda match: match[1].upper(), name)
+        written = page.evaluate(f"values => values.map(value => {twin}(value))", given)
         assert written == [getattr(figures, name)(value) for value in given]
 
 
@@ -282,7 +283,7 @@ def test_a_trace_names_its_operators_and_writes_brief_times(open_page):
     operator = make_line(0, file="<aten::conv2d>", function="aten::conv2d", native_s=0.000421)
     page = open_page(make_profile([operator], from_trace=True, cpu_s=None))
     for table in ("#lines", "#functions"):
-        assert texts(page, f"{table} td") == ["aten::conv2d", "421 µs 100.0%", "native 100%"]
+        assert texts(page, f"{table} td") == ["aten::conv2d", "421 us 100.0%", "native 100%"]
 
 
 HOSTILE = (

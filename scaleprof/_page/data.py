@@ -88,7 +88,7 @@ def _lines(lines: PageLines, files: dict[str, int], name: _Names) -> dict[str, o
     return {
         "file": [files[line.file] for line in every],
         "number": [line.line for line in every],
-        "function": [name(labels.function_name(line)) for line in every],
+        "function": [name(labels.function_beside(line)) for line in every],
         "is_user": [int(line.is_user_code) for line in every],
         "wait_kind": [name(wait_kind(line)) if line.waits_s else 0 for line in every],
         "whole_functions": [i for i, line in enumerate(every) if line.stands_for_function],

@@ -16,7 +16,6 @@ MOST_DEVICE_COLUMNS = 8
 
 _SUMMED = ("kernel_s", "kernel_count", "energy_j", "memory_growth_bytes")
 _COSTLIEST_LINES = 50
-_LONGEST_OPERATOR = 200
 _MOST_RESOLVED_LINES = 1000
 _MOST_OTHER_DEVICE_LINES = 150
 _LEAST_LIBRARY_SHARE_OF_HOTTEST = 0.001
@@ -92,15 +91,8 @@ class PageLines:
                         totals[name][index] = sum(filter(None, values))
         return totals
 
-    @staticmethod
-    def is_operator(file: str, number: int) -> bool:
-        """A trace's operators have no source, and go by the file "<NAME>"."""
-        return number == 0 and file.startswith("<")
-
     def place_name(self, file: str, number: int) -> str:
-        if self.is_operator(file, number):
-            return labels.shortened(file[1:-1], _LONGEST_OPERATOR)
-        return f"{self.file_names.get(file, file.rpartition('/')[2])}:{number}"
+        return labels.location(Line(file=file, line=number), self.file_names)
 
     def code(self, file: str, number: int) -> Pieces:
         """Without its indentation."""

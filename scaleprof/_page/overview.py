@@ -34,7 +34,8 @@ def memory_ranking(lines: PageLines) -> Ranking:
     def measure(
         heading: str, meaning: str, amounts: list[float | None], is_signed: bool = False
     ) -> Measure:
-        return Measure(heading, meaning, amounts, _growth if is_signed else _size, _LEAST_BYTES)
+        write = figures.size_change if is_signed else figures.size
+        return Measure(heading, meaning, amounts, lambda each: write(int(each)), _LEAST_BYTES)
 
     return _ranking(
         measure(
@@ -92,15 +93,6 @@ def _ranking(*measures: Measure) -> Ranking:
     return Ranking(used, list(dict.fromkeys(top)))
 
 
-def _size(byte_count: float) -> str:
-    return figures.size(int(byte_count))
-
-
-def _growth(byte_count: float) -> str:
-    sign = "" if not byte_count else "+" if byte_count > 0 else "-"
-    return sign + _size(abs(byte_count))
-
-
 def hottest(ranked: list[Line]) -> Line | None:
     """The sum of many brief calls is nothing that could be fixed."""
     return next((line for line in ranked if line.file != BRIEF_CALLS and line.steady_s), None)
@@ -112,12 +104,3 @@ def by_host(devices: list[Device]) -> dict[str, list[Device]]:
     for device in devices:
         hosts[device.id.rpartition("/")[0]].append(device)
     return hosts
-
-
-def brief_time(seconds: float | None) -> str:
-    """A kernel often runs for microseconds."""
-    if not seconds or seconds >= 0.9995:
-        return figures.seconds(seconds)
-    if seconds >= 0.0009995:
-        return figures.quantity(seconds * 1e3, "ms")
-    return figures.quantity(seconds * 1e6, "µs")

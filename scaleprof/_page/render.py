@@ -62,7 +62,7 @@ def _render(profile: Profile) -> str:
     return template("report.html").render(
         profile=profile,
         lines=lines,
-        duration=overview.brief_time if profile.from_trace else figures.seconds,
+        duration=figures.seconds_of(profile),
         data=data,
         overview=overview,
         process_name=process_name,
