@@ -35,7 +35,8 @@ ELAPSED_S = 600.0
 REPEATS = 3
 
 TORCH_JOB = """
-import time, torch
+import time, warnings, torch
+warnings.simplefilter("ignore")  # of more workers than cores
 data = torch.utils.data.TensorDataset(torch.randn(4096, 256), torch.randn(4096, 1))
 model = torch.nn.Sequential(torch.nn.Linear(256, 512), torch.nn.ReLU(), torch.nn.Linear(512, 1))
 optimizer = torch.optim.Adam(model.parameters())

@@ -3,7 +3,7 @@
 const BOX_HEIGHT = 21;
 const LEAST_BOX_WIDTH = 3;
 const LEAST_LABELLED_WIDTH = 24;
-const MOST_BOXES = 3000;
+const MOST_BOXES = 1500;
 
 const CPU_KEYS = [...CPU_KINDS.map(([key]) => key), "import_cpu_s"];
 const WAIT_KEYS = ["wait_s", "import_wait_s"];

@@ -1,7 +1,7 @@
 // One file's text beside its figures, with the cold stretches folded.
 
 const CONTEXT_ROWS = 2;
-const MOST_WARM_LINES = 80;
+const MOST_WARM_LINES = 40;
 const LEAST_SHARE_OF_WARMEST = 0.005;
 const UNFOLDED_ROWS = 200;
 

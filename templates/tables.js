@@ -2,7 +2,7 @@
 
 const FIRST_ROWS = 12;
 const MORE_ROWS = 100;
-const MOST_PINNED_ROWS = 200;
+const MOST_PINNED_ROWS = 40;
 const textOrder = new Intl.Collator("en", { numeric: true }).compare;
 
 /** Unknown values come last in either direction. */
