@@ -1,7 +1,8 @@
 """Measures what the sampling of 10,000 asyncio tasks costs, and how true its figures are.
 
 The cost is the CPU time of the observer thread and the launcher, less that in the same program
-with no tasks. Exits 1 on a miss. Run it on an otherwise idle machine.
+with no tasks. The slowdown is measured as in overhead.py.
+Exits 1 on a miss. Run it on an otherwise idle machine.
 """
 
 import argparse
@@ -11,6 +12,8 @@ import subprocess
 import sys
 import tempfile
 from pathlib import Path
+
+import overhead
 
 TARGET_CPU_PCT = 1.0
 TARGET_ERROR = 0.10
@@ -70,6 +73,26 @@ asyncio.run(main()) if count else stand_in()
 print(json.dumps([100 * (profiler_cpu_s() - start_cpu_s) / (now() - start), truth]))
 """
 
+# Takes its turns as call_heavy.py does, with one step of the loop for each hundred calls.
+TURN_TAKER = f"""
+import asyncio, gc, sys, time
+
+async def worker(end):
+    await end.wait()
+
+async def main():
+    end = asyncio.Event()
+    tasks = [asyncio.create_task(worker(end)) for _ in range({TASKS})]
+    gc.freeze()
+    for request in sys.stdin:
+        start = time.perf_counter()
+        for _ in range(int(request) // 100):
+            await asyncio.sleep(0)
+        print(time.perf_counter() - start, flush=True)
+
+asyncio.run(main())
+"""
+
 
 def measure(count: int, kind: str, seconds: float) -> tuple[float, dict[str, float]]:
     """The profiler's share of a core in percent, and each await's relative error."""
@@ -98,13 +121,35 @@ def is_within_targets(kind: str, seconds: float, rounds: int) -> bool:
     return added_pct < TARGET_CPU_PCT and max(map(abs, worst.values())) <= TARGET_ERROR
 
 
+def slowdown_is_within_target(pairs: int) -> bool:
+    slowdowns = []
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "job.py").write_text(TURN_TAKER)
+        for _ in range(pairs):
+            with (
+                overhead.job([*overhead.PLAIN, "job.py"], folder) as plain_turn,
+                overhead.job([*overhead.PROFILED, "job.py"], folder) as profiled_turn,
+            ):
+                plain_s = profiled_s = 0.0
+                for _ in range(4):
+                    plain_s += plain_turn()
+                    profiled_s += profiled_turn() + profiled_turn()
+                    plain_s += plain_turn()
+            slowdowns.append(profiled_s / plain_s)
+    figure, target = overhead.median_with_interval(slowdowns), overhead.TARGET_SLOWDOWN
+    print(f"slowdown with {TASKS} tasks, over {pairs} pairs: {figure} (target: {target})")
+    return statistics.median(slowdowns) <= target
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seconds", type=float, default=8, help="of each run (default: 8)")
     parser.add_argument("--rounds", type=int, default=3, help="runs of each kind (default: 3)")
+    parser.add_argument("--pairs", type=int, default=60, help="for the slowdown (default: 60)")
     options = parser.parse_args()
     kinds = "lasting", "churning"
     results = [is_within_targets(kind, options.seconds, options.rounds) for kind in kinds]
+    results.append(slowdown_is_within_target(options.pairs))
     return 0 if all(results) else 1
 
 

@@ -6,7 +6,6 @@ import json
 import pytest
 from helpers import SPIN, cpu, script
 
-from scaleprof._findings.blocked_loop import blocked_loops
 from scaleprof._profile_json import load_profile
 
 HAS_UVLOOP = importlib.util.find_spec("uvloop") is not None
@@ -48,7 +47,7 @@ def saved(run):
 
 
 def findings(run):
-    found = blocked_loops(saved(run))
+    found = [finding for finding in saved(run).findings if finding.kind == "loop_blocked"]
     source = (run.folder / "script.py").read_text().split("\n")
     return {source[finding.line - 1].rpartition("# ")[2]: finding for finding in found}
 

@@ -10,8 +10,6 @@ from scaleprof._model import Cost, Finding, Profile
 _LEAST_S = 0.15
 _LEAST_SHARE_OF_THREAD = 0.02
 _MOST_FINDINGS = 3
-# Computing waits too, for the GIL.
-_LEAST_WAIT_PER_CPU = 3
 
 _IN_A_THREAD = "move the call to `asyncio.to_thread`"
 _WAITS = {
@@ -52,9 +50,9 @@ def blocked_loops(profile: Profile) -> list[Finding]:
 
 
 def _cause_and_remedy(cost: Cost) -> tuple[str, str]:
+    if cost.cpu_s >= (cost.loop_blocked_s or 0.0) / 2:
+        return _COMPUTING
     waits_s = {kind: seconds for kind, seconds in cost.waits_s.items() if kind != "core"}
     wait_s = cost.blocked_s - cost.waits_s.get("core", 0.0)
-    if cost.cpu_s * _LEAST_WAIT_PER_CPU >= wait_s:
-        return _COMPUTING
     kind = max(waits_s, key=waits_s.__getitem__, default="")
     return _WAITS.get(kind, _OTHER_WAIT) if waits_s.get(kind, 0.0) > wait_s / 2 else _OTHER_WAIT
