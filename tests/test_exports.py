@@ -75,6 +75,19 @@ def test_a_saved_profile_converts_and_only_reports_are_narrowed(scaleprof, tmp_p
     assert len(load_profile(str(tmp_path / "out.json.gz")).processes) == 2
 
 
+def test_no_source_leaves_it_out_of_every_format(scaleprof, tmp_path):
+    profile = two_rank_profile()
+    profile.lines[0].source = profile.sources[profile.lines[0].file] = "secret_recipe()"
+    (tmp_path / "in.json").write_bytes(render(profile, ".json"))
+
+    def formats_with_source(*options):
+        assert scaleprof("view", "in.json", *EVERY_FORMAT, *options).returncode == 0
+        return {end for end, data in contents(tmp_path).items() if b"secret_recipe" in data}
+
+    assert formats_with_source() == {".json", ".json.gz", ".html", ".txt", ".md", ".csv"}
+    assert formats_with_source("--no-source") == set()
+
+
 def test_an_ending_counts_in_any_letter_case(tmp_path):
     output = Output(str(tmp_path / "Run.Trace.JSON"))
     output.save(two_rank_profile())
