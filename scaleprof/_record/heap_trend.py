@@ -2,6 +2,7 @@
 
 import math
 from itertools import accumulate, pairwise
+from statistics import fmean
 
 # As in src/native/heap_countdown.h.
 SAMPLE_BYTES = 512 << 10
@@ -21,6 +22,7 @@ _MOST_ENDING_SHARE = 0.2
 
 _PARTS = 5
 _LEAST_PACE = 0.5  # of the mean pace, in the last part
+_LEAST_SPREADS = 4
 
 
 class Trend:
@@ -86,7 +88,16 @@ def _grows_throughout(lows: list[int], kept: list[int]) -> bool:
     mean_gain = later_bytes / (_PARTS - 1)
     if gains[-1] <= max(0, _LEAST_PACE * mean_gain - math.sqrt(mean_gain * SAMPLE_BYTES)):
         return False
-    # The estimate for a full cache wanders, as sampled entries come and go.
+    length = max(1, len(lows) // _PARTS)
+    if fmean(lows[-length:]) - fmean(lows[-2 * length : -length]) < _LEAST_PACE * mean_gain / 2:
+        return False
+    return later_bytes > _LEAST_GAIN_BYTES / 2 and all(
+        sum(gains[part:]) > _LEAST_SPREADS * _spread_bytes(lows[len(lows) * part // _PARTS :])
+        for part in (1, _PARTS - 2)
+    )
+
+
+def _spread_bytes(lows: list[int]) -> float:
+    """How far the estimate for a full cache would wander, as sampled entries come and go."""
     released_bytes = sum(max(0, before - after) for before, after in pairwise(lows))
-    wander_bytes = math.sqrt(2 * SAMPLE_BYTES * min(released_bytes, lows[-1]))
-    return later_bytes > max(4 * wander_bytes, _LEAST_GAIN_BYTES / 2)
+    return math.sqrt(2 * SAMPLE_BYTES * min(released_bytes, lows[-1]))

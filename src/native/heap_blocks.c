@@ -24,12 +24,11 @@ typedef struct {
     size_t count, capacity_bytes;
 } Array;
 
-_Atomic uint64_t block_filter[FILTER_BITS / 64];
+_Atomic uint64_t block_filter[FILTER_BITS / 64], last_block_serial;
 static BlockId buckets[FILTER_BITS / BITS_PER_BUCKET];
 static Array pool;     /* of Block. The first heads the ring of those with unreported changes. */
 static Array mappings; /* of BlockId, by address */
 static BlockId first_unused;
-static uint32_t blocks_ever;
 static size_t live_bytes;
 
 static Block *block(BlockId id) { return (Block *)pool.items + id; }
@@ -103,7 +102,9 @@ static BlockId new_block(uintptr_t address, Origin origin)
         id = (BlockId)++pool.count;
     else
         return 0;
-    *block(id) = (Block){.address = address, .origin = origin, .serial = ++blocks_ever};
+    uint64_t serial = LOAD(last_block_serial) + 1;
+    STORE(last_block_serial, serial);
+    *block(id) = (Block){.address = address, .origin = origin, .serial = serial};
     return id;
 }
 
@@ -114,8 +115,9 @@ bool blocks_report(int64_t time_ns, bool is_last)
     do {
         size_t count = 0;
         for (; next && count < CHANGES_PER_RECORD; next = block(next)->later_change, count++) {
-            record.changes[count].origin = block(next)->origin;
-            record.changes[count].bytes = (int64_t)(block(next)->bytes - block(next)->reported_bytes);
+            const Block *changed = block(next);
+            record.changes[count].origin = changed->origin;
+            record.changes[count].bytes = (int64_t)(changed->bytes - changed->reported_bytes);
         }
         record.time_ns = time_ns;
         record.flags = next ? 0 : is_last ? REPORT_IS_WHOLE | REPORT_IS_LAST : REPORT_IS_WHOLE;

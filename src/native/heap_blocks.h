@@ -1,5 +1,5 @@
 /* The sampled blocks that are live, and what the launcher has yet to hear of them.
- * All of it is for the holder of the ledger's lock, but block_may_be_at. */
+ * All of it is for the holder of the ledger's lock, but where it says otherwise. */
 #ifndef SCALEPROF_HEAP_BLOCKS_H
 #define SCALEPROF_HEAP_BLOCKS_H
 
@@ -15,7 +15,7 @@ typedef struct {
     uintptr_t address;
     size_t bytes, reported_bytes; /* that it stands for; a mapping's are its length */
     Origin origin;
-    uint32_t serial; /* tells it from a later block at the same address */
+    uint64_t serial; /* tells it from a later block at the same address */
     BlockId next_in_bucket;
     BlockId earlier_change, later_change;
 } Block;
@@ -35,6 +35,9 @@ static inline bool block_may_be_at(const void *address)
     size_t bit = filter_bit((uintptr_t)address);
     return __builtin_expect(LOAD(block_filter[bit / 64]) >> bit % 64 & 1, false);
 }
+
+/* It may be read with no lock. */
+extern __attribute__((visibility("hidden"))) _Atomic uint64_t last_block_serial;
 
 void blocks_clear(void);
 

@@ -35,11 +35,17 @@ static inline uintptr_t thread_pointer(void)
     return pointer;
 }
 
+/* An index of so many bits, from an address. */
+static inline size_t spread(uintptr_t address, int bits)
+{
+    return address * UINT64_C(0x9E3779B97F4A7C15) >> (64 - bits);
+}
+
 /* A module's thread-local variables cost a call each, or else use up static room that the
  * program's own libraries may need in order to load. */
 static inline Countdown *own_countdown(void)
 {
-    return &countdowns[thread_pointer() * UINT64_C(0x9E3779B97F4A7C15) >> (64 - COUNTDOWN_BITS)];
+    return &countdowns[spread(thread_pointer(), COUNTDOWN_BITS)];
 }
 
 /* For a size below SAMPLE_BYTES. If true, countdown_restart must follow. */

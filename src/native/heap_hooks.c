@@ -15,9 +15,6 @@
 /* Python's debugging allocator adds this much to a size at most. */
 enum { MOST_PADDING = 32 };
 
-/* A large block that grows a little at a time, as in `text += word`, is looked at this seldom. */
-enum { RESIZE_PRECISION = 64 };
-
 static struct {
     _Atomic uintptr_t thread;
     size_t size, bytes;
@@ -146,27 +143,40 @@ static int hook_posix_memalign(void **block, size_t alignment, size_t size)
     return error;
 }
 
-static void *(*real_realloc)(void *, size_t);
+/* A block that grows in small steps, as in `text += word`, would be sampled at every other one.
+ * So while it stays in place, it is weighed anew only once it has grown by a fraction. */
+enum { LEAST_CREEPING_SIZE = 4096, CREEP_FRACTION = 32, CREEPER_BITS = 6 };
+static struct Creeper {
+    _Alignas(64) _Atomic(void *) block;
+    _Atomic size_t size, limit;
+} creepers[1 << CREEPER_BITS];
 
-static RARE void *reallocate_sample(void *old, size_t size)
+static inline bool has_only_crept(void *block, size_t size)
 {
-    Receipt receipt = ledger_look_up(old);
-    void *block = real_realloc(old, size);
-    if (!block && size > 0)
-        return NULL;
-    if (block == old && size >= SAMPLE_BYTES &&
-        size - receipt.bytes < receipt.bytes / RESIZE_PRECISION)
-        return block;
-    if (receipt.bytes)
-        ledger_redeem(old, receipt);
-    return noted(block, size, false);
+    struct Creeper *creeper = &creepers[spread((uintptr_t)block, CREEPER_BITS)];
+    bool has_crept =
+        LOAD(creeper->block) == block && size > LOAD(creeper->size) && size < LOAD(creeper->limit);
+    STORE(creeper->size, size);
+    if (!has_crept) {
+        STORE(creeper->block, block);
+        STORE(creeper->limit, size + size / CREEP_FRACTION);
+    }
+    return has_crept;
 }
+
+static void *(*real_realloc)(void *, size_t);
 
 static void *hook_realloc(void *old, size_t size)
 {
-    if (block_may_be_at(old))
-        return reallocate_sample(old, size);
-    return noted(real_realloc(old, size), size, false);
+    uint64_t last_serial = LOAD(last_block_serial);
+    void *block = real_realloc(old, size);
+    if (!block && size > 0)
+        return NULL;
+    if (block == old && size >= LEAST_CREEPING_SIZE && has_only_crept(block, size))
+        return block;
+    if (block != old && block_may_be_at(old))
+        ledger_drop_older(old, last_serial);
+    return noted(block, size, false);
 }
 
 /* ---- Mappings ---- */

@@ -133,22 +133,12 @@ void ledger_set(const void *address, size_t bytes)
         report_and_unlock();
 }
 
-Receipt ledger_look_up(const void *address)
-{
-    if (!lock())
-        return (Receipt){0};
-    const Block *block = block_at((uintptr_t)address);
-    Receipt receipt = block ? (Receipt){block->bytes, block->serial} : (Receipt){0};
-    unlock();
-    return receipt;
-}
-
-void ledger_redeem(const void *address, Receipt receipt)
+void ledger_drop_older(const void *address, uint64_t last_serial)
 {
     if (!lock())
         return;
     const Block *block = block_at((uintptr_t)address);
-    if (block && block->serial == receipt.serial)
+    if (block && block->serial <= last_serial)
         block_remove((uintptr_t)address);
     unlock(); /* no report: the block is likely to be back at once */
 }

@@ -16,16 +16,9 @@ void ledger_forget(void);
 /* The block at `address` now stands for `bytes`, which may be 0, whatever was there before. */
 void ledger_set(const void *address, size_t bytes);
 
-/* What is known of a block before it is reallocated. All 0 if it was not sampled. */
-typedef struct {
-    size_t bytes;
-    uint32_t serial;
-} Receipt;
-
-Receipt ledger_look_up(const void *address);
-
-/* For a block that has been freed already, so that another thread may have its address. */
-void ledger_redeem(const void *address, Receipt receipt);
+/* For a block that has been freed already. Another thread may have been given its address since,
+ * and that block's serial is then above `last_serial`. */
+void ledger_drop_older(const void *address, uint64_t last_serial);
 
 void ledger_map(const void *address, size_t size);
 
