@@ -66,6 +66,8 @@ def test_every_way_to_allocate_counts_once(profile_source, allocating_code, prel
         library.by_strdup(20 * MIB)
         library.by_plugin(20 * MIB)
         ctypes.CDLL(None).malloc(20 * MIB)  # straight from ctypes
+        text = bytearray()
+        for _ in range(20 * 1024): text += bytes(1024)
         import mmap
         shared = mmap.mmap(-1, 20 * MIB)
         top = bytes(200 * MIB)
@@ -81,6 +83,7 @@ def test_every_way_to_allocate_counts_once(profile_source, allocating_code, prel
     found = {marker: at_peak_mib(run, marker) for marker in exact}
     assert found == dict.fromkeys(exact, pytest.approx(20, abs=1.1))
     assert at_peak_mib(run, "by_strdup") == pytest.approx(20, abs=6)
+    assert at_peak_mib(run, "text += ") == pytest.approx(21, abs=3)
     for marker in ("allocate_and_free", "free_behind_our_back", "only_reserve"):
         assert at_peak_mib(run, marker) < 1.1
 
@@ -181,8 +184,6 @@ def test_only_the_line_that_keeps_growing_piles_up(profile_source):
     run = profile_source(
         """
         import collections, time
-        class Event:
-            def __init__(self, text): self.text = text
         def main():
             data = [bytes(200) for _ in range(100_000)]
             cache, events, start = collections.deque(maxlen=20), [], time.monotonic()
@@ -190,13 +191,13 @@ def test_only_the_line_that_keeps_growing_piles_up(profile_source):
                 junk = [str(n) * 20 for n in range(3000)]
                 scratch = bytes(5 << 20)
                 cache.append(bytes(1 << 20))
-                events.extend(Event(str(n) * 100) for n in range(400))
-                time.sleep(max(0, start + step / 100 - time.monotonic()))
+                events.extend(str(n) * 100 for n in range(400))
+                time.sleep(max(0, start + step / 70 - time.monotonic()))
         main()
         """,
         "--memory",
     )
-    assert piling_lines(run) == ["events.extend(Event(str(n) * 100) for n in range(400))"]
+    assert piling_lines(run) == ["events.extend(str(n) * 100 for n in range(400))"]
 
 
 def test_a_full_ring_loses_no_free(profile_source):

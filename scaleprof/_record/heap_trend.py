@@ -2,7 +2,6 @@
 
 import math
 from itertools import accumulate, pairwise
-from statistics import fmean
 
 # As in src/native/heap_countdown.h.
 SAMPLE_BYTES = 512 << 10
@@ -86,14 +85,11 @@ def _grows_throughout(lows: list[int], kept: list[int]) -> bool:
     if sum(gains) < _LEAST_GAIN_BYTES or sum(gain > 0 for gain in gains) < _PARTS - 1:
         return False
     mean_gain = later_bytes / (_PARTS - 1)
-    if gains[-1] <= max(0, _LEAST_PACE * mean_gain - math.sqrt(mean_gain * SAMPLE_BYTES)):
+    if gains[-1] <= max(0, _LEAST_PACE * (mean_gain - math.sqrt(mean_gain * SAMPLE_BYTES))):
         return False
-    length = max(1, len(lows) // _PARTS)
-    if fmean(lows[-length:]) - fmean(lows[-2 * length : -length]) < _LEAST_PACE * mean_gain / 2:
-        return False
+    tails = (lows[len(lows) * part // _PARTS :] for part in (1, _PARTS - 2))
     return later_bytes > _LEAST_GAIN_BYTES / 2 and all(
-        sum(gains[part:]) > _LEAST_SPREADS * _spread_bytes(lows[len(lows) * part // _PARTS :])
-        for part in (1, _PARTS - 2)
+        tail[-1] - tail[0] > _LEAST_SPREADS * _spread_bytes(tail) for tail in tails
     )
 
 
