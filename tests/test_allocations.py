@@ -49,7 +49,10 @@ def total_mib(run):
 
 
 def piling_lines(run):
-    return [row["source"].strip() for row in run.profile["lines"] if row.get("memory_piled_bytes")]
+    """The sources of the lines that have a finding."""
+    lines = (run.folder / "script.py").read_text().split("\n")
+    found = [each for each in run.profile["findings"] if each["kind"] == "memory_growth"]
+    return [lines[each["line"] - 1].strip() for each in found]
 
 
 @pytest.mark.parametrize("preload", ["", JEMALLOC], ids=["libc", "jemalloc"])
@@ -249,19 +252,46 @@ def test_threads_signals_and_forks_neither_hang_nor_leave_memory(profile_source,
     assert at_peak_mib(run, "(1500)") + at_peak_mib(run, "worker.join") < 2
 
 
-def test_nothing_is_hooked_without_the_option(profile_source):
-    source = """
-        import ctypes
+HOOKED = script(
+    """
+    import ctypes
+    def hooked():
         allocator = (ctypes.c_void_p * 5)()
         ctypes.pythonapi.PyMem_GetAllocator(2, allocator)
         hooks = allocator[1], ctypes.cast(ctypes.CDLL(None).malloc, ctypes.c_void_p).value
         rows = [row.split()[0].split("-") for row in open("/proc/self/maps") if "_native" in row]
-        print([any(int(a, 16) <= hook < int(b, 16) for a, b in rows) for hook in hooks])
-        """
-    assert profile_source(source, "--memory").stdout == "[True, True]\n"
-    run = profile_source(source)
+        return [any(int(a, 16) <= hook < int(b, 16) for a, b in rows) for hook in hooks]
+    """
+)
+
+
+def test_nothing_is_hooked_without_the_option(profile_source):
+    run = profile_source(script(HOOKED, "print(hooked())"))
     assert run.stdout == "[False, False]\n"
     assert {row["memory_at_peak_bytes"] for row in run.profile["lines"]} <= {None}
+
+
+def test_each_block_of_the_python_api_starts_afresh_and_unhooks(run_in_folder, write_script):
+    source = """
+        import tracemalloc, scaleprof
+        kept = bytes(70 << 20)
+        for size_mib in (30, 10, 20):
+            with scaleprof.profile(memory=True) as run:
+                kept = bytes(size_mib << 20)
+                small = [bytes(300) for _ in range(100_000)]
+                during = hooked()
+                if size_mib == 10: tracemalloc.start()
+            tracemalloc.stop()
+            found = {line.source.split()[0]: line.memory_at_peak_bytes / 2**20
+                     for line in run.profile.lines if line.memory_at_peak_bytes}
+            assert abs(found.pop("kept") - size_mib) < 1.1
+            assert abs(found.pop("small") - 33) < 8
+            assert sum(found.values()) < 3, found
+            assert (during, hooked()) == ([True, True], [False, False])
+        """
+    write_script(script(HOOKED, source))
+    run = run_in_folder(sys.executable, "script.py")
+    assert run.returncode == 0, run.stderr
 
 
 @pytest.mark.skipif(not importlib.util.find_spec("torch"), reason="needs PyTorch")

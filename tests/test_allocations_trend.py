@@ -1,6 +1,7 @@
 """Which lines pile up memory, from reports made up as the sampler would make them."""
 
 import random
+import time
 import tracemalloc
 from collections import defaultdict
 
@@ -134,6 +135,26 @@ def test_half_a_report_makes_no_peak():
     job.report(3, (OTHER, 70 * MIB), flags=0)  # and then it is killed
     job.heap.settle()
     assert [job.costs[stack].memory_at_peak_bytes for stack in (FIRST, OTHER)] == [50 * MIB, 0]
+
+
+def test_a_killed_process_is_judged_up_to_its_last_heartbeat():
+    job = Job()
+    for step in range(1, 101):
+        job.report(step / 50, (FIRST, MIB))
+    job.heap.finish(heartbeat_ns=2_010_000_000)
+    job.heap.settle()
+    assert job.costs[FIRST].memory_piled_bytes == pytest.approx(100 * MIB, rel=0.05)
+
+
+def test_a_restart_forgets_the_peak_of_the_warm_up():
+    job = Job()
+    job.report(1, (FIRST, 10 * MIB), (OTHER, 90 * MIB))
+    job.report(2, (OTHER, -90 * MIB))
+    job.heap.restart()
+    job.report(time.monotonic(), (OTHER, 5 * MIB))
+    job.heap.settle()
+    found = [job.costs[stack].memory_at_peak_bytes / MIB for stack in (FIRST, OTHER)]
+    assert found == [10, 5]
 
 
 def test_a_damaged_record_is_refused():

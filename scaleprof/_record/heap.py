@@ -65,6 +65,22 @@ class Heap:
             self._apply(time_ns / 1e9)
             self._has_ended = bool(flags & IS_LAST)
 
+    def restart(self) -> None:
+        """Forgets the peak and the trends so far. What is live stays on its lines."""
+        if self._reported_s is None:
+            return
+        now_s = self._reported_s = time.monotonic()
+        self._life_s = 0.0
+        self._trends = {line: Trend(now_s, old.live_bytes) for line, old in self._trends.items()}
+        self._mark_peak()
+
+    def finish(self, heartbeat_ns: int) -> None:
+        """A process that was killed made no last report, and may have been dead for a while."""
+        if self._reported_s is not None and not self._has_ended and heartbeat_ns:
+            self._unapplied.clear()
+            self._apply(max(heartbeat_ns / 1e9, self._reported_s))
+            self._has_ended = True
+
     def settle(self) -> None:
         """Brings the costs up to date. Called before each profile is made, and at the end."""
         if self._reported_s is None:
@@ -129,10 +145,13 @@ class Heap:
         self._changed_since_peak.update(self._unapplied)
         self._unapplied.clear()
         if self._live_bytes > self._peak_bytes:
-            self._peak_bytes = self._live_bytes
-            for holder in self._changed_since_peak:
-                holder.peak_bytes = holder.live_bytes
-            self._changed_since_peak.clear()
+            self._mark_peak()
+
+    def _mark_peak(self) -> None:
+        self._peak_bytes = self._live_bytes
+        for holder in self._changed_since_peak:
+            holder.peak_bytes = holder.live_bytes
+        self._changed_since_peak.clear()
 
 
 def _share_out(piled_bytes: int, holders: list[_Holder]) -> None:

@@ -32,11 +32,11 @@ class Trend:
 
     __slots__ = ("_lows", "_slice_s", "_start_s", "live_bytes")
 
-    def __init__(self, start_s: float) -> None:
-        self.live_bytes = 0
+    def __init__(self, start_s: float, live_bytes: int = 0) -> None:
+        self.live_bytes = live_bytes
         self._start_s = start_s
         self._slice_s = _FIRST_SLICE_S
-        self._lows = [0]
+        self._lows = [live_bytes]
 
     def change(self, time_s: float, change_bytes: int) -> None:
         self._extend(time_s)
@@ -95,5 +95,5 @@ def _grows_throughout(lows: list[int], kept: list[int]) -> bool:
 
 def _spread_bytes(lows: list[int]) -> float:
     """How far the estimate for a full cache would wander, as sampled entries come and go."""
-    released_bytes = sum(max(0, before - after) for before, after in pairwise(lows))
-    return math.sqrt(2 * SAMPLE_BYTES * min(released_bytes, lows[-1]))
+    drops = (max(0, before - after) for before, after in pairwise(lows))
+    return math.sqrt(min(3 * sum(drop**2 for drop in drops), 2 * SAMPLE_BYTES * lows[-1]))

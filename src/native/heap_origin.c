@@ -13,20 +13,9 @@ static struct {
     uint32_t number;
 } main_thread;
 
-static const Thread *listed_self(void)
-{
-    unsigned long own = (unsigned long)pthread_self();
-    for (int slot = 0, count = threads_slot_count(); slot < count; slot++) {
-        const Thread *thread = thread_in_slot(slot);
-        if (thread && LOAD(thread->pthread) == own)
-            return thread;
-    }
-    return NULL;
-}
-
 void origin_init(void)
 {
-    const Thread *own = listed_self();
+    const Thread *own = thread_own();
     main_thread.state = PyThreadState_Get();
     main_thread.pthread = (unsigned long)pthread_self();
     main_thread.number = own ? own->number : 0;
@@ -46,12 +35,11 @@ static Origin borrowed_origin(void)
     return (Origin){stack_after(result), main_thread.number, true};
 }
 
-Origin origin_of_caller(void)
+static Origin origin_in(const Thread *own)
 {
     const PyThreadState *state = PyGILState_GetThisThreadState();
     if (!state)
         return borrowed_origin();
-    const Thread *own = listed_self();
     Lookup result;
     if (own && !own->is_foreign) {
         uintptr_t here = (uintptr_t)__builtin_frame_address(0);
@@ -64,4 +52,13 @@ Origin origin_of_caller(void)
     if (result == LOOKUP_OK && walk.depth == 0 && (!own || own->is_foreign))
         return borrowed_origin(); /* as PyTorch's autograd threads, which keep a state at hand */
     return (Origin){stack_after(result), own ? own->number : 0, false};
+}
+
+bool origin_of_caller(Origin *origin)
+{
+    const Thread *own = thread_own();
+    if (own && own->is_own)
+        return false;
+    *origin = origin_in(own);
+    return true;
 }

@@ -2,6 +2,7 @@
 #ifndef SCALEPROF_HEAP_ORIGIN_H
 #define SCALEPROF_HEAP_ORIGIN_H
 
+#include <stdbool.h>
 #include <stdint.h>
 
 typedef struct {
@@ -13,7 +14,7 @@ typedef struct {
 /* GIL holder. The calling thread counts as the main one. */
 void origin_init(void);
 
-/* Under the ledger's lock, inside an allocator's call. */
-Origin origin_of_caller(void);
+/* Under the ledger's lock, inside an allocator's call. False in a thread of scaleprof's own. */
+bool origin_of_caller(Origin *origin);
 
 #endif
