@@ -114,6 +114,13 @@ def test_tables_alone_write_nothing_and_json_stands_alone(scaleprof, tmp_path):
     assert run.stderr == f"scaleprof: {warning}\n"
 
 
+def test_a_trace_cut_off_before_its_events_still_gives_every_report(scaleprof, tmp_path):
+    (tmp_path / "t.json.tmp").write_text(one_step().text()[:100])
+    run = scaleprof("import", "t.json.tmp", "-o", "scaleprof.json", "-o", "scaleprof.html")
+    assert (run.returncode, run.profile["lines"]) == (0, [])
+    assert "cut off" in run.stderr
+
+
 def test_imported_profiles_merge_as_their_traces_import(scaleprof, tmp_path):
     for number in range(2):
         rank(number, device=number).save(tmp_path / f"t{number}.json")

@@ -43,6 +43,7 @@ def read(request, tmp_path, monkeypatch):
     [
         lambda text: b"\xef\xbb\xbf" + text.encode(),
         lambda text: text.encode("utf-16"),
+        lambda text: json.dumps(json.loads(text, parse_int=float)),
         lambda text: json.dumps(json.loads(text), indent=2).replace("\n", "\r\n"),
         lambda text: json.dumps(json.loads(text), sort_keys=True, separators=(",", ":")),
         lambda text: json.dumps(dict(reversed(json.loads(text).items()))),
@@ -106,7 +107,14 @@ def test_a_bare_list_from_a_build_without_kineto(read):
 
 
 @pytest.mark.parametrize(
-    "broken", ['{"ph": "X", "args": {"a": {}', '{"ph" "X" 1}', '{"ph": "X", "cat": [1]}']
+    "broken",
+    [
+        '{"ph": "X", "args": {"a": {}',
+        '{"ph" "X" 1}',
+        '{"ph": ' + "1\n" * 5000 + "}",
+        '{"ph": "X", "cat": [1]}',
+    ],
+    ids=["unclosed", "no colons", "many numbers", "wrong type"],
 )
 def test_an_event_beyond_repair_costs_only_itself(read, broken):
     gemm = '{"ph": "X", "cat": "kernel", "name": "gemm"'

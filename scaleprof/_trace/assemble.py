@@ -11,11 +11,12 @@ from scaleprof._landmarks import MAIN, RANK
 from scaleprof._model import Process, Profile
 from scaleprof._trace.blame import Blame
 from scaleprof._trace.border import Border
-from scaleprof._trace.gpus import Gpu, is_count
+from scaleprof._trace.gpus import Gpu
 from scaleprof._trace.host import Host
 from scaleprof._trace.lines import Lines
 from scaleprof._trace.stacks import Stacks
 from scaleprof._trace.tables import NO_ID, Trace
+from scaleprof._trace.values import whole_or_none
 from scaleprof._trace.window import Window, choose_window
 
 _YEAR_2001_NS = 10**18  # times before it count from a base, and not from the epoch
@@ -58,7 +59,7 @@ def assemble(trace: Trace, path: str, border: Border) -> Imported:
     profile.steps = profile.steps or [window.step(span) for span in window.steps]
     profile.steps.sort(key=lambda step: step.start_s)
     base_ns = 0 if window.start > _YEAR_2001_NS else trace.metadata.get("baseTimeNanoseconds")
-    return Imported(profile, window.start, base_ns if is_count(base_ns) else None)
+    return Imported(profile, window.start, whole_or_none(base_ns))
 
 
 def _process(trace: Trace, host: Host, file_name: str) -> Process:
@@ -69,12 +70,12 @@ def _process(trace: Trace, host: Host, file_name: str) -> Process:
         named = re.match(rf"(.+)_{re.escape(pid)}\.[0-9]+\.pt\.trace\.json", file_name)
         host_name = named[1] if named else None
     distributed = trace.metadata.get("distributedInfo")
-    rank = distributed.get("rank") if isinstance(distributed, dict) else None
-    if not is_count(rank):
+    rank = whole_or_none(distributed.get("rank")) if isinstance(distributed, dict) else None
+    if rank is None:
         named = re.search(r"(?<![a-z])rank[-_]?([0-9]{1,6})(?![0-9])", file_name)
         rank = int(named[1]) if named else None
     return Process(
-        pid=int(pid) if re.fullmatch(r"[0-9]{1,18}", pid) else 0,
+        pid=whole_or_none(pid.removesuffix(".0")) or 0,
         host=host_name,
         rank=rank,
         role=MAIN if rank is None else RANK,

@@ -4,7 +4,6 @@ import math
 import re
 from array import array
 from collections.abc import Callable
-from decimal import Decimal
 from functools import partial
 from typing import Any
 
@@ -14,11 +13,10 @@ from scaleprof._trace.events import EventStream
 from scaleprof._trace.faults import Faults
 from scaleprof._trace.source import NotATrace, Source
 from scaleprof._trace.tables import COPY, MEMSET, NO_ID, Kind, Label, Thread, Trace, Work, columns
+from scaleprof._trace.values import nanoseconds, real_number, whole_number
 
 Event = dict[str, Any]
 
-_LATEST_US = 4 * 10**15  # sums and differences of two times must fit 64 bits, in nanoseconds
-_LARGEST_ID = 2**62
 _MOST_SHARED_BYTES = 48 << 10  # for which Kineto can work out the occupancy
 _BLOCKS = "blocks per SM"
 _OCCUPANCY = "est. achieved occupancy %"
@@ -111,7 +109,7 @@ class _Collector:
             self.foreign_count += 1
             return
         self.is_kineto = True
-        start, duration = _nanoseconds(event.get("ts")), _nanoseconds(event.get("dur"))
+        start, duration = nanoseconds(event.get("ts")), nanoseconds(event.get("dur"))
         if start is None:
             self.faults.note("each event whose ts is not a time", event, event.get("ts"))
         elif duration is None or duration < 0:
@@ -141,7 +139,7 @@ class _Collector:
         name = event.get("name", "")
         if name.startswith("hip"):
             self._vendor_hint = "amd"
-        correlation = _id((event.get("args") or {}).get("correlation"))
+        correlation = whole_number((event.get("args") or {}).get("correlation"))
         self._thread(event).spans.extend((start, end, self._label(Kind.RUNTIME, name), correlation))
 
     def _add_xpu_call(self, event: Event, start: int, end: int) -> None:
@@ -156,12 +154,16 @@ class _Collector:
         else:
             label = self._label(kind, name, args.get("Call stack") or "")
         thread.spans.extend((start, end, label, _external_id(args)))
-        if "Sequence number" in args and (number := _id(args["Sequence number"])) != NO_ID:
+        if "Sequence number" in args and (number := whole_number(args["Sequence number"])) != NO_ID:
             side = thread.backward if args.get("Fwd thread id") else thread.forward
             side.extend((start, number))
 
     def _add_flow(self, event: Event) -> None:
-        time, key, thread = _nanoseconds(event.get("ts")), _id(event.get("id")), self._thread(event)
+        time, key, thread = (
+            nanoseconds(event.get("ts")),
+            whole_number(event.get("id")),
+            self._thread(event),
+        )
         if time is not None and key != NO_ID:
             (thread.flow_starts if event.get("ph") == "s" else thread.flow_ends).extend((time, key))
 
@@ -170,7 +172,10 @@ class _Collector:
         if name == "thread_name":
             self._thread_names[str(event.get("tid"))] = str(args.get("name"))
         elif name == "[memory]" and args.get("Device Type"):
-            device, reserved = _id(args.get("Device Id")), _id(args.get("Total Reserved"))
+            device, reserved = (
+                whole_number(args.get("Device Id")),
+                whole_number(args.get("Total Reserved")),
+            )
             if reserved > self._reserved_bytes.get(device, 0):
                 self._reserved_bytes[device] = reserved
 
@@ -178,18 +183,20 @@ class _Collector:
         args = event.get("args") or {}
         blocks = occupancy = math.nan
         if _BLOCKS in args:
-            blocks = _number(args[_BLOCKS])
-            if not 0 < blocks < _LARGEST_ID:
+            blocks = real_number(args[_BLOCKS])
+            if not blocks > 0:
                 what = f'each "{_BLOCKS}" that is not a finite number above 0'
                 self.faults.note(what, event, args[_BLOCKS])
                 blocks = math.nan
         if (key := _OCCUPANCY if _OCCUPANCY in args else _EARLY_OCCUPANCY) in args:
-            occupancy = _number(args[key])
+            occupancy = real_number(args[key])
             if not 0 <= occupancy <= 100:
                 what = "each occupancy that is not a number from 0 to 100"
                 self.faults.note(what, event, args[key])
                 occupancy = math.nan
-        lacks_occupancy = occupancy == 0 and _number(args.get("shared memory")) > _MOST_SHARED_BYTES
+        lacks_occupancy = (
+            occupancy == 0 and real_number(args.get("shared memory")) > _MOST_SHARED_BYTES
+        )
         name = self._kernel_names.setdefault(str(event.get("name", "")), len(self._kernel_names))
         self._work.extend((start, end, name, *_place_of_work(event, args), lacks_occupancy))
         self._work_figures.extend((blocks, occupancy))
@@ -199,33 +206,14 @@ class _Collector:
         self._work.extend((start, end, name, *_place_of_work(event, args), False))
         self._work_figures.extend((math.nan, math.nan))
         if "-> Pageable" in str(event.get("name")):
-            self._blocking_copies.append(_id(args.get("correlation")))
+            self._blocking_copies.append(whole_number(args.get("correlation")))
 
 
 def _place_of_work(event: Event, args: Event) -> tuple[int, int, int]:
     """The device, the correlation and the external id."""
-    device = max(0, _id(args.get("device", event.get("pid"))))
-    return device, _id(args.get("correlation")), _external_id(args)
+    device = max(0, whole_number(args.get("device", event.get("pid"))))
+    return device, whole_number(args.get("correlation")), _external_id(args)
 
 
 def _external_id(args: Event) -> int:
-    return _id(args.get("External id") or args.get("external id") or None)
-
-
-def _id(value: object) -> int:
-    if type(value) is str and value.isdecimal() and len(value) < 19:
-        value = int(value)
-    return value if type(value) is int and 0 <= value < _LARGEST_ID else NO_ID
-
-
-def _number(value: Any) -> float:
-    is_number = type(value) is Decimal or (type(value) is int and abs(value) < _LARGEST_ID)
-    return float(value) if is_number else math.nan
-
-
-def _nanoseconds(microseconds: Any) -> int | None:
-    if type(microseconds) is str and re.fullmatch(r"-?[0-9]{1,16}(\.[0-9]+)?", microseconds):
-        microseconds = Decimal(microseconds)
-    if type(microseconds) in (int, Decimal) and -_LATEST_US < microseconds < _LATEST_US:
-        return int(microseconds * 1000)
-    return None
+    return whole_number(args.get("External id") or args.get("external id") or None)

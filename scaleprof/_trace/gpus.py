@@ -11,6 +11,7 @@ from scaleprof._devices.timeline import MAX_POINTS
 from scaleprof._model import Device, Kernel, Step
 from scaleprof._trace.intervals import Coverage, clipped_lengths
 from scaleprof._trace.tables import COPY, Floats, Ints, Trace
+from scaleprof._trace.values import whole_or_none
 from scaleprof._trace.window import Window
 
 _FINEST_STEP_US = 20  # a saved time has whole microseconds
@@ -43,7 +44,7 @@ class Gpu:
             utilization_pct=_pct(busy_ns, end - start),
             busy_s=busy_ns / 1e9,
             idle_s=max(0.0, end - start - busy_ns) / 1e9,
-            total_memory_bytes=memory_bytes if is_count(memory_bytes) and memory_bytes else None,
+            total_memory_bytes=whole_or_none(memory_bytes) or None,
             job_peak_memory_bytes=self._trace.reserved_bytes.get(self._number),
             kernel_count=len(self.kernel_rows),
             kernel_s=float(self.kernel_ns.sum()) / 1e9,
@@ -113,14 +114,10 @@ class Gpu:
             )
 
 
-def is_count(value: Any) -> bool:
-    return type(value) is int and 0 <= value < 2**62
-
-
 def _properties(metadata: dict[str, Any], number: int) -> dict[str, Any]:
     listed = metadata.get("deviceProperties") or metadata.get("computeProperties")
     for position, entry in enumerate(listed if isinstance(listed, list) else ()):
-        if isinstance(entry, dict) and entry.get("id", position) == number:
+        if isinstance(entry, dict) and whole_or_none(entry.get("id", position)) == number:
             return entry
     return {}
 

@@ -51,7 +51,7 @@ class Mender:
                 token = json.dumps(token)  # N/A, inf or a pointer
             tokens.append(token)
             if not self.depth and token in "]}":
-                yield "".join(tokens)
+                yield " ".join(tokens)  # two numbers must not become one
                 tokens.clear()
                 self.length = len(piece) - position
 
