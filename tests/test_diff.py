@@ -134,6 +134,13 @@ def test_a_busy_machine_is_noted_and_changes_no_wait():
     ]
 
 
+def test_waking_late_on_a_busy_machine_is_no_change():
+    quiet, busy = job(0.3, 0.4, sleep_s=0.33), job(0.37, 0.46, sleep_s=0.75, core_s=0.48)
+    comparison = compared(quiet, busy)
+    assert (judge(comparison, 0).fails, changed(comparison, change.WAIT)) == (False, {})
+    assert judge(compared(quiet, job(0.37, 0.46, sleep_s=0.75)), 10).fails
+
+
 def on_device(idle_s, error_pct=2.0, **fields):
     """The device is busy for the 8 s of line 1, and idle for the whole of line 2."""
     busy = LineDevice(busy_s=8.0, idle_s=0.0, energy_j=4000.0, resolved=True, error_pct=2.0)

@@ -211,7 +211,8 @@ def test_a_path_that_ends_another_is_shown_whole(report):
 
 def test_unknown_is_never_zero(report):
     text = report(unknown_profile())
-    assert "elapsed unknown   CPU unknown   exit status unknown" in text
+    assert "elapsed unknown   CPU unknown   device energy unknown" in text
+    assert "exit status unknown" in report(make_profile(exit_code=None, complete=False))
     assert words(text, "nvidia:0")[1:] == ["unknown"] * 5
     assert words(section(text, "Hottest"), "train.py:1")[1:4] == ["1.00", "s", "unknown"]
 
@@ -451,13 +452,15 @@ def test_tasks_get_tables_where_they_matter(report):
         make_line(1, "await fetch()", await_s=250.0),
         make_line(2, "time.sleep(1)", wait_s=4.0, loop_blocked_s=4.0, await_s=0.0),
         make_line(3, "await lock", await_s=1.0, loop_blocked_s=0.1),
+        make_line(4, file="/venv/server.py", is_user_code=False, await_s=900.0),
     ]
     text = report(make_profile(lines))
     awaits, blocked = section(text, "Longest awaits"), section(text, "Event loop blocked")
     assert (locations(awaits), locations(blocked)) == (["train.py:1"], ["train.py:2"])
     assert cells(awaits, "train.py") == "train.py:1 250 s 25.0 await fetch()"
     assert cells(blocked, "train.py") == "train.py:2 4.00 s 40.0% time.sleep(1)"
-    assert "\n1 more line left out" in text
+    assert "\n2 more lines left out" in text
+    assert "server.py:4" in report(make_profile(lines[3:]))
     brief = make_line(1, python_s=1.0, await_s=0.1, loop_blocked_s=0.1)
     assert not re.search("awaits|Event loop", report(make_profile([brief])))
 

@@ -68,7 +68,9 @@ def run(arguments: list[str]) -> int:
         checkpoints.start()
         let_go(programs_own)
 
-    profile = launcher.run(stdout_to_stderr=options.json, when_started=when_started)
+    profile = launcher.run(
+        stdout_to_stderr=options.json, when_started=when_started, when_recorded=checkpoints.save_now
+    )
     profile = _as_asked(profile, options)
     profile.focus = options.process
     tables_to = None if options.quiet else sys.stderr

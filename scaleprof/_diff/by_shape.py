@@ -1,23 +1,39 @@
 """Follows lines where the whole source is not known, by the shape of each function's samples.
 
-Edits above a function shift all of its lines alike, so the shift that lays most of the old
-lines on new ones of like cost is taken for the true one.
+An edit shifts all the lines below it alike, so the shifts that lay most of the old lines on new
+ones of like cost are taken for the true ones.
 """
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from typing import NamedTuple
 
 from scaleprof._activity import LineKey
 from scaleprof._diff.files import File
 from scaleprof._model import Line
 
-_LINES_THAT_PROPOSE = 6  # the costliest of a function, on each side
-_LEAST_LIKENESS_AFTER_AN_EDIT = 0.5
-_MOST_EDITS = 4
-_BONUS_FOR_THE_EXPECTED_SHIFT = 1.0  # the most that one line can score
+_LINES_THAT_PROPOSE = 3  # the costliest of a function, on each side
+# Against the 0.5 to 3 that a pair of lines scores.
+_COST_OF_AN_EDIT_ABOVE = 0.4
+_COST_OF_AN_EDIT_INSIDE = 1.3
 
 _Lines = dict[int, Line]
 _Functions = dict[tuple[str, str | None], _Lines]  # by file and name
+
+
+class _Link(NamedTuple):
+    old: int
+    new: int
+    before: "_Link | None"
+
+
+class _Path(NamedTuple):
+    score: float
+    last: _Link | None
+
+    def leaves_room_for(self, number: int) -> bool:
+        """Lines keep their order."""
+        return self.last is None or self.last.new < number
 
 
 def follow_shapes(
@@ -28,7 +44,7 @@ def follow_shapes(
     shifts: dict[tuple[str, str], int] = {}  # that of the function above
     for function, other in _pair_functions(before, after, files).items():
         paths = function[0], other[0]
-        numbers = _aligned(before[function], after[other], shifts.get(paths, 0), _MOST_EDITS)
+        numbers = _aligned(before[function], after[other], shifts.get(paths, 0))
         for number, moved in sorted(numbers.items()):
             shifts[paths] = moved - number
             yield (paths[0], number), (paths[1], moved)
@@ -62,48 +78,44 @@ def _only_ones(functions: _Functions, taken: set[tuple[str, str | None]]) -> dic
     return {name: files[0] for name, files in paths.items() if len(files) == 1}
 
 
-def _aligned(old: _Lines, new: _Lines, expected: int, edits: int) -> dict[int, int]:
-    """From old number to new. Lines above and below those that fit may have another shift."""
-    if not old or not new or not edits:
-        return {}
-    least = 0.0 if edits == _MOST_EDITS else _LEAST_LIKENESS_AFTER_AN_EDIT
-
-    def fitting(shift: int) -> dict[int, float]:
-        scores = ((n, _likeness(old[n], new[n + shift])) for n in old if n + shift in new)
-        return {n: score for n, score in scores if score > (0 if shift == expected else least)}
-
-    def merit(shift: int) -> tuple[float, int]:
-        scores = fitting(shift).values()
-        bonus = _BONUS_FOR_THE_EXPECTED_SHIFT if scores and shift == expected else 0.0
-        return len(scores) + sum(scores) + bonus, -abs(shift - expected)
-
+def _aligned(old: _Lines, new: _Lines, expected: int) -> dict[int, int]:
+    """From old number to new, by the shifts that fit best with the fewest edits between them."""
+    if len(old) == len(new) and all(_fit(old[n], new.get(n + expected), 1.0) for n in old):
+        return {number: number + expected for number in old}
     proposed = {after - before for before in _costliest(old) for after in _costliest(new)}
-    is_plain = len(old) == len(new) == len(fitting(expected))
-    shift = expected if is_plain else max(sorted(proposed | {expected}), key=merit)
-    pairs = {number: number + shift for number in fitting(shift)}
-    if not pairs:
-        return {}
-    first, last = min(pairs), max(pairs)
-    above = _between(old, None, first), _between(new, None, first + shift)
-    below = _between(old, last, None), _between(new, last + shift, None)
-    return pairs | _aligned(*above, shift, edits - 1) | _aligned(*below, shift, edits - 1)
-
-
-def _between(lines: _Lines, low: int | None, high: int | None) -> _Lines:
-    return {
-        number: line
-        for number, line in lines.items()
-        if (low is None or number > low) and (high is None or number < high)
+    proposed |= {expected, min(new) - min(old), max(new) - max(old)}
+    whole_s = sum(line.ranked_s for lines in (old, new) for line in lines.values()) or 1.0
+    # For each shift, the best way to reach the current line with it.
+    paths = {
+        shift: _Path(0.0 if shift == expected else -_COST_OF_AN_EDIT_ABOVE, None)
+        for shift in sorted(proposed, key=lambda shift: (abs(shift - expected), shift))
     }
+    for number, line in old.items():
+        best = max(paths.values(), key=lambda path: path.score)
+        edited = _Path(best.score - _COST_OF_AN_EDIT_INSIDE, best.last)
+        for shift, path in paths.items():
+            if fit := _fit(line, new.get(number + shift), whole_s):
+                ways = [way for way in (path, edited) if way.leaves_room_for(number + shift)]
+                if way := max(ways, key=lambda way: way.score, default=None):
+                    paths[shift] = _Path(way.score + fit, _Link(number, number + shift, way.last))
+    pairs = {}
+    link = max(paths.values(), key=lambda path: path.score).last
+    while link:
+        pairs[link.old], link = link.new, link.before
+    return pairs
 
 
 def _costliest(lines: _Lines) -> list[int]:
     return sorted(lines, key=lambda number: -lines[number].ranked_s)[:_LINES_THAT_PROPOSE]
 
 
-def _likeness(old: Line, new: Line) -> float:
-    """Above 0 for all lines that could be the same, and at most 1."""
+def _fit(old: Line, new: Line | None, whole_s: float) -> float:
+    """0 for lines that cannot be the same. Like costs count, and the more the larger they are."""
+    if new is None:
+        return 0.0
     if old.source and new.source:
-        return float(old.source.strip() == new.source.strip())
-    shared_s = min(old.cpu_s, new.cpu_s) + min(old.wait_s, new.wait_s)
-    return (shared_s + 1e-6) / (max(old.cpu_s, new.cpu_s) + max(old.wait_s, new.wait_s) + 1e-6)
+        return 2.0 if old.source.strip() == new.source.strip() else 0.0
+    old_s, new_s = old.cpu_s, new.cpu_s
+    shared_s = min(old_s, new_s) + min(old.wait_s, new.wait_s)
+    likeness = (shared_s + 1e-6) / (max(old_s, new_s) + max(old.wait_s, new.wait_s) + 1e-6)
+    return 0.5 + likeness + min(1.5, 3 * shared_s / whole_s)

@@ -12,6 +12,7 @@ from scaleprof._reports import figures
 from scaleprof._reports.no_source import without_source
 
 _MATERIAL_CROWDING_SHARE = 0.05
+_FULL_CROWDING = 0.5
 
 
 @dataclass(frozen=True)
@@ -28,8 +29,11 @@ class Comparison:
 def compare(old: Run, new: Run, noise_pct: float = DEFAULT_NOISE_PCT) -> Comparison:
     """`noise_pct` is how much the machine's speed may differ between the runs."""
     pairs = pair_lines(old.profile, new.profile)
-    lines = LineChanges(old, new, pairs, noise_pct / 100).by_measure()
-    totals = Totals(old, new, lines, noise_pct / 100).by_measure()
+    # Threads that take turns on a core evict each other's caches, so their CPU time varies more.
+    crowding = min(1.0, max(old.crowding, new.crowding) / _FULL_CROWDING)
+    variation = noise_pct / 100 * (1 + crowding)
+    lines = LineChanges(old, new, pairs, variation).by_measure()
+    totals = Totals(old, new, lines, variation).by_measure()
     return Comparison(old, new, noise_pct, totals, pairs, lines, list(_notes(old, new)))
 
 

@@ -14,6 +14,7 @@ _FALSE_ALARM_RATE = 0.002  # from sampling, over all lines together
 _LEAST_UNCERTAIN_SHARE = 0.25  # a sample can fall to a neighbour, however large the line
 _UNRESOLVED_ERROR_PCT = 50.0
 _LEAST_TRACE_SHARE = 0.01  # its times are exact, but one interrupt can double a brief one
+_QUEUEING_ON_A_SLEEP = 0.6  # of all hidden queueing; the rest falls to the lines that run
 _LEAST_DEVICE_SHARE = 0.01
 _LEAST_MEMORY_BYTES = 8 << 20  # allocators take and give back memory in large pieces
 _LEAST_MEMORY_SHARE_OF_PEAK = 0.02
@@ -95,11 +96,14 @@ class LineChanges:
         for before, after in self._lines:
             old, new = own_wait_s(before), own_wait_s(after)
             kinds = (before if old < new else after).waits_s
+            longer, its_line = (self._new, after) if old < new else (self._old, before)
+            is_asleep = its_line.waits_s.get("sleep", 0.0) > max(old, new) / 2
+            queueing_s = longer.hidden_queueing_s * (_QUEUEING_ON_A_SLEEP if is_asleep else 1.0)
             device_s = kinds.get("device", 0.0)
             varying_s = max(0.0, min(old, new) - kinds.get("sleep", 0.0) - device_s)
             machine = self._machine(old, new) * varying_s + STEADY_PART * self._variation * device_s
             sampling = self._sampling(old, new, self._wait_sample_s, whole_s)
-            changes.append(Change(old, new, math.hypot(sampling, machine)))
+            changes.append(Change(old, new, math.hypot(sampling, machine) + queueing_s))
         return changes
 
     @property

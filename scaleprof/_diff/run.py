@@ -11,6 +11,9 @@ _WAIT_SAMPLE_S = 0.01
 # An import's waiting has no kind. Up to this many times its CPU time, it is taken to be the
 # machine's doing: a cold disk cache or no free core.
 _IMPORT_STRETCH = 4
+# Seconds of hidden queueing for each second that is known as such, from runs on a busy machine.
+_HIDDEN_QUEUEING = 1.25
+_HIDDEN_QUEUEING_UNDER_A_LOCK = 5.0  # a thread that loses its core holds up the others
 
 
 def queued_s(line: Line) -> float:
@@ -63,6 +66,20 @@ class Run:
         # The queueing is spread over the threads that were ready to run.
         ready_s = min(cpu_s * (1 + self.crowding), self.profile.elapsed_s or 0.0)
         return ready_s * max(0.0, self.crowding - other.crowding) / (1 + self.crowding)
+
+    @cached_property
+    def hidden_queueing_s(self) -> float:
+        """The most of the program's own waiting that a busy machine could have caused.
+
+        A thread that wakes and finds no free core still seems to be in its wait.
+        """
+        locked = min(1.0, self.waits_for("lock") / self.line_cpu_s) if self.line_cpu_s else 0.0
+        factor = _HIDDEN_QUEUEING + _HIDDEN_QUEUEING_UNDER_A_LOCK * locked
+        own_s = max(0.0, self.wait_s - self.waits_for("workers"))
+        return min(own_s, factor * self.crowding * self.line_cpu_s)
+
+    def waits_for(self, kind: str) -> float:
+        return sum(line.waits_s.get(kind, 0.0) for line in self.profile.lines)
 
     @property
     def device_busy_s(self) -> float:

@@ -41,7 +41,9 @@ class Totals:
             yield change.STEP, self._step()
         if values := self._both(lambda run: run.profile.elapsed_s):
             quick, slow = self._quicker_first(*values)
-            noise_s = self._share_of(quick) * min(values) + self._fixed_s + slow.crowded_s(quick)
+            cores = slow.line_cpu_s * (1 + slow.crowding) / max(values) if max(values) else 1.0
+            queueing_s = slow.crowded_s(quick) + slow.hidden_queueing_s / max(1.0, cores)
+            noise_s = self._share_of(quick) * min(values) + self._fixed_s + queueing_s
             threads = (slow.line_cpu_s + slow.wait_s) / max(values) if max(values) else 1.0
             yield change.ELAPSED, _total(*values, noise_s, (by_cpu + by_waits) / max(1.0, threads))
         if values := self._both(lambda run: run.profile.cpu_s):
@@ -60,7 +62,7 @@ class Totals:
             return self._variation
         host_s = max(0.0, elapsed_s - run.device_busy_s)
         running_s = host_s if cpu_s is None else min(host_s, cpu_s * (1 + run.crowding))
-        asleep_s = sum(line.waits_s.get("sleep", 0.0) for line in run.profile.lines)
+        asleep_s = run.waits_for("sleep")
         other_s = elapsed_s - running_s - min(asleep_s, host_s - running_s)
         return self._variation * (running_s + STEADY_PART * other_s) / elapsed_s
 
@@ -69,7 +71,9 @@ class Totals:
         stretch = max(1.0, (1 + slow.crowding) / (1 + quick.crowding))
         # Threads that share the GIL or a core trade waiting for running.
         traded_s = STEADY_PART * self._variation * quick.line_cpu_s
-        return ((1 + self._variation) * stretch - 1) * min(old, new) + self._fixed_s + traded_s
+        # Each thread that waits for a delayed one is delayed too.
+        fixed_s = self._fixed_s + traded_s + 2 * slow.hidden_queueing_s
+        return ((1 + self._variation) * stretch - 1) * min(old, new) + fixed_s
 
     def _step(self) -> Change:
         runs = self._old.step_durations, self._new.step_durations

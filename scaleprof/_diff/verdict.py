@@ -38,9 +38,9 @@ def judge(comparison: Comparison, limit_pct: float | None) -> Verdict:
     doubtful = (each for each in slowdowns if each.pct > limit_pct)
     if unproven := max(doubtful, key=lambda each: each.pct, default=None):
         text = (
-            f"{_capitalized(_moved(unproven))}, but a machine whose speed varies by "
-            f"{comparison.noise_pct:g}% could cause that, and no line accounts for it. "
-            "On a steadier one, give a lower --noise."
+            f"{_capitalized(_moved(unproven))}, but no line accounts for that, and a busy "
+            f"machine or one whose speed varies by {comparison.noise_pct:g}% could cause it. "
+            "On a steady one, give a lower --noise."
         )
     return Verdict(f"Passed --fail-above {limit_pct:g}. {text}", False, pct)
 
@@ -81,7 +81,9 @@ def _slowdowns(comparison: Comparison) -> list[_Slowdown]:
     # More CPU time is the fair price of a shorter run, as with more workers.
     is_faster = elapsed and elapsed.is_real and elapsed.amount + old.crowded_s(new) < 0
     if (cpu := totals.get(change.CPU)) and not is_faster:
-        duration_s = elapsed.old - old.crowded_s(new) if elapsed else 0.0
+        duration_s = (
+            elapsed.old - old.crowding * cpu.old - old.hidden_queueing_s if elapsed else 0.0
+        )
         pct = _pct(cpu.amount, max(cpu.old, duration_s))
         is_reduced = round(abs(pct)) != round(abs(_pct(cpu.amount, cpu.old)))
         remark = f", which is {figures.percent(abs(pct))} of the old elapsed time"

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import PurePosixPath
 from string import ascii_lowercase
 
+from scaleprof._landmarks import BRIEF_CALLS
 from scaleprof._model import Line, Profile
 
 _LONGEST_COMMAND = 2000
@@ -34,20 +35,14 @@ def source_text(line: Line) -> str:
     return shortened((line.source or "").strip().replace("\t", " "), _LONGEST_SOURCE)
 
 
-def source_at(profile: Profile, file: str, number: int) -> str:
-    """A line that only calls other code of the user's has no entry, but its file is kept."""
-    listed = (line for line in profile.lines if (line.file, line.line) == (file, number))
-    rows = profile.sources.get(file, "").split("\n")
-    text = rows[number - 1] if 0 < number <= len(rows) else None
-    return source_text(next(listed, Line(file=file, line=number, source=text)))
-
-
 def is_operator(line: Line) -> bool:
     """Something with a name but no source, such as an operator or an annotation in a trace."""
     return not line.line and line.file.startswith("<") and line.file.endswith(">")
 
 
 def location(line: Line, file_names: Mapping[str, str]) -> str:
+    if line.file == BRIEF_CALLS:
+        return line.file
     if is_operator(line):
         return line.file[1:-1]
     name = file_names.get(line.file) or PurePosixPath(line.file).name

@@ -18,9 +18,6 @@ _LEAST_IDLE_SHARE = 0.01
 _LEAST_UNPARKED_SHARE = 0.01
 _LEAST_IMPORT_SHARE_OF_RUN = 0.05
 
-_PAGE_LINES = 300
-_LEAST_LIBRARY_SHARE_OF_HOTTEST = 0.001
-
 
 class Waste(NamedTuple):
     """The device time that passes unused on a line."""
@@ -37,7 +34,6 @@ class FirstScreen(NamedTuple):
     by_wait: list[Line]
     by_device: list[Line]  # only lines that are in no list above
     by_import: list[Line]
-    left_out: int
 
 
 def first_screen(profile: Profile, top: int | None = None) -> FirstScreen:
@@ -48,8 +44,7 @@ def first_screen(profile: Profile, top: int | None = None) -> FirstScreen:
     shown = {id(line) for line in [*by_cpu, *by_wait, *by_import, *(w.line for w in by_waste)]}
     others = [line for line in profile.lines if id(line) not in shown]
     by_device = _busiest_devices(others)[: top or _SCREEN_DEVICE_LINES]
-    left_out = len(others) - len(by_device)
-    return FirstScreen(by_waste, by_cpu, by_wait, by_device, by_import, left_out)
+    return FirstScreen(by_waste, by_cpu, by_wait, by_device, by_import)
 
 
 def most_wasteful(profile: Profile, most: int, any_size: bool = False) -> list[Waste]:
@@ -80,20 +75,6 @@ def slowest_imports(profile: Profile, most: int, any_size: bool = False) -> list
     if not total_s or total_s < _LEAST_IMPORT_SHARE_OF_RUN * (profile.elapsed_s or 0.0):
         return []
     return [line for line in top if line.import_s >= 0.05 * top[0].import_s]
-
-
-def page_lines(profile: Profile) -> list[Line]:
-    """The costliest lines and, however cheap, those that tell about a device or are linked to."""
-    linked = {(each.file, each.line) for each in profile.findings}
-    linked |= {(each.cause.file, each.cause.line) for each in profile.findings if each.cause}
-    ranked = sorted(profile.lines, key=lambda line: line.steady_s, reverse=True)
-    return [
-        line
-        for rank, line in enumerate(ranked)
-        if _tells_about_device(line)
-        or (line.file, line.line) in linked
-        or (rank < _PAGE_LINES and _costs_enough(line, ranked[0]))
-    ]
 
 
 def device_columns(profile: Profile, lines: Iterable[Line]) -> list[str]:
@@ -161,12 +142,3 @@ def _resolved_utilizations(line: Line) -> list[float]:
         for each in line.devices.values()
         if each.resolved and each.utilization_pct is not None
     ]
-
-
-def _tells_about_device(line: Line) -> bool:
-    return any(each.resolved or line.is_user_code for each in _known_figures(line).values())
-
-
-def _costs_enough(line: Line, hottest: Line) -> bool:
-    least_s = 0.0 if line.is_user_code else _LEAST_LIBRARY_SHARE_OF_HOTTEST * hottest.steady_s
-    return line.steady_s > least_s

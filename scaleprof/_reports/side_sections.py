@@ -15,7 +15,7 @@ _LEAST_SHARE_OF_RUN = 0.02
 _LEAST_SHARE_OF_LARGEST = 0.02
 _LEAST_SHARE_OF_PEAK = 0.05
 _LEAST_GROWTH_BYTES = 32 << 20
-_LEAST_HELD_BYTES = 1 << 20
+_LEAST_HELD_BYTES = 2 << 20
 
 
 def side_sections(profile: Profile, top: int | None) -> list[Section]:
@@ -107,7 +107,9 @@ def _over_all_devices(kernels: list[Kernel]) -> list[Kernel]:
 
 def _task_lines(profile: Profile, top: int | None, name: str) -> tuple[list[Line], list[float]]:
     least_s = _LEAST_SHARE_OF_RUN * (profile.elapsed_s or 0.0)
-    lines = _largest(profile.lines, attrgetter(name), top, _SCREEN_TASK_LINES, least_s)
+    # A library's own tasks, such as a server's or a notebook's, mostly await the next request.
+    own = [] if top else [line for line in profile.lines if line.is_user_code]
+    lines = _largest(own or profile.lines, attrgetter(name), top, _SCREEN_TASK_LINES, least_s)
     return lines, list(map(attrgetter(name), lines))
 
 
@@ -146,7 +148,7 @@ def _memory(profile: Profile, top: int | None) -> Section:
     columns: list[Column] = []
     for heading in rows[0] if rows else ():
         values = [row[heading] for row in rows]
-        if any(values):
+        if any(abs(each or 0) >= (1 if top else _LEAST_HELD_BYTES) for each in values):
             write = figures.size if heading == "at peak" else figures.size_change
             # Only a line that piles memory up has that figure.
             cells = [

@@ -44,7 +44,10 @@ def run_facts(profile: Profile) -> list[Fact]:
     facts = [elapsed, _cpu(profile)]
     if profile.peak_memory_bytes is not None:
         facts.append(Fact("peak memory", figures.size(profile.peak_memory_bytes)))
-    facts += [*_processes(profile), _ending(profile.exit_code), *_energy(profile)]
+    facts += _processes(profile)
+    if profile.exit_code is not None or not profile.complete:  # a block of code has no status
+        facts.append(_ending(profile.exit_code))
+    facts += _energy(profile)
     unattributed_s = profile.unattributed_cpu_s or 0.0
     least_s = max(_MATERIAL_UNATTRIBUTED_S, _MATERIAL_UNATTRIBUTED_SHARE * (profile.cpu_s or 0.0))
     if unattributed_s >= least_s and profile.sampled_lines:
