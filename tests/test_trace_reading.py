@@ -43,6 +43,7 @@ def read(request, tmp_path, monkeypatch):
     [
         lambda text: b"\xef\xbb\xbf" + text.encode(),
         lambda text: text.encode("utf-16"),
+        lambda text: text.replace('"stream": 7', '"a": "b", "\\"": inf, "c": "d", "": 1'),
         lambda text: json.dumps(json.loads(text, parse_int=float)),
         lambda text: json.dumps(json.loads(text), indent=2).replace("\n", "\r\n"),
         lambda text: json.dumps(json.loads(text), sort_keys=True, separators=(",", ":")),

@@ -9,7 +9,7 @@ _LITERAL = re.compile(
     r"true|false|null|-?(0|[1-9][0-9]{0,99})(\.[0-9]{1,99})?([eE][-+]?[0-9]{1,3})?"
 )
 _STRING = re.compile(r'[^"\\]*(?:\\.[^"\\]*)*"', re.DOTALL)
-_NEXT_KEY = r',\s*"[^"\n]{1,99}"\s*:'
+_NEXT_KEY = r',\s*"(?:[^"\\\n]|\\.){0,999}"\s*:'
 # What follows a string's real end, and does not follow a quote inside it.
 _AFTER_VALUE = re.compile(rf"\s*(?:{_NEXT_KEY}|,?\s*[]}}]|,?\s*\Z)")
 _AFTER_OTHER = re.compile(r"\s*(?:[]},:]|\Z)")
