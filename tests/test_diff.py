@@ -27,7 +27,7 @@ from scaleprof._diff.documents import RENDERERS
 from scaleprof._diff.run import Run
 from scaleprof._diff.terminal import print_comparison
 from scaleprof._diff.verdict import judge
-from scaleprof._model import LineDevice, Process, Step
+from scaleprof._model import LineDevice, Process, Step, ThreadGroup
 from scaleprof._profile_json import to_json
 
 SAMPLE_S = 0.004
@@ -192,10 +192,23 @@ def traced(step_s, count):
 def test_traces_are_judged_by_their_steps_however_many_were_traced():
     longer = compared(traced(0.01, 5), traced(0.01, 20))
     assert not judge(longer, 5).fails
-    assert longer.notes == ["The number of traced steps went from 5 to 20."]
+    assert longer.notes == [
+        "The times of old.json are scaled from its 5 steps to the 20 of new.json."
+    ]
+    assert (changed(longer), longer.totals[change.ELAPSED][:2]) == ({}, (0.2, 0.2))
     slower = compared(traced(0.01, 5), traced(0.02, 5))
     assert "median step rose 100%" in judge(slower, 5).text
     assert changed(slower) == {1: 0.05}
+
+
+@pytest.mark.parametrize(("role", "fails"), [("rank", False), ("Ray worker", True)])
+def test_a_merged_profile_is_not_slower_for_a_part_that_started_late(role, fails):
+    def merged(span_s):
+        processes = [Process(pid=1, host=host, role=role) for host in "ab"]
+        threads = [ThreadGroup(process=n, name="main", is_main=True, wall_s=10.0) for n in (0, 1)]
+        return job(10, 10, elapsed_s=span_s, processes=processes, threads=threads)
+
+    assert judge(compared(merged(10.1), merged(60.0)), 10).fails == fails
 
 
 def test_the_screen_has_real_changes_and_top_adds_the_rest():

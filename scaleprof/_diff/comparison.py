@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from scaleprof._diff.change import DEFAULT_NOISE_PCT, Change, Measure
+from scaleprof._diff.footing import on_one_footing
 from scaleprof._diff.lines import LineChanges
 from scaleprof._diff.matching import Pair, pair_lines
 from scaleprof._diff.run import Run
@@ -28,13 +29,14 @@ class Comparison:
 
 def compare(old: Run, new: Run, noise_pct: float = DEFAULT_NOISE_PCT) -> Comparison:
     """`noise_pct` is how much the machine's speed may differ between the runs."""
+    old, new, notes = on_one_footing(old, new)
     pairs = pair_lines(old.profile, new.profile)
     # Threads that take turns on a core evict each other's caches, so their CPU time varies more.
     crowding = min(1.0, max(old.crowding, new.crowding) / _FULL_CROWDING)
     variation = noise_pct / 100 * (1 + crowding)
     lines = LineChanges(old, new, pairs, variation).by_measure()
     totals = Totals(old, new, lines, variation).by_measure()
-    return Comparison(old, new, noise_pct, totals, pairs, lines, list(_notes(old, new)))
+    return Comparison(old, new, noise_pct, totals, pairs, lines, [*_notes(old, new), *notes])
 
 
 def without_text(comparison: Comparison) -> Comparison:
@@ -72,7 +74,6 @@ def _notes(old: Run, new: Run) -> Iterator[str]:
 def _setting(run: Run) -> dict[str, object]:
     return {
         "number of ranks": len({each.rank for each in run.profile.processes} - {None}),
-        "number of traced steps": len(run.step_durations),
         "number of devices": len(run.devices),
         "kind of device": " and ".join(sorted({each.name for each in run.devices if each.name})),
     }

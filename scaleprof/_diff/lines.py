@@ -17,7 +17,8 @@ _LEAST_TRACE_SHARE = 0.01  # its times are exact, but one interrupt can double a
 _QUEUEING_ON_A_SLEEP = 0.6  # of all hidden queueing; the rest falls to the lines that run
 _LEAST_DEVICE_SHARE = 0.01
 _LEAST_MEMORY_BYTES = 8 << 20  # allocators take and give back memory in large pieces
-_LEAST_MEMORY_SHARE_OF_PEAK = 0.02
+# As shares of the job's peak and of the line's own figure. Growth can fall to the next line.
+_MEMORY_NOISE = {change.GROWTH.key: (0.1, 0.3), change.AT_PEAK.key: (0.02, 0.1)}
 
 _NO_LINE = Line(file="", line=0)
 
@@ -161,13 +162,16 @@ class LineChanges:
 
     def _memory(self, key: str) -> list[Change]:
         peak = max(run.profile.peak_memory_bytes or 0 for run in (self._old, self._new))
-        least = max(_LEAST_MEMORY_BYTES, _LEAST_MEMORY_SHARE_OF_PEAK * peak)
+        of_peak, of_itself = _MEMORY_NOISE[key]
+        least = max(_LEAST_MEMORY_BYTES, of_peak * peak)
         values = ((getattr(old, key) or 0, getattr(new, key) or 0) for old, new in self._lines)
-        return [memory_change(old, new, least) for old, new in values]
+        return [memory_change(old, new, least, of_itself) for old, new in values]
 
 
-def memory_change(old: float, new: float, least: float = _LEAST_MEMORY_BYTES) -> Change:
-    return Change(old, new, math.hypot(least, 0.1 * min(abs(old), abs(new))))
+def memory_change(
+    old: float, new: float, least: float = _LEAST_MEMORY_BYTES, share: float = 0.1
+) -> Change:
+    return Change(old, new, math.hypot(least, share * min(abs(old), abs(new))))
 
 
 def _has(run: Run, key: str) -> bool:

@@ -75,7 +75,7 @@ def _slowdowns(comparison: Comparison) -> list[_Slowdown]:
         crowded_s = new.crowded_s(old) if elapsed.amount > 0 else 0.0
         own_s = max(0.0, elapsed.amount - crowded_s) if crowded_s else elapsed.amount
         pct = _pct(own_s, elapsed.old)
-        is_reduced = round(pct) != round(_pct(elapsed.amount, elapsed.old))
+        is_reduced = _reads_lower(pct, _pct(elapsed.amount, elapsed.old))
         remark = f", or {figures.percent(pct)} without waits for a busy machine"
         slowdowns.append(_Slowdown(change.ELAPSED, elapsed, pct, remark if is_reduced else ""))
     # More CPU time is the fair price of a shorter run, as with more workers.
@@ -85,7 +85,7 @@ def _slowdowns(comparison: Comparison) -> list[_Slowdown]:
             elapsed.old - old.crowding * cpu.old - old.hidden_queueing_s if elapsed else 0.0
         )
         pct = _pct(cpu.amount, max(cpu.old, duration_s))
-        is_reduced = round(abs(pct)) != round(abs(_pct(cpu.amount, cpu.old)))
+        is_reduced = _reads_lower(pct, _pct(cpu.amount, cpu.old))
         remark = f", which is {figures.percent(abs(pct))} of the old elapsed time"
         slowdowns.append(_Slowdown(change.CPU, cpu, pct, remark if is_reduced else ""))
     return slowdowns
@@ -93,6 +93,10 @@ def _slowdowns(comparison: Comparison) -> list[_Slowdown]:
 
 def _pct(amount: float, base: float) -> float:
     return 100 * amount / max(base, 1e-6)
+
+
+def _reads_lower(pct: float, whole_pct: float) -> bool:
+    return round(pct) != round(whole_pct) and abs(pct) < 0.95 * abs(whole_pct)
 
 
 def _sentence(real: list[_Slowdown], slowdowns: list[_Slowdown]) -> str:
