@@ -377,6 +377,22 @@ def test_findings_name_the_lines_that_block_the_loop_and_no_others(profile_sourc
     assert not run.line("# after").get("loop_blocked_s")
 
 
+@on_both_loops
+def test_a_loop_in_a_thread_is_blocked_by_an_event_but_not_by_idling(profile_source, runner):
+    source = f"""
+        import asyncio, threading, time, {runner}
+
+        async def waits():
+            threading.Event().wait(0.4)  # wrong event
+
+        loop = {runner}.new_event_loop()
+        threading.Thread(target=loop.run_forever, daemon=True).start()
+        asyncio.run_coroutine_threadsafe(waits(), loop).result()
+        time.sleep(0.5)
+    """
+    assert set(findings(profile_source(source))) == {"wrong event"}
+
+
 def test_a_notebook_cell_does_not_block_its_kernel_but_its_tasks_can(profile_source, write_script):
     write_script("async def run_cell(cell):\n    await cell()", "site-packages/IPython/shell.py")
     source = """

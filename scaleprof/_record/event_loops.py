@@ -69,9 +69,9 @@ class _Blocker:
     def blocking_wait_s(self) -> float:
         """A call that puts the loop's thread to sleep blocks it, however short each is."""
         cost = self.cost
-        if not self.waits_in_loop or (self.node.function.library_path or "").startswith("asyncio/"):
+        if not self.waits_in_loop or _is_the_loop_itself(self.node):
             return 0.0
-        wait_s = cost.blocked_s - cost.waits_s.get("core", 0.0) - cost.waits_s.get("lock", 0.0)
+        wait_s = cost.wait_s - cost.waits_s.get("core", 0.0) - cost.waits_s.get("lock", 0.0)
         own_cpu_s = cost.cpu_s - cost.helper_s
         return wait_s if wait_s >= max(_LEAST_WAIT_S, _LEAST_WAIT_PER_CPU * own_cpu_s) else 0.0
 
@@ -141,6 +141,13 @@ class EventLoops:
         if id(cost) not in self._blockers:
             self._blockers[id(cost)] = _Blocker(node, cost)
         return self._blockers[id(cost)]
+
+
+def _is_the_loop_itself(node: StackNode) -> bool:
+    function = node.function
+    is_thread_target = node.waits_for_others and function.short_name == "run"  # uvloop's method
+    in_asyncio = (function.library_path or "").startswith("asyncio/")
+    return node.is_idle_loop or is_thread_target or in_asyncio
 
 
 def _is_excused(leaf: StackNode) -> bool:

@@ -11,9 +11,9 @@
 #include "task_records.h"
 #include "tasks.h"
 
-/* The visits may use 1/300 of a core. What they leave is saved up, and each round may spend a part
+/* The visits may use 1/350 of a core. What they leave is saved up, and each round may spend a part
  * of that, so that a crowd of tasks that lasts only seconds still gets enough of them. */
-enum { REST_PER_WORK = 300, ROUNDS_TO_SPEND = 200, FEWEST_VISITS = 2, MOST_VISITS = 64 };
+enum { REST_PER_WORK = 350, ROUNDS_TO_SPEND = 200, FEWEST_VISITS = 2, MOST_VISITS = 64 };
 #define MOST_SAVED (15 * MILLISECOND)
 
 /* For loops that run only callbacks, and for classes that have been replaced. */
