@@ -1,7 +1,7 @@
 """Makes docs/page.png from a real run of a small job on the tests' stand-in for NVIDIA's driver.
 
 The job tells the stand-in how busy its two GPUs are, so the device figures are no real GPU's.
-Needs Playwright, and chromium on PATH.
+Needs Playwright, Pillow, and chromium on PATH. Run it on an otherwise idle machine.
 """
 
 import os
@@ -14,6 +14,7 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
 
 import standin_nvml
 from browser import chromium
+from PIL import Image
 
 PICTURE = Path(__file__).resolve().parents[1] / "docs" / "page.png"
 
@@ -28,11 +29,11 @@ def train(steps):
     for step, records in enumerate(batches(steps)):
         inputs = [sorted(json.loads(record)["tokens"]) for record in records]
         model.train_step(inputs)
-        if step % 6 == 5:
+        if step % 4 == 3:
             zlib.compress(model.state(), level=9)
 
 
-train(steps=18)
+train(steps=12)
 """
 
 LIBRARY = """\
@@ -47,16 +48,16 @@ def set_both(percents, **settings):
         set_gpu(index, utilization=pct, **settings)
 
 def batches(count):
-    set_both([0, 0], held_by=os.getpid(), memory_bytes=3 << 30)
-    return ([RECORD] * random.randint(700, 1100) for _ in range(count))
+    set_both([0, 0], held_by=os.getpid(), memory_bytes=13 << 30)
+    return ([RECORD] * random.randint(900, 1300) for _ in range(count))
 
 class Model:
     def state(self):
         return STATE
 
     def train_step(self, inputs):
-        set_both([97, 91], memory_bytes=13 << 30)
-        time.sleep(random.uniform(0.55, 0.75))
+        set_both([97, 91])
+        time.sleep(random.uniform(0.8, 1.0))
         set_both([0, 0])
 
 model = Model()
@@ -88,6 +89,7 @@ def main() -> None:
                 "height": timeline["y"] + timeline["height"] + 16,
             }
             page.screenshot(path=PICTURE, full_page=True, clip=clip)
+    Image.open(PICTURE).convert("RGB").quantize(256).save(PICTURE, optimize=True)
     print(f"wrote {PICTURE}: {PICTURE.stat().st_size / 1000:.0f} kB")
 
 

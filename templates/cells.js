@@ -8,9 +8,27 @@ const LEAST_BYTES = 2 ** 20;
 const EXTRA_FIGURES = [
   { key: "await_s", heading: "Awaited", write: duration, least: 0.005 },
   { key: "loop_blocked_s", heading: "Blocks loop", write: duration, least: 0.005 },
-  { key: "memory_at_peak_bytes", heading: "Memory", remark: "at peak", write: size, least: LEAST_BYTES },
-  { key: "memory_growth_bytes", heading: "Memory", remark: "growth", write: sizeChange, least: LEAST_BYTES },
-  { key: "device_growth_bytes", heading: "Device", remark: "growth", write: sizeChange, least: LEAST_BYTES },
+  {
+    key: "memory_at_peak_bytes",
+    heading: "Memory",
+    remark: "at peak",
+    write: size,
+    least: LEAST_BYTES,
+  },
+  {
+    key: "memory_growth_bytes",
+    heading: "Memory",
+    remark: "growth",
+    write: sizeChange,
+    least: LEAST_BYTES,
+  },
+  {
+    key: "device_growth_bytes",
+    heading: "Device",
+    remark: "growth",
+    write: sizeChange,
+    least: LEAST_BYTES,
+  },
   { key: "kernel_s", heading: "Kernels", remark: "launched", write: duration, least: 1e-6 },
   { key: "energy_j", heading: "Energy", write: energy, least: 1e-3 },
 ];
@@ -24,7 +42,11 @@ function code(pieces, keepsIndent = false) {
 }
 
 function lineLink(line, text = lineName(line)) {
-  const attributes = { href: `#line-${line}`, "data-line": line, title: files[lines.file[line]].path };
+  const attributes = {
+    href: `#line-${line}`,
+    "data-line": line,
+    title: files[lines.file[line]].path,
+  };
   return element("a.location", attributes, text);
 }
 
@@ -40,7 +62,10 @@ function timeBar(figures, row, longest_s, kinds = TIME_KINDS) {
   const parts = kinds.map(([key, kind]) => {
     const part_s = figures.of(key, row);
     const style = `width:${((100 * part_s) / longest_s).toFixed(2)}%`;
-    return part_s > 0 && element(`span.${kind.toLowerCase()}`, { style, title: `${kind} ${duration(part_s)}` });
+    return (
+      part_s > 0 &&
+      element(`span.${kind.toLowerCase()}`, { style, title: `${kind} ${duration(part_s)}` })
+    );
   });
   return element("div.bar", null, parts);
 }
@@ -57,7 +82,13 @@ function splitColumn(figures) {
     remark: "and its split",
     style: "split",
     value: (row) => figures.time[row],
-    cell: (row) => element("td.split", null, timeBar(figures, row, longest_s), element("small", null, shares(row))),
+    cell: (row) =>
+      element(
+        "td.split",
+        null,
+        timeBar(figures, row, longest_s),
+        element("small", null, shares(row)),
+      ),
   };
 }
 
@@ -75,12 +106,18 @@ function timeColumns(figures, view, waitRemarks = () => []) {
     value: wait,
     cell: (row) => timeCell("Wait", wait(row), ...waitRemarks(row)),
   };
-  return [figures.cpu.some(Boolean) && cpuColumn, figures.columns.wait_s?.some(Boolean) && waitColumn];
+  return [
+    figures.cpu.some(Boolean) && cpuColumn,
+    figures.columns.wait_s?.some(Boolean) && waitColumn,
+  ];
 }
 
-function extraColumns(figures, rows) {
+/** `leftOut` are the keys for which a table has no room. */
+function extraColumns(figures, rows, leftOut = []) {
   const isUsed = ({ key, least }) =>
-    figures.columns[key] && rows.some((row) => Math.abs(figures.columns[key][row]) >= least);
+    !leftOut.includes(key) &&
+    figures.columns[key] &&
+    rows.some((row) => Math.abs(figures.columns[key][row]) >= least);
   return EXTRA_FIGURES.filter(isUsed).map(({ key, heading, remark, write, least }) => ({
     heading,
     remark,
@@ -114,7 +151,14 @@ function deviceCell(heading, figure) {
     role: "img",
     title: `${id}: ${text} busy ${isResolved ? "during" : "around"} this line`,
   });
-  return element("td.device", attributes, pie, element("span", null, text), small(remark), small(id !== heading && id));
+  return element(
+    "td.device",
+    attributes,
+    pie,
+    element("span", null, text),
+    small(remark),
+    small(id !== heading && id),
+  );
 }
 
 function deviceColumns(view) {
@@ -125,7 +169,9 @@ function deviceColumns(view) {
     cell: (line) => deviceCell(heading, figureOf(line)),
   });
   if (view.deviceColumns) {
-    return view.deviceColumns.map((device) => column(profile.device_columns[device], (line) => deviceFigure(line, device)));
+    return view.deviceColumns.map((device) =>
+      column(profile.device_columns[device], (line) => deviceFigure(line, device)),
+    );
   }
   const extreme = (sign) => (line) =>
     (lines.devices[line] ?? []).reduce((best, _, device) => {
@@ -136,7 +182,8 @@ function deviceColumns(view) {
 }
 
 /** A long id may break after its host and its vendor. */
-const breakable = (text) => text.split(/(?<=[/:])/).map((part, place) => [place > 0 && element("wbr"), part]);
+const breakable = (text) =>
+  text.split(/(?<=[/:])/).map((part, place) => [place > 0 && element("wbr"), part]);
 const columnLabel = ({ heading, remark }) => (remark ? `${heading} ${remark}` : heading);
 const columnHeading = (column) => [breakable(column.heading), small(column.remark)].flat(2);
 const isCrowded = (columns) => columns.filter((column) => column.style === "device").length > 4;

@@ -46,6 +46,7 @@ function fineSeconds(value) {
 }
 
 const share = (part, whole) => (whole ? percent((100 * part) / whole, 1) : UNKNOWN);
-const sizeChange = (bytes) => (bytes ? (bytes > 0 ? "+" : "-") + size(Math.abs(bytes)) : size(bytes));
+const sizeChange = (bytes) =>
+  bytes ? (bytes > 0 ? "+" : "-") + size(Math.abs(bytes)) : size(bytes);
 const energy = (joules) => withUnit(joules, 1000, ["J", "kJ", "MJ", "GJ"]);
 const power = (watts) => quantity(watts, "W");

@@ -22,7 +22,9 @@ function processChoices() {
 function processSelect() {
   const members = [null];
   const groups = Object.entries(processChoices()).map(([label, choices]) => {
-    const options = choices.map(([name, indexes]) => option(members.push(new Set(indexes)) - 1, name));
+    const options = choices.map(([name, indexes]) =>
+      option(members.push(new Set(indexes)) - 1, name),
+    );
     return options.length > 0 && element("optgroup", { label }, options);
   });
   const attributes = { id: "filter-process", "aria-label": "Process" };
@@ -51,18 +53,27 @@ function startFilter(show) {
   const [process, device] = [processSelect(), deviceSelect()];
   const thread = element("select", { id: "filter-thread", "aria-label": "Thread" });
   const hasCosts = costs.stack.length > 0;
-  const threadNames = (threads) => [...new Set(threads.map((index) => profile.threads[index].name))];
+  const threadNames = (threads) => [
+    ...new Set(threads.map((index) => profile.threads[index].name)),
+  ];
   const everyThread = range(profile.threads.length);
   const allNames = threadNames(everyThread);
 
   function update() {
     const processes = process.chosen();
-    let threads = everyThread.filter((index) => processes?.has(profile.threads[index].process) ?? true);
+    let threads = everyThread.filter(
+      (index) => processes?.has(profile.threads[index].process) ?? true,
+    );
     const offered = threadNames(threads);
     const name = offered.find((each) => each === allNames[thread.value]);
-    fill(thread, option(-1, "All threads"), offered.map((each) => option(allNames.indexOf(each), each)));
+    fill(
+      thread,
+      option(-1, "All threads"),
+      offered.map((each) => option(allNames.indexOf(each), each)),
+    );
     thread.value = allNames.indexOf(name);
-    if (name !== undefined) threads = threads.filter((index) => profile.threads[index].name === name);
+    if (name !== undefined)
+      threads = threads.filter((index) => profile.threads[index].name === name);
     const view = new View(processes || name !== undefined ? new Set(threads) : null, processes);
     view.deviceColumns = device.chosen();
     document.body.classList.toggle("filtered", view.threads !== null);

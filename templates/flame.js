@@ -18,14 +18,20 @@ const FLAME_MEASURES = [
 ];
 
 function startFlame() {
-  const [graph, select, fold, search] = ["graph", "measure", "fold", "search"].map((id) => byId(`flame-${id}`));
+  const [graph, select, fold, search] = ["graph", "measure", "fold", "search"].map((id) =>
+    byId(`flame-${id}`),
+  );
   const isMeasured = ({ keys }) => keys.some((key) => costs.figures[key]);
   const measures = FLAME_MEASURES.filter((each, place) => place === 0 || isMeasured(each));
-  fill(select, measures.map((each, place) => option(place, each.name)));
+  fill(
+    select,
+    measures.map((each, place) => option(place, each.name)),
+  );
   let view, amounts, tree, zoomed, matches;
   let buttons = new Map();
   const boxOfButton = new WeakMap();
-  const amountText = (amount) => `${measures[select.value].write(amount)}, ${share(amount, tree.root.total)}`;
+  const amountText = (amount) =>
+    `${measures[select.value].write(amount)}, ${share(amount, tree.root.total)}`;
 
   function build() {
     amounts = costFigures.added(measures[select.value].keys);
@@ -38,16 +44,28 @@ function startFlame() {
   function find() {
     const words = search.value.trim().toLowerCase();
     matches = words ? flameMatches(tree, view, amounts, words) : null;
-    byId("flame-matches").textContent = !matches ? "" : matches.total ? `Matches: ${amountText(matches.total)}` : "No match";
+    byId("flame-matches").textContent = !matches
+      ? ""
+      : matches.total
+        ? `Matches: ${amountText(matches.total)}`
+        : "No match";
     draw();
   }
 
   function addButton(box, left, width, graphWidth) {
     const isAbove = box.depth < zoomed.depth;
-    const classes = [box.kind, isAbove && "above", matches && (matches.has(box) ? "match" : "other")];
+    const classes = [
+      box.kind,
+      isAbove && "above",
+      matches && (matches.has(box) ? "match" : "other"),
+    ];
     const style = `left:${100 * left}%;width:${100 * width}%;top:${box.depth * BOX_HEIGHT}px`;
-    const attributes = { style, tabindex: box === zoomed ? 0 : -1, "aria-label": `${box.name}: ${amountText(box.total)}` };
-    const label = width * graphWidth >= LEAST_LABELLED_WIDTH && box.name + (box.hides ? " \u2026" : "");
+    const attributes = {
+      style,
+      tabindex: box === zoomed ? 0 : -1,
+      "aria-label": `${box.name}: ${amountText(box.total)}`,
+    };
+    const label = width * graphWidth >= LEAST_LABELLED_WIDTH && box.caption;
     const button = element(["button", ...classes.filter(Boolean)].join("."), attributes, label);
     buttons.set(box, button);
     boxOfButton.set(button, box);
@@ -98,7 +116,10 @@ function startFlame() {
   }
 
   const onBox = (type, act) =>
-    graph.addEventListener(type, (event) => boxOfButton.has(event.target) && act(boxOfButton.get(event.target), event));
+    graph.addEventListener(
+      type,
+      (event) => boxOfButton.has(event.target) && act(boxOfButton.get(event.target), event),
+    );
   onBox("click", zoom);
   onBox("pointerover", describe);
   onBox("focusin", describe);

@@ -1,6 +1,8 @@
 // The tree behind the flame graph. A box is a frame, an import, a group of threads or the whole.
 
-const isImportFrame = frames.file.map((file) => files[file].path.startsWith("<frozen importlib._bootstrap"));
+const isImportFrame = frames.file.map((file) =>
+  files[file].path.startsWith("<frozen importlib._bootstrap"),
+);
 const IMPORT_KEY = -1;
 
 class Box {
@@ -13,6 +15,12 @@ class Box {
     return this.label ?? frameName(this.frame);
   }
 
+  /** A narrow box shows only its start, so the user's frames begin with their place. */
+  get caption() {
+    if (this.kind !== "own") return this.name + (this.hides ? " \u2026" : "");
+    return `${framePlace(this.frame)} ${frameFunction(this.frame).replace(/^<module>$/, "")}`;
+  }
+
   child(key, kind, frame, label) {
     this.children ??= new Map();
     let found = this.children.get(key);
@@ -22,7 +30,9 @@ class Box {
 
   /** Widest first. */
   get sortedChildren() {
-    return (this.inOrder ??= [...(this.children?.values() ?? [])].sort((a, b) => b.total - a.total));
+    return (this.inOrder ??= [...(this.children?.values() ?? [])].sort(
+      (a, b) => b.total - a.total,
+    ));
   }
 }
 
@@ -60,7 +70,8 @@ function flameTree(view, amounts, folds) {
     const unseen = [];
     for (; stack >= 0 && !known.has(stack); stack = stacks.caller[stack]) unseen.push(stack);
     let box = known.get(stack) ?? group;
-    for (const each of unseen.reverse()) known.set(each, (box = boxAbove(box, stacks.frame[each], folds)));
+    for (const each of unseen.reverse())
+      known.set(each, (box = boxAbove(box, stacks.frame[each], folds)));
     return box;
   }
 
@@ -80,16 +91,24 @@ function flameTree(view, amounts, folds) {
 
 /** The boxes that show or hide a matching frame, and the amount of the stacks that have one. */
 function flameMatches(tree, view, amounts, words) {
-  const isMatch = range(frames.file.length).map((frame) =>
-    `${frameFunction(frame)} ${files[frames.file[frame]].path}:${frames.number[frame]}`.toLowerCase().includes(words) ||
-    frameName(frame).toLowerCase().includes(words),
+  const isMatch = range(frames.file.length).map(
+    (frame) =>
+      `${frameFunction(frame)} ${files[frames.file[frame]].path}:${frames.number[frame]}`
+        .toLowerCase()
+        .includes(words) || frameName(frame).toLowerCase().includes(words),
   );
   const holders = new Set();
   for (const known of tree.boxes.values()) {
     for (const [stack, box] of known) if (isMatch[stacks.frame[stack]]) holders.add(box);
   }
   const hasMatch = [];
-  stacks.frame.forEach((frame, stack) => hasMatch.push(isMatch[frame] || hasMatch[stacks.caller[stack]]));
-  const total = sum(costs.stack.map((stack, cost) => (hasMatch[stack] && view.has(cost) ? Math.max(0, amounts[cost]) : 0)));
+  stacks.frame.forEach((frame, stack) =>
+    hasMatch.push(isMatch[frame] || hasMatch[stacks.caller[stack]]),
+  );
+  const total = sum(
+    costs.stack.map((stack, cost) =>
+      hasMatch[stack] && view.has(cost) ? Math.max(0, amounts[cost]) : 0,
+    ),
+  );
   return { total, has: (box) => isMatch[box.frame] || holders.has(box) };
 }

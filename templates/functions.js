@@ -9,11 +9,16 @@ function startFunctions() {
     if (lines.number[line] < lines.number[firstLines[number]]) firstLines[number] = line;
     return number;
   });
-  const functionName = (line) => (isOperatorLine(line) ? lineName(line) : names[lines.function[line]] || "<module>");
-  const byName = new Map(firstLines.map((line, row) => [`${lines.file[line]} ${functionName(line)}`, row]));
+  const functionName = (line) =>
+    isOperatorLine(line) ? lineName(line) : names[lines.function[line]] || "<module>";
+  const byName = new Map(
+    firstLines.map((line, row) => [`${lines.file[line]} ${functionName(line)}`, row]),
+  );
   // A library's frame is a line of the table only where some time is charged to it.
   const functionOfFrame = frames.line.map((line, frame) =>
-    line >= 0 ? functionOfLine[line] : (byName.get(`${frames.file[frame]} ${frameFunction(frame)}`) ?? -1),
+    line >= 0
+      ? functionOfLine[line]
+      : (byName.get(`${frames.file[frame]} ${frameFunction(frame)}`) ?? -1),
   );
   const nameOf = (row) => functionName(firstLines[row]);
   const fileOf = (row) => files[lines.file[firstLines[row]]];
@@ -23,7 +28,11 @@ function startFunctions() {
 
   function nameCell(row) {
     const line = firstLines[row];
-    const label = [lineLink(line, nameOf(row)), small(!isOperatorLine(line) && fileOf(row).name), tag(!lines.is_user[line] && "library")];
+    const label = [
+      lineLink(line, nameOf(row)),
+      small(!isOperatorLine(line) && fileOf(row).name),
+      tag(!lines.is_user[line] && "library"),
+    ];
     return element("td.place", null, label);
   }
 
@@ -33,7 +42,9 @@ function startFunctions() {
     const called = view.timeWithCalls(functionOfFrame, firstLines.length);
     const withCalls = (row) => Math.max(called[row], figures.time[row]);
     const extras = extraColumns(figures, range(firstLines.length));
-    const rows = range(firstLines.length).filter((row) => withCalls(row) > 0 || extras.some((each) => each.isNotable(row)));
+    const rows = range(firstLines.length).filter(
+      (row) => withCalls(row) > 0 || extras.some((each) => each.isNotable(row)),
+    );
     const split = splitColumn(figures);
     const name = { heading: "Function", style: "text", value: nameOf, cell: nameCell };
     const total = costs.stack.length > 0 && {

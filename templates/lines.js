@@ -48,11 +48,14 @@ function startLines() {
     const rows = range(lineCount).filter((line) => hasFigures(view, line));
     const waitRemarks = (line) => [
       names[lines.wait_kind[line]],
-      (!view.threads && lines.waiters[line]) || `${share(figures.of("wait_s", line), profile.elapsed_s)} of run`,
+      (!view.threads && lines.waiters[line]) ||
+        `${share(figures.of("wait_s", line), profile.elapsed_s)} of run`,
     ];
     const split = splitColumn(figures);
     const columns = [placeColumn(view), ...timeColumns(figures, view, waitRemarks), split];
-    table.show(rows, [...columns, ...extraColumns(figures, rows), ...deviceColumns(view)], split);
+    const devices = deviceColumns(view);
+    const leftOut = ["device_growth_bytes", isCrowded(devices) && "energy_j"];
+    table.show(rows, [...columns, ...extraColumns(figures, rows, leftOut), ...devices], split);
   }
 
   function reveal(line) {

@@ -6,7 +6,11 @@ const lineCount = lines.file.length;
 const pinnedLines = new Set(lines.pinned);
 const wholeFunctions = new Set(lines.whole_functions);
 
-const CPU_KINDS = [["python_s", "Python"], ["native_s", "native"], ["system_s", "system"]];
+const CPU_KINDS = [
+  ["python_s", "Python"],
+  ["native_s", "native"],
+  ["system_s", "system"],
+];
 const TIME_KINDS = [...CPU_KINDS, ["wait_s", "wait"]];
 
 for (const columns of [lines.figures, lines.device_totals, costs.figures]) {
@@ -24,7 +28,9 @@ const lineName = (line) => placeName(lines.file[line], lines.number[line]);
 const linePieces = (line) => files[lines.file[line]].rows[lines.number[line]];
 const frameFunction = (frame) => names[frames.function[frame]];
 const framePlace = (frame) =>
-  isOperator(frames.file[frame], frames.number[frame]) ? "" : placeName(frames.file[frame], frames.number[frame]);
+  isOperator(frames.file[frame], frames.number[frame])
+    ? ""
+    : placeName(frames.file[frame], frames.number[frame]);
 const frameName = (frame) => `${frameFunction(frame)} ${framePlace(frame)}`.trim();
 const isOperatorLine = (line) => isOperator(lines.file[line], lines.number[line]);
 
@@ -130,7 +136,8 @@ function stackTour() {
     tour.push(step);
     if (step < 0) continue;
     pending.push(~step);
-    for (let callee = firstCallee[step]; callee >= 0; callee = nextCallee[callee]) pending.push(callee);
+    for (let callee = firstCallee[step]; callee >= 0; callee = nextCallee[callee])
+      pending.push(callee);
   }
   return tour;
 }

@@ -18,7 +18,8 @@ document.querySelectorAll("table.sortable").forEach(makeSortable);
 document.querySelectorAll("[data-first]").forEach(shorten);
 for (const link of document.querySelectorAll("a[data-line]:not([href])")) link.href = "#lines";
 
-const sectionLink = (section) => element("a", { href: `#${section.id}` }, section.querySelector("h2").textContent);
+const sectionLink = (section) =>
+  element("a", { href: `#${section.id}` }, section.querySelector("h2").textContent);
 fill(byId("contents"), [...document.querySelectorAll("main > section")].map(sectionLink));
 
 function revealLine(line) {

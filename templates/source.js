@@ -17,14 +17,20 @@ function startSource() {
   function show(newView) {
     view = newView;
     called = view.timeWithCalls(frames.line, lineCount);
-    const times = new Map([...linesOfFile].map(([each, own]) => [each, sum(own.map((line) => view.lines.time[line]))]));
+    const times = new Map(
+      [...linesOfFile].map(([each, own]) => [each, sum(own.map((line) => view.lines.time[line]))]),
+    );
     const order = sorted([...times.keys()], (each) => times.get(each), true);
     const options = (isUser) =>
       order
         .filter((each) => lines.is_user[linesOfFile.get(each)[0]] === isUser)
         .map((each) => option(each, `${files[each].name} (${duration(times.get(each))})`));
     const libraries = options(0);
-    fill(select, options(1), libraries.length > 0 && element("optgroup", { label: "Libraries" }, libraries));
+    fill(
+      select,
+      options(1),
+      libraries.length > 0 && element("optgroup", { label: "Libraries" }, libraries),
+    );
     open(times.get(file) ? file : Number(select.value));
   }
 
@@ -46,36 +52,67 @@ function startSource() {
     const byTime = sorted(own, withCalls, true).slice(0, MOST_WARM_LINES);
     const least_s = LEAST_SHARE_OF_WARMEST * longest_s;
     const isNotable = (line) =>
-      view.reaches(line) && (pinnedLines.has(line) || extras.some((each) => each.heading !== "Energy" && each.isNotable(line)));
-    return [...byTime.filter((line) => withCalls(line) > least_s), ...own.filter(isNotable).slice(0, MOST_WARM_LINES)];
+      view.reaches(line) && (pinnedLines.has(line) || extras.some((each) => each.isNotable(line)));
+    return [
+      ...byTime.filter((line) => withCalls(line) > least_s),
+      ...own.filter(isNotable).slice(0, MOST_WARM_LINES),
+    ];
   }
 
   function figureColumns(own) {
     const figures = view.lines;
-    const kinds = TIME_KINDS.filter(([key]) => own.some((line) => figures.of(key, line) > 0)).map(([key, kind]) => ({
-      heading: kind,
-      style: "kind",
-      cell: (line) =>
-        element("td.kind", null, figures.of(key, line) > 0 && [duration(figures.of(key, line)), timeBar(figures, line, longest_s, [[key, kind]])]),
-    }));
+    const kinds = TIME_KINDS.filter(([key]) => own.some((line) => figures.of(key, line) > 0)).map(
+      ([key, kind]) => ({
+        heading: kind,
+        style: "kind",
+        cell: (line) =>
+          element(
+            "td.kind",
+            null,
+            figures.of(key, line) > 0 && [
+              duration(figures.of(key, line)),
+              timeBar(figures, line, longest_s, [[key, kind]]),
+            ],
+          ),
+      }),
+    );
     const calls = (line) => called[line] > 1.01 * figures.time[line];
     const total = own.some(calls) && {
       heading: "with calls",
       cell: (line) => element("td.number.faint", null, calls(line) && duration(called[line])),
     };
-    const devices = deviceColumns(view).filter((column) => own.some((line) => column.value(line) !== null));
+    const devices = deviceColumns(view).filter((column) =>
+      own.some((line) => column.value(line) !== null),
+    );
     const isBlank = (column, line) =>
       !view.reaches(line) || (column.isNotable ? !column.isNotable(line) : !lines.devices[line]);
-    const sparse = (column) => ({ ...column, cell: (line) => (isBlank(column, line) ? element("td") : column.cell(line)) });
+    const sparse = (column) => ({
+      ...column,
+      cell: (line) => (isBlank(column, line) ? element("td") : column.cell(line)),
+    });
     return [...kinds, total, ...[...extras, ...devices].map(sparse)].filter(Boolean);
   }
 
   function textRow(number, line, columns) {
     const cells = columns.map((column) => (line === undefined ? element("td") : column.cell(line)));
-    const text = element("td.text", null, code(files[file].rows[number], true), tag(wholeFunctions.has(line) && "whole function"));
+    const text = element(
+      "td.text",
+      null,
+      code(files[file].rows[number], true),
+      tag(wholeFunctions.has(line) && "whole function"),
+    );
     const heat = view.lines.time[line] / longest_s;
-    const attributes = { id: `source-${number}`, style: heat > 0 ? `--heat:${heat.toFixed(2)}` : null };
-    return element(heat > 0 ? "tr.warm" : "tr", attributes, element("th", { scope: "row" }, String(number)), text, cells);
+    const attributes = {
+      id: `source-${number}`,
+      style: heat > 0 ? `--heat:${heat.toFixed(2)}` : null,
+    };
+    return element(
+      heat > 0 ? "tr.warm" : "tr",
+      attributes,
+      element("th", { scope: "row" }, String(number)),
+      text,
+      cells,
+    );
   }
 
   /** Stands for the rows between two numbers. `hidden` are those whose text the page has. */
@@ -87,14 +124,16 @@ function startSource() {
       draw();
       goTo(byId(`source-${hidden[0]}`), "nearest");
     };
-    const label = hidden.length ? element("button", { click: unfold }, `Show ${text}`) : `${text} not in this page`;
+    const label = hidden.length
+      ? element("button", { click: unfold }, `Show ${text}`)
+      : `${text} not in this page`;
     return element("tr.fold", null, element("td", { colspan: columns.length + 2 }, label));
   }
 
   function draw() {
     const own = linesOfFile.get(file);
     const lineAt = new Map(own.map((line) => [lines.number[line], line]));
-    extras = extraColumns(view.lines, own);
+    extras = extraColumns(view.lines, own, ["device_growth_bytes", "energy_j"]);
     longest_s = largest(own.map((line) => view.lines.time[line]));
     const columns = figureColumns(own);
     const shown = new Set(opened);
@@ -103,7 +142,8 @@ function startSource() {
     let [last, hidden] = [0, []];
     const addRow = (number) => rows.push(textRow(number, lineAt.get(number), columns));
     const foldUpTo = (next) => {
-      if (next - last - 1 === hidden.length && hidden.length <= CONTEXT_ROWS) hidden.forEach(addRow);
+      if (next - last - 1 === hidden.length && hidden.length <= CONTEXT_ROWS)
+        hidden.forEach(addRow);
       else if (next > last + 1) rows.push(foldRow(last, next, hidden, lineAt, columns));
       [last, hidden] = [next, []];
     };
@@ -114,8 +154,14 @@ function startSource() {
       } else hidden.push(number);
     }
     if (hidden.length) foldUpTo(hidden.at(-1) + 1);
-    const headings = columns.map((column) => element(`th.${column.style ?? "number"}`, { scope: "col" }, columnHeading(column)));
-    const head = element("thead", null, element("tr", null, element("th", { scope: "col", colspan: 2 }, files[file].name), headings));
+    const headings = columns.map((column) =>
+      element(`th.${column.style ?? "number"}`, { scope: "col" }, columnHeading(column)),
+    );
+    const head = element(
+      "thead",
+      null,
+      element("tr", null, element("th", { scope: "col", colspan: 2 }, files[file].name), headings),
+    );
     const name = isCrowded(columns) ? "table.listing.crowded" : "table.listing";
     fill(byId("source-table"), element(name, null, head, element("tbody", null, rows)));
   }

@@ -16,7 +16,8 @@ function sorted(rows, valueOf, isDescending) {
 }
 
 const sortState = (isDescending) => (isDescending ? "descending" : "ascending");
-const columnKey = (column) => `${column.heading} ${column.remark?.startsWith("of ") ? "" : column.remark}`;
+const columnKey = (column) =>
+  `${column.heading} ${column.remark?.startsWith("of ") ? "" : column.remark}`;
 
 /** `rows` are numbers. Pinned rows are shown however far down they are. */
 class SortedTable {
@@ -34,7 +35,9 @@ class SortedTable {
 
   arrange() {
     const words = this.search.value.trim().toLowerCase();
-    const found = words ? this.rows.filter((row) => this.textOf(row).toLowerCase().includes(words)) : this.rows;
+    const found = words
+      ? this.rows.filter((row) => this.textOf(row).toLowerCase().includes(words))
+      : this.rows;
     const chosen = this.columns.find((column) => columnKey(column) === this.order?.key);
     this.sortedBy = chosen ?? this.usualColumn;
     this.isDescending = chosen ? this.order.isDescending : true;
@@ -57,11 +60,24 @@ class SortedTable {
     const headings = columns.map((column) =>
       element(
         `th.${column.style ?? "number"}`,
-        { scope: "col", "aria-sort": column === this.sortedBy ? sortState(this.isDescending) : null },
-        element("button", { click: () => this.sortBy(column), "aria-label": columnLabel(column) }, columnHeading(column)),
+        {
+          scope: "col",
+          "aria-sort": column === this.sortedBy ? sortState(this.isDescending) : null,
+        },
+        element(
+          "button",
+          { click: () => this.sortBy(column), "aria-label": columnLabel(column) },
+          columnHeading(column),
+        ),
       ),
     );
-    const rows = shown.map((row) => element("tr", { id: this.idOf(row) }, columns.map((column) => column.cell(row))));
+    const rows = shown.map((row) =>
+      element(
+        "tr",
+        { id: this.idOf(row) },
+        columns.map((column) => column.cell(row)),
+      ),
+    );
     const table = element(
       isCrowded(columns) ? "table.lines.crowded" : "table.lines",
       null,
@@ -81,7 +97,10 @@ class SortedTable {
       goTo(this.holder.querySelector("tbody").rows[next], "nearest");
     };
     const button = element("button", { click: showMore }, "Show more");
-    return shownCount < total && element("p.note.more", null, button, ` ${shownCount} of ${counted(total, this.noun)}`);
+    return (
+      shownCount < total &&
+      element("p.note.more", null, button, ` ${shownCount} of ${counted(total, this.noun)}`)
+    );
   }
 }
 
@@ -98,7 +117,11 @@ function shorten(list) {
     footer.remove();
     goTo(next, "nearest");
   };
-  const footer = element("p.more", null, element("button", { click: showAll }, `Show all ${items().length}`));
+  const footer = element(
+    "p.more",
+    null,
+    element("button", { click: showAll }, `Show all ${items().length}`),
+  );
   (list.closest(".scroller") ?? list).after(footer);
   list.addEventListener("sorted", apply);
   apply();
@@ -114,7 +137,10 @@ function makeSortable(table) {
       const isDescending = state ? state === "ascending" : heading.matches(".number, .device");
       for (const each of headings) each.removeAttribute("aria-sort");
       heading.setAttribute("aria-sort", sortState(isDescending));
-      fill(table.tBodies[0], sorted([...table.tBodies[0].rows], (row) => valueOf(row.cells[place]), isDescending));
+      fill(
+        table.tBodies[0],
+        sorted([...table.tBodies[0].rows], (row) => valueOf(row.cells[place]), isDescending),
+      );
       table.dispatchEvent(new Event("sorted"));
     };
     heading.append(element("button", { click: sort }, [...heading.childNodes]));

@@ -1,15 +1,34 @@
 // The timeline, and the panel that tells about the moment pointed at.
 
 const MOST_RUNNING_LINES = 5;
-const AXIS_UNITS = [[3600, "h", 14400], [60, "min", 600], [1, "s", 1], [0.001, "ms", 0]];
-const KEY_STEPS = { ArrowLeft: -0.005, ArrowRight: 0.005, PageDown: -0.1, PageUp: 0.1, Home: -1, End: 1 };
+const LEAST_BAND_HEIGHT = 10;
+const AXIS_UNITS = [
+  [3600, "h", 14400],
+  [60, "min", 600],
+  [1, "s", 1],
+  [0.001, "ms", 0],
+];
+const KEY_STEPS = {
+  ArrowLeft: -0.005,
+  ArrowRight: 0.005,
+  PageDown: -0.1,
+  PageUp: 0.1,
+  Home: -1,
+  End: 1,
+};
 
 function timeAxis(length_s, width) {
   const [unit_s, unit] = AXIS_UNITS.find(([, , least_s]) => length_s > least_s);
   const rough = length_s / unit_s / Math.max(2, width / 90);
-  const step = [1, 2, 5, 10].map((each) => each * 10 ** Math.floor(Math.log10(rough))).find((each) => each >= rough);
+  const step = [1, 2, 5, 10]
+    .map((each) => each * 10 ** Math.floor(Math.log10(rough)))
+    .find((each) => each >= rough);
   return range(Math.ceil((0.96 * length_s) / unit_s / step)).map((count) =>
-    element("span", { style: `left:${(100 * count * step * unit_s) / length_s}%` }, `${Number((count * step).toPrecision(6))} ${unit}`),
+    element(
+      "span",
+      { style: `left:${(100 * count * step * unit_s) / length_s}%` },
+      `${Number((count * step).toPrecision(6))} ${unit}`,
+    ),
   );
 }
 
@@ -20,9 +39,20 @@ function runningAt(time_s, view, process) {
   moments.start.forEach((start, at) => {
     if (time_s <= start * tick_s || time_s > (start + moments.length[at]) * tick_s) return;
     const owner = profile.threads[moments.thread[at]]?.process;
-    if (owner === undefined || (process ?? owner) !== owner || view.threads?.has(moments.thread[at]) === false) return;
+    if (
+      owner === undefined ||
+      (process ?? owner) !== owner ||
+      view.threads?.has(moments.thread[at]) === false
+    )
+      return;
     const [line, frame] = [moments.line[at], stacks.frame[moments.stack[at]]];
-    const entry = getOrAdd(found, line < 0 ? ~frame : line, () => ({ line, frame, cpu: 0, wait: 0, owners: new Set() }));
+    const entry = getOrAdd(found, line < 0 ? ~frame : line, () => ({
+      line,
+      frame,
+      cpu: 0,
+      wait: 0,
+      owners: new Set(),
+    }));
     entry.cpu += moments.cpu[at];
     entry.wait += moments.wait[at];
     entry.owners.add(owner);
@@ -34,7 +64,8 @@ function runningItem({ line, frame, cpu, wait, owners }) {
   const who = owners.size > 1 ? `${owners.size} processes` : profile.processes[[...owners][0]].name;
   const doing = `${cpu >= wait ? "running" : "waiting"}${profile.processes.length > 1 ? `, ${who}` : ""}`;
   if (line < 0) return element("li", null, frameName(frame), small(doing));
-  const callee = frames.line[frame] !== line && element("small.callee", null, `in ${frameName(frame)}`);
+  const callee =
+    frames.line[frame] !== line && element("small.callee", null, `in ${frameName(frame)}`);
   return element("li", null, lineLink(line), small(doing), code(linePieces(line)), callee);
 }
 
@@ -42,13 +73,32 @@ function runningItem({ line, frame, cpu, wait, owners }) {
 function laneValue(lane, time_s) {
   const values = lane.series.map((series) => series.at(time_s)).filter((value) => value !== null);
   if (!values.length) return lane.series[0].process === null ? UNKNOWN : "not running";
-  const [low, high] = [-1, 1].map((sign) => lane.write(values.reduce((a, b) => (sign * b > sign * a ? b : a))));
+  const [low, high] = [-1, 1].map((sign) =>
+    lane.write(values.reduce((a, b) => (sign * b > sign * a ? b : a))),
+  );
   return low === high ? low : `${low} to ${high}`;
+}
+
+/** In a lane with a row each, names the roles or hosts whose rows are high enough for it. */
+function bandLabels({ series, height }) {
+  const bands = series.map(({ process, name }) =>
+    process === null
+      ? name.slice(0, Math.max(0, name.lastIndexOf("/")))
+      : profile.processes[process].role,
+  );
+  const rowHeight = height / series.length;
+  return [...new Set(bands)].map((band) => {
+    const [first, last] = [bands.indexOf(band), bands.lastIndexOf(band)];
+    const fits = band && (last - first + 1) * rowHeight >= LEAST_BAND_HEIGHT;
+    return fits && element("small.top", { style: `top:${first * rowHeight}px` }, band);
+  });
 }
 
 function startTimeline() {
   const holder = byId("timeline-lanes");
-  const length_s = Math.max(1, largest(profile.timeline.clocks.map((clock) => clock.at(-1)))) * profile.timeline.tick_s;
+  const length_s =
+    Math.max(1, largest(profile.timeline.clocks.map((clock) => clock.at(-1)))) *
+    profile.timeline.tick_s;
   const [axis, cursor] = [element("div.axis"), element("div.cursor")];
   let view, lanes;
   let [time_s, isHeld] = [length_s / 2, false];
@@ -57,9 +107,20 @@ function startTimeline() {
   function laneRow(lane) {
     lane.canvas = element("canvas", { style: `height:${lane.height}px`, "aria-hidden": true });
     lane.output = element("span.value");
-    const of = lane.of ?? (lane.series.length > 1 ? `${seriesCount(lane.series)}, a line each` : "");
-    const top = lane.paint === paintHeat ? null : element("small.top", null, lane.write(lane.top));
-    const label = element("div.label", { title: lane.of }, element("b", null, lane.title), " ", lane.output, small(of));
+    const of =
+      lane.of ?? (lane.series.length > 1 ? `${seriesCount(lane.series)}, a line each` : "");
+    const top =
+      lane.paint === paintHeat
+        ? bandLabels(lane)
+        : element("small.top", null, lane.write(lane.top));
+    const label = element(
+      "div.label",
+      { title: lane.of },
+      element("b", null, lane.title),
+      " ",
+      lane.output,
+      small(of),
+    );
     return [label, element("div.plot", null, lane.canvas, top)];
   }
 
@@ -82,7 +143,12 @@ function startTimeline() {
     fill(
       byId("timeline-moment"),
       element("h3", null, `At ${duration(time_s)}`, small(isHeld && "held: click again to let go")),
-      row && element("p", null, `${row.series.name}: ${laneValue({ ...row.lane, series: [row.series] }, time_s)}`),
+      row &&
+        element(
+          "p",
+          null,
+          `${row.series.name}: ${laneValue({ ...row.lane, series: [row.series] }, time_s)}`,
+        ),
       element("ul", null, running.slice(0, MOST_RUNNING_LINES).map(runningItem)),
       hasMoments && !running.length && element("p.note", null, "No line was sampled then."),
     );

@@ -11,7 +11,9 @@ class Series {
     const unit = profile.timeline.units[reading];
     this.name = name;
     this.process = process;
-    this.ends = profile.timeline.clocks[packed.clock].map((ticks) => ticks * profile.timeline.tick_s);
+    this.ends = profile.timeline.clocks[packed.clock].map(
+      (ticks) => ticks * profile.timeline.tick_s,
+    );
     this.values = packed[reading].map((value) => value && value * unit);
     const [first, second] = this.ends;
     this.start = process === null || second === undefined ? 0 : Math.max(0, 2 * first - second);
@@ -23,33 +25,49 @@ class Series {
   }
 
   forEachSlice(visit) {
-    this.values.forEach((value, at) => visit(at ? this.ends[at - 1] : this.start, this.ends[at], value));
+    this.values.forEach((value, at) =>
+      visit(at ? this.ends[at - 1] : this.start, this.ends[at], value),
+    );
   }
 }
 
-const seriesCount = (series) => `${series.length} ${series[0].process === null ? "devices" : "processes"}`;
+const seriesCount = (series) =>
+  `${series.length} ${series[0].process === null ? "devices" : "processes"}`;
 
 function lanesOf(view) {
   const { devices, processes } = profile.timeline;
   const ofDevices = (reading) =>
-    devices.flatMap((packed, at) => (packed?.[reading] ? new Series(profile.device_ids[at], packed, reading) : []));
+    devices.flatMap((packed, at) =>
+      packed?.[reading] ? new Series(profile.device_ids[at], packed, reading) : [],
+    );
   // Those of one role lie together, so that their rows make a band.
   const byRole = new Map();
   profile.processes.forEach(({ role }, at) => getOrAdd(byRole, role, () => []).push(at));
   const chosen = [...byRole.values()].flat().filter((at) => view.processes?.has(at) ?? true);
   const ofProcesses = (reading) =>
-    chosen.filter((at) => processes[at]?.[reading]).map((at) => new Series(processLabel(at), processes[at], reading, at));
+    chosen
+      .filter((at) => processes[at]?.[reading])
+      .map((at) => new Series(processLabel(at), processes[at], reading, at));
   const lane = (title, series, colour, write, paint, least = 0) => {
     const top = series.reduce((most, each) => Math.max(most, largest(each.values)), least);
     return { title, series, colour, write, paint, top, height: LANE_HEIGHT };
   };
   const loadLanes = (title, series, colour) => {
     if (series.length <= MOST_OWN_LANES) {
-      return series.map((each) => ({ ...lane(title, [each], colour, percent, paintArea, 100), of: each.name }));
+      return series.map((each) => ({
+        ...lane(title, [each], colour, percent, paintArea, 100),
+        of: each.name,
+      }));
     }
     const rowHeight = Math.max(1, Math.min(10, Math.floor(HEAT_HEIGHT / series.length)));
     const height = Math.max(LANE_HEIGHT, Math.min(2 * HEAT_HEIGHT, rowHeight * series.length));
-    return [{ ...lane(title, series, colour, percent, paintHeat, 100), of: `${seriesCount(series)}, a row each`, height }];
+    return [
+      {
+        ...lane(title, series, colour, percent, paintHeat, 100),
+        of: `${seriesCount(series)}, a row each`,
+        height,
+      },
+    ];
   };
   const lanes = [
     ...loadLanes("Busy", ofDevices("utilization_pct"), "--busy"),
@@ -58,7 +76,8 @@ function lanesOf(view) {
     ...loadLanes("CPU", ofProcesses("cpu_pct"), "--python"),
     lane("Resident memory", ofProcesses("rss_bytes"), "--system", size, paintLines),
   ].filter((each) => each.series.length > 0);
-  for (const each of lanes) each.height = Math.max(each.height, Math.floor(LEAST_HEIGHT / lanes.length));
+  for (const each of lanes)
+    each.height = Math.max(each.height, Math.floor(LEAST_HEIGHT / lanes.length));
   return lanes;
 }
 
@@ -78,7 +97,7 @@ function trace(context, series, x, y) {
 }
 
 function paintLines(context, lane, x, y) {
-  context.globalAlpha = Math.max(0.2, 1 / Math.sqrt(lane.series.length));
+  context.globalAlpha = Math.max(0.3, lane.series.length ** -0.25);
   for (const series of lane.series) trace(context, series, x, y);
 }
 
@@ -96,7 +115,12 @@ function paintHeat(context, lane, x) {
     series.forEachSlice((start_s, end_s, value) => {
       if (value === null) return;
       context.globalAlpha = 0.08 + 0.92 * Math.min(1, value / 100);
-      context.fillRect(x(start_s), row * rowHeight, x(end_s) - x(start_s), rowHeight - (rowHeight > 5));
+      context.fillRect(
+        x(start_s),
+        row * rowHeight,
+        x(end_s) - x(start_s),
+        rowHeight - (rowHeight > 5),
+      );
     });
   });
 }

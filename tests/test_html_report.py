@@ -359,6 +359,7 @@ def test_memory_and_tasks_are_ranked_only_where_they_were_measured():
         make_line(2, memory_growth_bytes=GIB, memory_at_peak_bytes=GIB // 2, devices=on_device),
         make_line(3, memory_growth_bytes=4096, await_s=30.0),
         make_line(4, wait_s=2.0, loop_blocked_s=2.0),
+        make_line(5, file="/venv/kernel.py", is_user_code=False, await_s=99.0),
     ]
     page = page_of(make_profile(lines))
     assert section_rows(page, "memory") == [

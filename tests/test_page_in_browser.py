@@ -319,12 +319,18 @@ def odd_sources():
     return make_profile(lines, sources={TRAIN: "\n".join(rows)}, findings=[finding])
 
 
+def shrunken_file():
+    return make_profile([make_line(99, python_s=1.0)], sources={TRAIN: "pass"})
+
+
 def monitored():
     timeline = {"time_s": [0.1], "utilization_pct": [None], "memory_bytes": [GIB]}
     return make_profile(sampled_lines=False, devices=[make_device(timeline=timeline)])
 
 
-@pytest.mark.parametrize("make", [make_profile, unknown_profile, odd_sources, monitored])
+@pytest.mark.parametrize(
+    "make", [make_profile, unknown_profile, odd_sources, shrunken_file, monitored]
+)
 def test_bare_and_odd_profiles_open_and_every_control_works(open_page, make):
     page = open_page(make())
     page.locator("a[href], th button").evaluate_all("all => all.forEach(each => each.click())")

@@ -38,6 +38,7 @@ def memory_ranking(lines: PageLines) -> Ranking:
         return Measure(heading, meaning, amounts, lambda each: write(int(each)), _LEAST_BYTES)
 
     return _ranking(
+        lines,
         measure(
             "At peak",
             "allocated on the line, and still held when its process was largest",
@@ -64,10 +65,14 @@ def memory_ranking(lines: PageLines) -> Ranking:
 
 
 def task_ranking(lines: PageLines) -> Ranking:
+    """A library's own tasks, such as a notebook kernel's, await for the whole run."""
+    has_own = any(line.is_user_code for line in lines.ranked)
+
     def measure(heading: str, meaning: str, amounts: list[float | None]) -> Measure:
         return Measure(heading, meaning, amounts, figures.seconds, _LEAST_SECONDS)
 
     return _ranking(
+        lines,
         measure(
             "Blocks the loop",
             "time in long stretches that kept an event loop from its other tasks",
@@ -76,16 +81,20 @@ def task_ranking(lines: PageLines) -> Ranking:
         measure(
             "Awaited",
             "how long tasks stood suspended on the line, summed over the tasks",
-            [line.await_s for line in lines.all],
+            [line.await_s if line.is_user_code or not has_own else None for line in lines.all],
         ),
     )
 
 
-def _ranking(*measures: Measure) -> Ranking:
+def _ranking(lines: PageLines, *measures: Measure) -> Ranking:
     """The top lines of each measure in turn, and the measures that have any."""
     used, top = [], []
     for measure in measures:
-        sizes = ((-abs(amount), index) for index, amount in enumerate(measure.amounts) if amount)
+        sizes = (
+            (-abs(amount), index)
+            for index, amount in enumerate(measure.amounts)
+            if amount and lines.all[index].file != BRIEF_CALLS
+        )
         largest = heapq.nsmallest(_MOST_ROWS, sizes)
         if indexes := [index for size, index in largest if -size >= measure.least]:
             used.append(measure)

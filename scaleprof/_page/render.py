@@ -74,7 +74,7 @@ def _render(profile: Profile) -> str:
         has_cpu=any(line.steady_cpu_s for line in profile.lines),
         has_wait=any(line.wait_s and line.steady_wait_s for line in profile.lines),
         has_timeline=has_timeline(profile),
-        has_source=any(lines.listings.values()),
+        has_source=any(line.line in lines.listings[line.file] for line in lines.all),
         has_many_devices=len(profile.devices) > MOST_DEVICE_COLUMNS,
         wastes=selection.most_wasteful(profile, _RANKED_LINES),
         imports=selection.slowest_imports(profile, _RANKED_LINES),
