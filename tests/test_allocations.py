@@ -258,7 +258,7 @@ HOOKED = script(
     def hooked():
         allocator = (ctypes.c_void_p * 5)()
         ctypes.pythonapi.PyMem_GetAllocator(2, allocator)
-        hooks = allocator[1], ctypes.cast(ctypes.CDLL(None).malloc, ctypes.c_void_p).value
+        hooks = allocator[1], ctypes.cast(ctypes.CDLL(None).valloc, ctypes.c_void_p).value
         rows = [row.split()[0].split("-") for row in open("/proc/self/maps") if "_native" in row]
         return [any(int(a, 16) <= hook < int(b, 16) for a, b in rows) for hook in hooks]
     """

@@ -79,7 +79,8 @@ static PyMemAllocatorEx *beneath_tracemalloc(const Domain *domain)
     PyMem_GetAllocator(PYMEM_DOMAIN_MEM, &of_buffers);
     PyMem_GetAllocator(PYMEM_DOMAIN_OBJ, &of_objects);
     bool is_tracing = PyTraceMalloc_Untrack(UINT_MAX, 0) != -2;
-    if (!is_tracing || (uintptr_t)of_objects.ctx - (uintptr_t)of_buffers.ctx != 2 * sizeof of_buffers)
+    uintptr_t distance = (uintptr_t)of_objects.ctx - (uintptr_t)of_buffers.ctx;
+    if (!is_tracing || distance != 2 * sizeof of_buffers)
         return NULL;
     return domain == &buffers ? of_buffers.ctx : of_objects.ctx;
 }
