@@ -78,6 +78,7 @@ NOT_GROWING = {
     "filled and emptied": lambda done: 100 * (done * 5.9 % 1),
     "filled twice": lambda done: 100 * (done * 1.95 % 1),
     "freed before the end": lambda done: 100 * done if done < 0.85 else 0,
+    "made and freed by a last step": lambda done: 300 * max(0, done - 0.7) * (done < 0.99),
     "levelling off": lambda done: 100 * (1 - 0.02**done),
     "too little": lambda done: 2 * done,
 }

@@ -13,6 +13,7 @@ _LEAST_GAIN_BYTES = 8 * SAMPLE_BYTES
 _LEAST_GROWTH_S = 0.5
 # Growth must last for this share of the process's life, or else this long.
 _LEAST_LIFE_SHARE = 0.2
+_LEAST_LIFE_SHARE_IF_FREED = 0.6  # in the last moments, as the results of a last step are too
 _LONG_GROWTH_S = 60.0
 # A program's last moments, in which it returns from its functions and lets go of everything.
 _ENDING_SHARE = 0.04
@@ -54,7 +55,9 @@ class Trend:
         kept = list(accumulate(reversed(lows), min))[::-1]  # never given back after that slice
         start = _start_of_growth(kept)
         growth_s = (len(kept) - start) * self._slice_s + ending_s
-        if growth_s < max(_LEAST_GROWTH_S, min(_LONG_GROWTH_S, _LEAST_LIFE_SHARE * life_s)):
+        is_freed = self.live_bytes < kept[-1] / 2
+        life_share = _LEAST_LIFE_SHARE_IF_FREED if is_freed else _LEAST_LIFE_SHARE
+        if growth_s < max(_LEAST_GROWTH_S, min(_LONG_GROWTH_S, life_share * life_s)):
             return None
         if max(lows[: start + 1]) - kept[start] > (kept[-1] - kept[start]) / 2:
             return None  # it has been as high before and came down, as once in each epoch
