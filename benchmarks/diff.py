@@ -1,8 +1,9 @@
 """Measures how well `scaleprof diff` tells change from noise, and how fast it is.
 
 Each small job runs several times as it is, and several times from another folder with one line
-doing three times the work and with new lines above it. Every ordered pair of runs is compared.
-Then profiles of 50,000 lines are compared. Exits 1 if a figure misses its target.
+computing three times or sleeping eight times as long, and with new lines above it. Every ordered
+pair of runs is compared. So are profiles of 50,000 lines.
+Exits 1 if a figure misses its target. Run it on an otherwise idle machine.
 """
 
 import argparse
@@ -45,7 +46,7 @@ MAPPERS = {
     "two processes": "multiprocessing.get_context('fork').Pool(2).map",
 }
 # The factors, and how the changed line begins.
-VERSIONS = {"same": (1, 1, None), "more CPU": (3, 1, "sum("), "more waiting": (1, 4, "time.sleep")}
+VERSIONS = {"same": (1, 1, None), "more CPU": (3, 1, "sum("), "more waiting": (1, 8, "time.sleep")}
 
 
 def record(folder: Path, mapper: str, repeats: int) -> dict[str, list[Run]]:

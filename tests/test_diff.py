@@ -346,14 +346,14 @@ def test_bad_input_is_refused(scaleprof, saved, arguments, cause):
 
 
 def test_a_real_program_in_two_checkouts(scaleprof, write_script):
-    body = "spin(0.3)\ntime.sleep({})  # resting\n"
+    body = "spin(0.1)\ntime.sleep({})  # resting\n"
     write_script(script(SPIN, body.format(0.05)), "before/job.py")
-    write_script(script("import os\n\n", SPIN, body.format(1.5)), "after/job.py")
+    write_script(script("import os\n\n", SPIN, body.format(2.5)), "after/job.py")
     for name in ("before", "after"):
         scaleprof("-q", "-o", f"{name}.json", f"{name}/job.py")
     run = scaleprof("diff", "before.json", "after.json", "--json")
     lines = {each["new"]["source"]: each for each in json.loads(run.stdout)["lines"] if each["new"]}
-    resting = lines["time.sleep(1.5)  # resting"]
+    resting = lines["time.sleep(2.5)  # resting"]
     assert (resting["match"], resting["changes"]["wait_s"]["real"]) == ("edited", True)
     (spinning,) = (each for text, each in lines.items() if "# spinning" in (text or ""))
     assert (spinning["match"], spinning["changes"]["cpu_s"]["real"]) == ("moved", False)

@@ -10,7 +10,8 @@ from scaleprof._errors import UsageError
 from scaleprof._reports.text import printable
 
 _PROFILE_FILES = (
-    "FILE.json, .json.gz, .html, .txt, .md, .csv, .folded, .pb.gz, .speedscope.json or .trace.json"
+    "FILE.json, .json.gz, .html, .txt, .md, .csv, .folded, .pb.gz, "
+    ".speedscope.json[.gz] or .trace.json[.gz]"
 )
 
 

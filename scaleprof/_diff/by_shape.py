@@ -6,6 +6,7 @@ ones of like cost are taken for the true ones.
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from operator import attrgetter
 from typing import NamedTuple
 
 from scaleprof._activity import LineKey
@@ -17,6 +18,7 @@ _LINES_THAT_PROPOSE = 3  # the costliest of a function, on each side
 _COST_OF_AN_EDIT_ABOVE = 0.4
 _COST_OF_AN_EDIT_INSIDE = 1.3
 
+_SCORE = attrgetter("score")
 _Lines = dict[int, Line]
 _Functions = dict[tuple[str, str | None], _Lines]  # by file and name
 
@@ -31,7 +33,7 @@ class _Path(NamedTuple):
     score: float
     last: _Link | None
 
-    def leaves_room_for(self, number: int) -> bool:
+    def ends_above(self, number: int) -> bool:
         """Lines keep their order."""
         return self.last is None or self.last.new < number
 
@@ -91,15 +93,15 @@ def _aligned(old: _Lines, new: _Lines, expected: int) -> dict[int, int]:
         for shift in sorted(proposed, key=lambda shift: (abs(shift - expected), shift))
     }
     for number, line in old.items():
-        best = max(paths.values(), key=lambda path: path.score)
+        best = max(paths.values(), key=_SCORE)
         edited = _Path(best.score - _COST_OF_AN_EDIT_INSIDE, best.last)
         for shift, path in paths.items():
-            if fit := _fit(line, new.get(number + shift), whole_s):
-                ways = [way for way in (path, edited) if way.leaves_room_for(number + shift)]
-                if way := max(ways, key=lambda way: way.score, default=None):
-                    paths[shift] = _Path(way.score + fit, _Link(number, number + shift, way.last))
+            moved = number + shift
+            if moved in new and (fit := _fit(line, new[moved], whole_s)):
+                way = edited if edited.score > path.score and edited.ends_above(moved) else path
+                paths[shift] = _Path(way.score + fit, _Link(number, moved, way.last))
     pairs = {}
-    link = max(paths.values(), key=lambda path: path.score).last
+    link = max(paths.values(), key=_SCORE).last
     while link:
         pairs[link.old], link = link.new, link.before
     return pairs
