@@ -127,6 +127,12 @@ class Line(Cost):
     devices: dict[str, LineDevice] = field(default_factory=dict)
 
 
+def sample_rate_hz(lines: list[Line]) -> float | None:
+    samples = sum(line.samples for line in lines)
+    sampled_s = sum(line.cpu_s - line.helper_s for line in lines if line.samples)
+    return round(samples / sampled_s, 1) if sampled_s > 0 else None
+
+
 @dataclass(slots=True, kw_only=True)
 class Process:
     """One process, or `count` short-lived ones of one role under the pid of the first."""
@@ -300,6 +306,8 @@ class Profile:
     cpu_s: float | None = None
     unattributed_cpu_s: float | None = None
     energy_j: float | None = None
+    sample_rate_hz: float | None = None  # as reached, in samples for each second on a CPU
+    sampled_on_ticks: bool = False  # since perf_event_open was refused
     peak_memory_bytes: int | None = None  # of all processes at once, with shared pages once
     sampled_lines: bool = True  # false from `monitor`
     from_trace: bool = False

@@ -61,6 +61,9 @@ STILL_SAMPLED = {
         os.waitpid(os.posix_spawnp("grep", show, {}), 0)
         os.execvp("grep", show)
     """,
+    "may queue no signal": """
+        resource.setrlimit(resource.RLIMIT_SIGPENDING, (0, 0)); in_thread(lambda: spin(0.3))
+    """,
     "blocks signals in one thread while another changes the handler": """
         def churn():
             before = ctypes.create_string_buffer(128)
@@ -357,10 +360,6 @@ UNSAMPLED = {
             spin(0.005)
             print(signal.sigtimedwait(CATCHABLE, 0))
         """,
-    ),
-    "may queue no signal": (
-        "refused a timer",
-        "resource.setrlimit(resource.RLIMIT_SIGPENDING, (0, 0)); in_thread(lambda: spin(0.3))",
     ),
     "forks with no descriptor left": (
         "not profiled",

@@ -1,16 +1,22 @@
-"""--memory, --delay and --duration."""
+"""--rate, --memory, --delay and --duration."""
 
 import argparse
 import contextlib
 
 from scaleprof._errors import UsageError
-from scaleprof._record.settings import Settings
+from scaleprof._record.settings import DEFAULT_RATE_HZ, RATES_HZ, Settings
 
-RECORDING_OPTIONS_WITH_A_VALUE = ("--delay", "--duration")
+RECORDING_OPTIONS_WITH_A_VALUE = ("--rate", "--delay", "--duration")
 _MOST_SECONDS = 1e9
 
 
 def add_recording_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--rate",
+        type=_rate,
+        metavar="HZ",
+        help=f"samples for each second that a thread is on a CPU (default: {DEFAULT_RATE_HZ})",
+    )
     parser.add_argument(
         "--memory",
         action="store_true",
@@ -20,10 +26,19 @@ def add_recording_options(parser: argparse.ArgumentParser) -> None:
         ("--delay", "leave the first S seconds out of the profile"),
         ("--duration", "record for S seconds only; the program runs on"),
     ):
-        parser.add_argument(name, type=seconds, metavar="S", help=effect)
+        parser.add_argument(name, type=_seconds, metavar="S", help=effect)
 
 
-def seconds(text: str) -> float:
+def _rate(text: str) -> int:
+    with contextlib.suppress(ValueError):
+        if int(text) in RATES_HZ:
+            return int(text)
+    raise argparse.ArgumentTypeError(
+        f"{text!r} is not a whole number from {RATES_HZ[0]} to {RATES_HZ[-1]}"
+    )
+
+
+def _seconds(text: str) -> float:
     with contextlib.suppress(ValueError):
         if 0 <= (value := float(text)) <= _MOST_SECONDS:
             return value
@@ -36,6 +51,7 @@ def settings_from(options: argparse.Namespace, device_ids: list[str] | None) -> 
     return Settings(
         device_ids=device_ids,
         memory=options.memory,
+        rate_hz=options.rate,
         delay_s=options.delay or 0.0,
         duration_s=options.duration,
     )

@@ -13,7 +13,7 @@ from scaleprof._record.greeting import Doorway, Greeting
 from scaleprof._record.processes import JobProcess, ProcessTable
 from scaleprof._record.resident import ResidentWatch
 from scaleprof._record.sources import Sources
-from scaleprof._record.spool import LOSS_CAUSES
+from scaleprof._record.spool import LOSS_CAUSES, REFUSED_OBSERVER
 from scaleprof._record.stacks import StackTable
 
 if TYPE_CHECKING:
@@ -36,6 +36,7 @@ class Collector:
         self.processes = ProcessTable(started_s)
         self.resident = ResidentWatch()
         self.sources = Sources()
+        self.refusals = 0  # of all processes, as the spool's bits
         self.span_sink: Callable[[list[Span]], None] | None = None
         self.drives_a_device: Callable[[int], bool] = lambda pid: False
         self._doorway = doorway
@@ -114,8 +115,9 @@ class Collector:
             fold.feed(reader.take(is_last))
         except ValueError as error:
             process.trouble, is_last = str(error), True
-        heartbeat_ns, cpu_ns, peak_rss_bytes, lost_ns, observer_was_refused = reader.status()
-        if observer_was_refused:
+        heartbeat_ns, cpu_ns, peak_rss_bytes, lost_ns, refusals = reader.status()
+        self.refusals |= refusals
+        if refusals & REFUSED_OBSERVER:
             process.trouble = process.trouble or _NO_OBSERVER
         process.note_usage(heartbeat_ns * NANOSECOND, cpu_ns * NANOSECOND, peak_rss_bytes)
         for cause, total_ns, known_ns in zip(LOSS_CAUSES, lost_ns, spool.lost_ns, strict=True):

@@ -5,8 +5,9 @@ import re
 import sys
 from collections import defaultdict
 
+from scaleprof._model import Profile
 from scaleprof._record.processes import JobProcess
-from scaleprof._record.spool import OWN_WORK
+from scaleprof._record.spool import NO_TIMER, OWN_WORK
 
 _LEAST_LOSS_S = 0.03
 _LEAST_LOSS_SHARE = 0.03
@@ -14,6 +15,9 @@ _LEAST_UNEXPLAINED_S = 0.25
 _LEAST_UNEXPLAINED_SHARE = 0.25
 # Where most of the time is on no line, less than the above is worth a word.
 _LEAST_MAJORITY_S = 0.15
+
+_LEAST_RATE_SHARE = 0.7
+_LEAST_CPU_FOR_A_RATE_S = 0.2
 
 _PYTHON_NAME = re.compile(r"(python|pypy)[\d.]*[a-z]?")
 _UNSAMPLED_PYTHON = (
@@ -42,6 +46,11 @@ def gap_warnings(
     own_s = lost_s.pop(OWN_WORK, 0.0)  # it is none of the program's, so nothing is missing
     cpu_s = sum(process.cpu_s or 0.0 for process in processes if process.folds) - own_s
     job_cpu_s -= own_s
+    if (coarse_s := lost_s.pop(NO_TIMER, 0.0)) >= _LEAST_LOSS_S:
+        warnings.append(
+            f"{coarse_s:.2f} s of CPU time was sampled less often and less exactly, "
+            f"because {NO_TIMER}."
+        )
     warnings += [
         f"{seconds:.2f} s of CPU time is on no line, because {cause}."
         for cause, seconds in lost_s.items()
@@ -65,6 +74,19 @@ def gap_warnings(
             "shutdown, after an exec, or on native threads while no line was in a native call."
         )
     return warnings
+
+
+def rate_warnings(profile: Profile, asked_hz: int | None) -> list[str]:
+    reached_hz = profile.sample_rate_hz
+    if not asked_hz or not reached_hz or reached_hz >= _LEAST_RATE_SHARE * asked_hz:
+        return []
+    if sum(line.cpu_s for line in profile.lines) < _LEAST_CPU_FOR_A_RATE_S:
+        return []
+    return [
+        f"Sampling reached {reached_hz:.0f} Hz, not {asked_hz} Hz. To go beyond the kernel's tick "
+        "it needs perf_event_open (see kernel.perf_event_paranoid, and a container's seccomp "
+        "profile), and it never does so inside system calls."
+    ]
 
 
 def _busiest_unsampled(processes: list[JobProcess]) -> str:

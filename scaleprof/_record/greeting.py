@@ -14,7 +14,7 @@ _LONGEST_QUEUE = 4096
 _LONGEST_SILENCE_S = 30.0
 
 _REFUSALS = {
-    ord("R"): "the kernel refuses process_vm_readv, which the sampler needs",
+    ord("R"): "the kernel refuses process_vm_readv and /proc/self/mem, and the sampler needs one",
     ord("M"): "it could not map memory for its samples (see `ulimit -f`, `-n` and `-v`)",
 }
 

@@ -91,7 +91,7 @@ class InProcess:
             for thread in threading.enumerate()
             if thread.native_id and thread.ident
         ]
-        self._native.start_here(doorway.address, greeting, self._settings.memory, threads)
+        self._native.start_here(doorway.address, greeting, self._settings.for_sampler(), threads)
 
     def _dismantle(self, ended_s: float) -> Profile:
         try:

@@ -8,6 +8,7 @@ from dataclasses import replace
 
 from scaleprof._model import Profile
 from scaleprof._record.border import Border
+from scaleprof._record.extension import load_extension
 from scaleprof._record.program import Program
 from scaleprof._record.recording import Recording
 from scaleprof._record.settings import Settings
@@ -19,6 +20,7 @@ class Launcher:
     ) -> None:
         self._command = command
         self._environment = environment
+        settings = replace(settings, filter_flags=load_extension().probe_filter())
         self._settings = settings
         self._recording = Recording(command, environment, border, settings)
         self._has_ended = threading.Event()

@@ -8,18 +8,24 @@ from collections.abc import Callable, Mapping
 from scaleprof._devices.companion import Companion
 from scaleprof._devices.threads import start_thread
 from scaleprof._findings import find_all
-from scaleprof._model import Profile, total_energy_j
+from scaleprof._model import Profile, sample_rate_hz, total_energy_j
 from scaleprof._record.assemble import Assembler
 from scaleprof._record.border import Border
 from scaleprof._record.collector import Collector
 from scaleprof._record.extension import load_extension
-from scaleprof._record.gaps import gap_warnings
+from scaleprof._record.gaps import gap_warnings, rate_warnings
 from scaleprof._record.greeting import Doorway
 from scaleprof._record.settings import Settings
+from scaleprof._record.spool import REFUSED_FINE_TIMERS, REFUSED_READS
 
 _BOOTSTRAP_FOLDER = os.path.join(os.path.dirname(os.path.abspath(__file__)), "bootstrap")
 _COLLECT_PERIOD_S = 0.1
 _ANSWER_PERIOD_S = 0.015
+
+_NO_READS = (
+    "The kernel refuses process_vm_readv, so each process had one more open file, "
+    "/proc/self/mem, and sampling cost more."
+)
 
 
 class Recording:
@@ -49,9 +55,8 @@ class Recording:
     def sampling_variables(self) -> dict[str, str]:
         """Those that make a new Python process join."""
         paths = filter(None, [_BOOTSTRAP_FOLDER, self._environment.get("PYTHONPATH")])
-        mode = "memory" if self._settings.memory else "time"
         extension = os.path.abspath(load_extension().__file__)
-        fields = self.doorway.address, self.doorway.secret, mode, extension
+        fields = self.doorway.address, self.doorway.secret, self._settings.for_sampler(), extension
         return {"PYTHONPATH": os.pathsep.join(paths), "SCALEPROF_LAUNCHER": ":".join(fields)}
 
     def follow(self, pid: int, parent_pid: int) -> None:
@@ -158,6 +163,10 @@ class Recording:
             profile.peak_memory_bytes = max([self.collector.resident.peak_bytes, *peaks]) or None
             attributed_s = sum(line.cpu_s for line in profile.lines)
             gaps = gap_warnings(processes, attributed_s, profile.cpu_s or 0.0)
+        profile.sample_rate_hz = sample_rate_hz(profile.lines)
+        profile.sampled_on_ticks = bool(self.collector.refusals & REFUSED_FINE_TIMERS)
+        gaps += [_NO_READS] * bool(self.collector.refusals & REFUSED_READS)
+        gaps += rate_warnings(profile, self._settings.rate_hz)
         profile.warnings = [*self._faults, *gaps, *devices.warnings]
         profile.findings = find_all(profile)
         return profile

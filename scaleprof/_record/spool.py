@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from enum import IntEnum
 from typing import Any
 
-SPOOL_VERSION = 4
+SPOOL_VERSION = 5
 
 NO_STACK = 0
 TRUNCATED_STACK = 1
@@ -14,12 +14,17 @@ SAMPLE_NATIVE = 1
 SAMPLE_STANDING = 2
 SAMPLE_FAULTED = 4
 
+REFUSED_OBSERVER = 1
+REFUSED_READS = 2
+REFUSED_FINE_TIMERS = 4
+
 OWN_WORK = "the observer thread used it"
+NO_TIMER = "the kernel refused a timer (see `ulimit -i`)"
 # In the order of the header's lost_cpu_ns.
 LOSS_CAUSES = (
     "the program took SIGURG, the sampler's signal, for itself",
     "a thread blocked SIGURG, the sampler's signal",
-    "the kernel refused a timer (see `ulimit -i`)",
+    NO_TIMER,
     "the launcher did not keep up",
     OWN_WORK,
 )

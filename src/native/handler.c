@@ -7,6 +7,7 @@
 #include "basics.h"
 #include "native_time.h"
 #include "spool.h"
+#include "weights.h"
 
 #if defined(__x86_64__)
 #define INTERRUPTED_PC(context) ((uintptr_t)(context)->uc_mcontext.gregs[REG_RIP])
@@ -72,17 +73,18 @@ static Lookup find_stack(Walk *walk, Thread *thread, const ucontext_t *context)
     return result == LOOKUP_OK ? walk_name_stack(walk) : result;
 }
 
-static void take_sample(Walk *walk, Thread *thread, Mark now, const ucontext_t *context)
+static void take_sample(Walk *walk, Thread *thread, Mark now, SampleKind kind,
+                        const ucontext_t *context)
 {
     Lookup result = find_stack(walk, thread, context);
     if (result == LOOKUP_UNREADABLE)
         return; /* caught while relinking frames: the next sample carries this time */
 
+    Weight weight = weights_take(thread, now, kind);
     Mark before = thread->sampled;
     thread->sampled = now;
-    int64_t cpu_ns = now.cpu_ns - before.cpu_ns;
-    int64_t all_ticks = now.all_ticks_ns - before.all_ticks_ns;
-    int64_t user_ticks = larger(0, smaller(now.user_ticks_ns - before.user_ticks_ns, all_ticks));
+    int64_t cpu_ns = weight.user_ns + weight.system_ns, ran_ns = now.cpu_ns - before.cpu_ns;
+    int64_t user_ticks = now.user_ticks_ns - before.user_ticks_ns;
     if (cpu_ns <= 0)
         return;
     if (result == LOOKUP_OK && walk->stack == NO_STACK) {
@@ -90,7 +92,9 @@ static void take_sample(Walk *walk, Thread *thread, Mark now, const ucontext_t *
             ADD(frameless_cpu_ns, cpu_ns);
         return;
     }
-    if (result != LOOKUP_OK || smaller(user_ticks, cpu_ns) > LONGEST_CREDIBLE_GAP) {
+    if (result != LOOKUP_OK || smaller(user_ticks, ran_ns) > LONGEST_CREDIBLE_GAP) {
+        cpu_ns += larger(thread->tally.balance_ns, 0);
+        thread->tally.balance_ns = 0;
         ADD(spool->lost_cpu_ns[result == LOOKUP_OK ? LOSS_SIGNAL_BLOCKED : LOSS_RING_FULL], cpu_ns);
         return;
     }
@@ -100,34 +104,34 @@ static void take_sample(Walk *walk, Thread *thread, Mark now, const ucontext_t *
         .stack = walk->stack,
         .thread = thread->number,
         .flags = is_native_time(walk, INTERRUPTED_PC(context)) ? SAMPLE_NATIVE : 0,
-        .user_ns = cpu_ns,
+        .user_ns = weight.user_ns,
+        .system_ns = weight.system_ns,
     };
     if (now.page_faults != before.page_faults)
         record.flags |= SAMPLE_FAULTED;
-    if (user_ticks < all_ticks) {
-        record.user_ns = (int64_t)((double)cpu_ns * (double)user_ticks / (double)all_ticks);
-        record.system_ns = cpu_ns - record.user_ns;
-    }
     /* If it never blocked, its time off the CPU was a wait for a core, here. Left to the
      * observer, that would be charged to the next line that does block. */
     if (now.voluntary_switches == before.voluntary_switches)
         record.wait_ns = thread_claim_wait(thread, now.wall_ns, now.cpu_ns,
-                                           now.wall_ns - before.wall_ns - cpu_ns);
+                                           now.wall_ns - before.wall_ns - ran_ns);
     if (!spool_write(RECORD_SAMPLE, &record, sizeof record))
         ADD(spool->lost_cpu_ns[LOSS_RING_FULL], cpu_ns);
 }
 
-static void sample_unless_resting(Thread *thread, const ucontext_t *context)
+static void sample_unless_resting(Thread *thread, const siginfo_t *signal,
+                                  const ucontext_t *context)
 {
     Mark now = thread_read_clocks(thread);
     STORE(thread->signalled_cpu_ns, now.cpu_ns);
-    Walk *walk = now.cpu_ns >= thread->rests_until_cpu_ns ? borrow_walk() : NULL;
+    SampleKind kind = weights_note_signal(thread, now, signal->si_code != SI_TIMER);
+    bool is_wanted = kind != NO_SAMPLE && now.cpu_ns >= thread->rests_until_cpu_ns;
+    Walk *walk = is_wanted ? borrow_walk() : NULL;
     if (!walk)
         return;
     struct rusage usage = {0};
     now.voluntary_switches = getrusage(RUSAGE_THREAD, &usage) == 0 ? usage.ru_nvcsw : -2;
     now.page_faults = usage.ru_minflt + usage.ru_majflt;
-    take_sample(walk, thread, now, context);
+    take_sample(walk, thread, now, kind, context);
     return_walk(walk);
 
     /* The timer counts our time too, so slow samples could leave the program none. */
@@ -156,7 +160,7 @@ static void on_signal(int Py_UNUSED(number), siginfo_t *signal, void *context)
     atomic_fetch_add(&handlers_running, 1);
     Thread *thread = has_valid_arguments() ? thread_of_signal(signal) : NULL;
     if (thread)
-        sample_unless_resting(thread, context);
+        sample_unless_resting(thread, signal, context);
     atomic_fetch_sub(&handlers_running, 1);
     errno = saved_errno;
 }

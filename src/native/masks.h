@@ -20,9 +20,7 @@ typedef struct {
     bool waits_for_process; /* so it is the program's own: timers signal one thread */
 } SignalStatus;
 
-/* Observer only. The first call starts a thread, which the observer stops before it ends. */
+/* Observer only. */
 SignalStatus signal_status_of(pid_t tid);
-void signal_status_stop(void);
-void signal_status_forget(void); /* in a forked child */
 
 #endif

@@ -5,6 +5,7 @@
 
 #include "allocations.h"
 #include "basics.h"
+#include "filter_probe.h"
 #include "hooks.h"
 #include "observer.h"
 #include "resident.h"
@@ -26,8 +27,8 @@ static PyObject *started(void)
 static PyObject *start(PyObject *Py_UNUSED(module), PyObject *args)
 {
     Destination to;
-    if (!PyArg_ParseTuple(args, "sy#p", &to.address, &to.greeting, &to.greeting_size,
-                          &to.with_allocations))
+    if (!PyArg_ParseTuple(args, "sy#s", &to.address, &to.greeting, &to.greeting_size,
+                          &to.settings))
         return NULL;
     if (!can_start() || sampler_is_running() || !sampler_start(&to, "MainThread"))
         Py_RETURN_FALSE;
@@ -50,8 +51,8 @@ static PyObject *start_here(PyObject *Py_UNUSED(module), PyObject *args)
 {
     Destination to;
     PyObject *threads;
-    if (!PyArg_ParseTuple(args, "sy#pO!", &to.address, &to.greeting, &to.greeting_size,
-                          &to.with_allocations, &PyList_Type, &threads))
+    if (!PyArg_ParseTuple(args, "sy#sO!", &to.address, &to.greeting, &to.greeting_size,
+                          &to.settings, &PyList_Type, &threads))
         return NULL;
     KnownThread thread;
     const char *own_name = "MainThread";
@@ -112,9 +113,9 @@ static PyObject *die_with_parent(PyObject *Py_UNUSED(module), PyObject *args)
 
 static PyMethodDef functions[] = {
     {"start", start, METH_VARARGS,
-     "start(address, greeting, with_allocations): sample this process; whether that began."},
+     "start(address, greeting, settings): sample this process; whether that began."},
     {"start_here", start_here, METH_VARARGS,
-     "start_here(address, greeting, with_allocations, threads): the same in a running program."},
+     "start_here(address, greeting, settings, threads): the same in a running program."},
     {"stop", stop, METH_NOARGS, "Stop sampling, and leave nothing running."},
     {"is_sampling", is_sampling, METH_NOARGS, "Whether this process is being profiled."},
     {"after_fork", after_fork, METH_NOARGS, "Sample this forked child too."},
@@ -122,6 +123,7 @@ static PyMethodDef functions[] = {
      "Prepare for the interpreter to free the states of running threads."},
     {"die_with_parent", die_with_parent, METH_VARARGS,
      "die_with_parent(pid): be killed when the parent, which should be `pid`, ends."},
+    {"probe_filter", probe_filter, METH_NOARGS, "The settings that a seccomp filter calls for."},
     {"follow_resident", follow_resident, METH_VARARGS,
      "follow_resident(pids, descriptor, until_ns): (pid, time_ns, resident, shared) readings."},
     {NULL, NULL, 0, NULL},
@@ -135,7 +137,13 @@ static int fill_module(PyObject *module)
     return failed ? -1 : PyModule_AddIntConstant(module, "SPOOL_VERSION", SPOOL_VERSION);
 }
 
-static PyModuleDef_Slot slots[] = {{Py_mod_exec, fill_module}, {0, NULL}};
+static PyModuleDef_Slot slots[] = {
+    {Py_mod_exec, fill_module},
+#ifdef Py_GIL_DISABLED
+    {Py_mod_gil, Py_MOD_GIL_NOT_USED}, /* or else loading us would turn the GIL on */
+#endif
+    {0, NULL},
+};
 
 static PyModuleDef definition = {
     PyModuleDef_HEAD_INIT,

@@ -5,6 +5,9 @@
 
 #include "basics.h"
 #include "discovery.h"
+#include "errands.h"
+#include "fine_timers.h"
+#include "memory_file.h"
 #include "observer.h"
 #include "own_threads.h"
 #include "spool.h"
@@ -23,7 +26,9 @@
 enum { REST_PER_WORK = 50 };
 
 static pthread_t observer;
-static bool is_running;
+static pthread_mutex_t control = PTHREAD_MUTEX_INITIALIZER; /* guards the next three */
+static bool is_wanted, is_running;
+static int pauses;
 static pid_t observer_tid;
 static _Atomic uint32_t should_stop;
 
@@ -99,7 +104,10 @@ static void visit_threads(void)
             handler_lend_signal(true); /* to be rid of the stuck signal */
             handler_lend_signal(false);
         }
+        bool wants_fine_timer = thread_in_slot(slot) && fine_timer_is_due(thread);
         threads_unlock();
+        if (wants_fine_timer && !atomic_load(&should_stop))
+            fine_timer_renew(slot);
     }
     if (reports_open_waits)
         atomic_store(&spool->wants_open_waits, 0);
@@ -119,13 +127,6 @@ static bool is_left_alone(void)
 {
     return !interpreter_is_finalizing() &&
            !PyInterpreterState_ThreadHead(PyInterpreterState_Main());
-}
-
-/* After its pthread_exit no memory can be read, and we would keep the process alive for ever. */
-static bool first_thread_has_gone(void)
-{
-    char byte = 0;
-    return !safe_read(&byte, &byte, sizeof byte) && errno == ESRCH;
 }
 
 /* A long rest loses that much if the process is killed, so one costly round does not earn it. */
@@ -158,8 +159,10 @@ static void *observe(void *Py_UNUSED(argument))
 
         last_round_ns = now_ns();
         if (last_round_ns >= next_memory_ns) {
-            if (first_thread_has_gone())
-                break;
+            if (!safe_read_check())
+                break; /* or else we would keep the process alive for ever */
+            if (memory_file_is_used())
+                spool->refusals |= REFUSED_READS;
             write_peak_memory();
             next_memory_ns = last_round_ns + MEMORY_PERIOD;
         }
@@ -170,23 +173,22 @@ static void *observe(void *Py_UNUSED(argument))
         uint64_t jitter = hash_with(0, (uint64_t)last_round_ns) % (uint64_t)period;
         next_round_ns = last_round_ns + period / 2 + (int64_t)jitter;
     }
-    signal_status_stop();
+    errands_stop();
     explained_cpu_ns += read_clock(CLOCK_THREAD_CPUTIME_ID) - own_cpu_ns;
     return NULL;
 }
 
-bool observer_start(void)
+static void start(void)
 {
-    if (is_running)
-        return true;
+    if (is_running || pauses > 0 || !is_wanted)
+        return;
     atomic_store(&should_stop, 0);
     is_running = own_thread_start(&observer, observe);
     if (!is_running)
-        STORE(spool->observer_was_refused, 1);
-    return is_running;
+        spool->refusals |= REFUSED_OBSERVER;
 }
 
-void observer_stop(void)
+static void stop(void)
 {
     if (!is_running)
         return;
@@ -196,16 +198,46 @@ void observer_stop(void)
     own_thread_join(observer, &observer_tid);
 }
 
+static void set_wanted(bool wanted)
+{
+    pthread_mutex_lock(&control);
+    is_wanted = wanted;
+    (wanted ? start : stop)();
+    pthread_mutex_unlock(&control);
+}
+
+void observer_start(void) { set_wanted(true); }
+void observer_stop(void) { set_wanted(false); }
+
+void observer_pause(void)
+{
+    pthread_mutex_lock(&control);
+    pauses++;
+    stop();
+    pthread_mutex_unlock(&control);
+}
+
+void observer_resume(bool starts_anew)
+{
+    pthread_mutex_lock(&control);
+    pauses -= pauses > 0; /* a fork in between resets it */
+    is_wanted = is_wanted || starts_anew;
+    start();
+    pthread_mutex_unlock(&control);
+}
+
 void observer_last_round(void)
 {
     STORE(spool->wants_open_waits, 1);
     visit_threads();
-    signal_status_stop();
+    errands_stop();
     report_helper_cpu(write_heartbeat());
 }
 
 void observer_forget(void)
 {
-    is_running = false;
-    signal_status_forget();
+    control = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
+    is_wanted = is_running = false;
+    pauses = 0;
+    errands_forget();
 }

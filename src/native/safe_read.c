@@ -1,26 +1,53 @@
 #include "safe_read.h"
 
+#include <errno.h>
 #include <sys/syscall.h>
 #include <sys/uio.h>
 #include <unistd.h>
 
+#include "memory_file.h"
+#include "settings.h"
+
 static pid_t own_pid;
 
-bool safe_read_init(void)
+static bool can_read(void)
 {
-    own_pid = getpid();
     pid_t copy = 0;
     return safe_read(&copy, &own_pid, sizeof copy) && copy == own_pid;
 }
 
+bool safe_read_init(void)
+{
+    own_pid = getpid();
+    return (!settings.filter_forbids_reads && can_read()) || (memory_file_keep_open() && can_read());
+}
+
+bool safe_read_check(void)
+{
+    if (!memory_file_is_used() && can_read())
+        return true;
+    if (!memory_file_is_used() && errno == ESRCH)
+        return false;
+    memory_file_keep_open();
+    return true;
+}
+
 bool safe_read(void *into, const void *address, size_t size)
 {
+    if (memory_file_is_used() || settings.filter_forbids_reads)
+        return memory_file_read(into, address, size);
     struct iovec local = {into, size}, remote = {(void *)address, size};
     return syscall(SYS_process_vm_readv, own_pid, &local, 1UL, &remote, 1UL, 0UL) == (long)size;
 }
 
 bool safe_read_words(uintptr_t *into, const void *const *addresses, size_t count)
 {
+    if (memory_file_is_used() || settings.filter_forbids_reads) {
+        size_t done = 0;
+        while (done < count && memory_file_read(&into[done], addresses[done], sizeof *into))
+            done++;
+        return done == count;
+    }
     struct iovec local = {into, count * sizeof *into}, remote[MOST_WORDS_AT_ONCE];
     for (size_t i = 0; i < count; i++)
         remote[i] = (struct iovec){(void *)addresses[i], sizeof *into};

@@ -9,6 +9,10 @@
 /* Call once in each process, a forked one too. False where the kernel refuses such reads. */
 bool safe_read_init(void);
 
+/* Observer, now and then. Finds another way if the program has shut the present one. False once
+ * the process's first thread has called pthread_exit, after which nothing can be read. */
+bool safe_read_check(void);
+
 bool safe_read(void *into, const void *address, size_t size);
 
 /* The words at up to MOST_WORDS_AT_ONCE addresses, in one system call. */

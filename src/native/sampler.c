@@ -6,9 +6,12 @@
 #include "allocations.h"
 #include "basics.h"
 #include "discovery.h"
+#include "fine_timers.h"
+#include "memory_file.h"
 #include "native_time.h"
 #include "observer.h"
 #include "sampler.h"
+#include "settings.h"
 #include "spool.h"
 #include "tasks.h"
 
@@ -23,7 +26,7 @@ static struct {
     char greeting[MAX_GREETING];
 } message;
 static size_t message_size;
-static bool is_running, samples_allocations;
+static _Atomic bool is_running;
 static pid_t sampled_pid;
 
 static bool hand_over_spool(void)
@@ -67,6 +70,7 @@ static void begin(const char *thread_name)
     sites_init();
     discovery_init();
     tasks_init();
+    fine_timers_init();
     threads_lock();
     handler_reset();
     thread_add_self(thread_name, true);
@@ -74,7 +78,7 @@ static void begin(const char *thread_name)
     threads_unlock();
     sampled_pid = getpid();
     is_running = true;
-    if (samples_allocations)
+    if (settings.samples_allocations)
         allocations_start();
 }
 
@@ -86,6 +90,7 @@ static void forget_parent(void)
     observer_forget();
     threads_forget_all();
     handler_forget_others();
+    memory_file_close();
 }
 
 bool sampler_is_running(void)
@@ -123,7 +128,7 @@ bool sampler_start(const Destination *destination, const char *thread_name)
     if (strlen(destination->address) >= sizeof launcher_address || !follow_forks_and_exit())
         return false;
     strcpy(launcher_address, destination->address);
-    samples_allocations = destination->with_allocations;
+    settings_read(destination->settings);
     /* The command comes last, and is cut short. */
     size_t size = (size_t)smaller(destination->greeting_size, MAX_GREETING);
     memcpy(message.greeting, destination->greeting, size);
@@ -145,6 +150,7 @@ void sampler_stop(void)
     threads_drop_all();
     threads_unlock();
     handler_await_others();
+    memory_file_close();
 }
 
 bool sampler_is_heard(void) { return sampler_is_running() && !LOAD(spool->reader_has_left); }

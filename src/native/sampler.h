@@ -6,9 +6,8 @@
 #include <sys/types.h>
 
 typedef struct {
-    const char *address, *greeting;
+    const char *address, *greeting, *settings;
     ssize_t greeting_size;
-    int with_allocations;
 } Destination;
 
 /* Starts sampling into a new spool, which goes to the launcher at `address` with `greeting`.

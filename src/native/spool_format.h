@@ -7,7 +7,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-#define SPOOL_VERSION 4
+#define SPOOL_VERSION 5
 #define RING_WORDS (UINT64_C(1) << 18) /* 2 MiB */
 #define LARGEST_PAGE 65536
 
@@ -21,13 +21,16 @@ typedef enum {
     LOSS_COUNT
 } Loss;
 
+/* What the kernel has refused, as bits. */
+enum { REFUSED_OBSERVER = 1, REFUSED_READS = 2, REFUSED_FINE_TIMERS = 4 };
+
 typedef struct {
     uint64_t version;
     _Atomic int64_t heartbeat_ns; /* the observer's last round, on CLOCK_MONOTONIC */
     _Atomic int64_t cpu_ns;
     _Atomic int64_t peak_rss_bytes; /* 0 while unknown */
     _Atomic int64_t lost_cpu_ns[LOSS_COUNT];
-    _Atomic uint64_t observer_was_refused;
+    _Atomic uint64_t refusals;
     _Atomic uint64_t reader_has_left;
     _Atomic uint64_t wants_open_waits;    /* set by the reader, and cleared once they are written */
     _Atomic uint64_t times_waits_closely; /* set by the reader while the process drives a device */

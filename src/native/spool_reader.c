@@ -104,14 +104,14 @@ static PyObject *reader_status(PyObject *object, PyObject *Py_UNUSED(ignored))
 {
     Spool *spool = ((SpoolReader *)object)->spool;
     _Static_assert(LOSS_COUNT == 5, "list every loss below");
-    return Py_BuildValue("LLL(LLLLL)N", (long long)LOAD(spool->heartbeat_ns),
+    return Py_BuildValue("LLL(LLLLL)L", (long long)LOAD(spool->heartbeat_ns),
                          (long long)LOAD(spool->cpu_ns), (long long)LOAD(spool->peak_rss_bytes),
                          (long long)LOAD(spool->lost_cpu_ns[0]),
                          (long long)LOAD(spool->lost_cpu_ns[1]),
                          (long long)LOAD(spool->lost_cpu_ns[2]),
                          (long long)LOAD(spool->lost_cpu_ns[3]),
                          (long long)LOAD(spool->lost_cpu_ns[4]),
-                         PyBool_FromLong(LOAD(spool->observer_was_refused) != 0));
+                         (long long)LOAD(spool->refusals));
 }
 
 static PyObject *reader_time_waits_closely(PyObject *object, PyObject *is_wanted)
@@ -141,7 +141,7 @@ static PyMethodDef reader_methods[] = {
     {"take", reader_take, METH_O,
      "take(is_last): the finished records since the last call; if is_last, past any gaps."},
     {"status", reader_status, METH_NOARGS,
-     "status(): (heartbeat_ns, cpu_ns, peak_rss_bytes, lost ns by cause, observer_was_refused)."},
+     "status(): (heartbeat_ns, cpu_ns, peak_rss_bytes, lost ns by cause, refusals)."},
     {NULL, NULL, 0, NULL},
 };
 

@@ -3,17 +3,17 @@
 #include <pthread.h>
 
 #include "basics.h"
+#include "fine_timers.h"
+#include "settings.h"
 #include "spool.h"
 
 #ifndef sigev_notify_thread_id
 #define sigev_notify_thread_id _sigev_un._tid
 #endif
 
-enum { MAX_THREADS = 16384, LARGEST_TRUSTED_STACK = 8 << 20 };
+enum { MAX_THREADS = 16384, LARGEST_TRUSTED_STACK = 8 << 20, SLOT_HINTS = 4096 };
 
 #define OWN_PREFIX "scaleprof-"
-
-#define SAMPLE_PERIOD (4 * MILLISECOND)
 
 /* Timers are checked on scheduler ticks. Taking the very first lets short threads be seen. */
 #define FIRST_SAMPLE_AFTER (10 * MICROSECOND)
@@ -55,6 +55,8 @@ void threads_expect_own(void) { hosts_own_threads = true; }
 
 Thread *thread_of_signal(const siginfo_t *signal)
 {
+    if (signal->si_code == POLL_IN) /* from a fine timer */
+        return (Thread *)thread_own();
     uintptr_t offset = (uintptr_t)signal->si_value.sival_ptr - (uintptr_t)slots;
     if (signal->si_code != SI_TIMER || offset >= sizeof slots || offset % sizeof *slots != 0)
         return NULL;
@@ -65,9 +67,17 @@ Thread *thread_of_signal(const siginfo_t *signal)
 const Thread *thread_own(void)
 {
     unsigned long own = (unsigned long)pthread_self();
-    for (int slot = 0, count = LOAD(slot_count); slot < count; slot++)
-        if (LOAD(slots[slot].pthread) == own)
+    static _Atomic uint16_t hints[SLOT_HINTS];
+    _Atomic uint16_t *hint = &hints[hash_with(0, own) % SLOT_HINTS];
+    const Thread *likely = &slots[LOAD(*hint)];
+    if (LOAD(likely->pthread) == own)
+        return likely;
+    for (int slot = 0, count = LOAD(slot_count); slot < count; slot++) {
+        if (LOAD(slots[slot].pthread) == own) {
+            STORE(*hint, (uint16_t)slot);
             return &slots[slot];
+        }
+    }
     return NULL;
 }
 
@@ -146,9 +156,15 @@ int64_t thread_observe(Thread *thread, int64_t cpu_ns)
 
 static void set_timer(Thread *thread, bool running)
 {
+    /* Beside a fine timer it must see every tick, to tell which of them came in the kernel. */
+    int64_t period_ns = smaller(larger(settings.period_ns, MILLISECOND), CPU_TIMER_PERIOD);
+    if (thread->fine_timer)
+        period_ns = FIRST_SAMPLE_AFTER;
     struct itimerspec schedule = {0};
-    if (running)
-        schedule = (struct itimerspec){.it_interval = as_timespec(SAMPLE_PERIOD),
+    if (!running)
+        fine_timer_remove(thread);
+    else
+        schedule = (struct itimerspec){.it_interval = as_timespec(period_ns),
                                        .it_value = as_timespec(FIRST_SAMPLE_AFTER)};
     if (thread->has_timer)
         timer_settime(thread->timer, 0, &schedule, NULL);
@@ -165,6 +181,7 @@ static void create_timer(Thread *thread)
 
 static void delete_timer(Thread *thread)
 {
+    fine_timer_remove(thread);
     if (thread->has_timer)
         timer_delete(thread->timer);
     thread->has_timer = false;
@@ -187,6 +204,18 @@ static void update_timer(Thread *thread)
     }
     thread->is_armed = wanted;
     set_timer(thread, wanted && !thread->is_held); /* else thread_follow_mask starts it */
+}
+
+bool thread_lacks_timer(const Thread *thread)
+{
+    return !thread->has_timer && signal_is_ours && !thread->blocks_signal && !thread->is_own;
+}
+
+void thread_set_fine_timer(Thread *thread, void *timer, int64_t period_ns)
+{
+    thread->fine_timer = timer;
+    STORE(thread->fine_period_ns, period_ns);
+    set_timer(thread, true);
 }
 
 void threads_set_signal_is_ours(bool is_ours)
@@ -219,8 +248,14 @@ static void take_back_own_signal(void)
 {
     sigset_t ours = sample_signal_alone();
     siginfo_t taken;
-    if (sigtimedwait(&ours, &taken, &(struct timespec){0}) > 0 && !thread_of_signal(&taken))
-        kill(getpid(), SAMPLE_SIGNAL);
+    for (int timers = 2; timers > 0; timers--) {
+        if (sigtimedwait(&ours, &taken, &(struct timespec){0}) <= 0)
+            return;
+        if (!thread_of_signal(&taken)) {
+            kill(getpid(), SAMPLE_SIGNAL);
+            return;
+        }
+    }
 }
 
 void thread_check_mask(Thread *own)
@@ -289,6 +324,10 @@ static Thread *add_thread(pid_t tid, unsigned long pthread, const PyThreadState 
     Thread *thread = thread_with_tid(0);
     if (cpu_ns < 0 || (!thread && slot_count == MAX_THREADS))
         return NULL;
+    for (int slot = 0; slot < slot_count; slot++)
+        if (slots[slot].pthread == pthread &&
+            read_clock(thread_clock(slots[slot].tid, CPU_EXACT)) < 0)
+            slots[slot].pthread = 0; /* a native thread that has gone; a signal must not find it */
     if (!thread)
         thread = &slots[slot_count++];
     *thread = (Thread){
@@ -301,6 +340,7 @@ static Thread *add_thread(pid_t tid, unsigned long pthread, const PyThreadState 
         .observed_wall_ns = wall_ns,
         .observed_cpu_ns = cpu_ns,
         .mask_read_cpu_ns = cpu_ns,
+        .fine_since_cpu_ns = cpu_ns,
         .charged_off_cpu_ns = wall_ns - cpu_ns,
     };
 
@@ -365,7 +405,8 @@ void thread_remove(Thread *thread)
         if (thread->standing_at)
             thread_report_wait(thread, wall_ns, INT64_MAX, wall_ns - ran, 0);
         if (!thread->is_foreign) {
-            record.cpu_ns = thread->is_armed ? cpu_ns - thread->sampled.cpu_ns : 0;
+            int64_t owed_ns = cpu_ns - thread->sampled.cpu_ns + thread->tally.balance_ns;
+            record.cpu_ns = thread->is_armed ? larger(owed_ns, 0) : 0;
             record.wait_ns = thread_claim_wait(thread, wall_ns, cpu_ns, INT64_MAX);
         }
     } else if (thread->standing_at) {

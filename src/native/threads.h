@@ -13,6 +13,16 @@ typedef struct {
     long page_faults;
 } Mark;
 
+/* For weights.c. */
+typedef struct {
+    int64_t balance_ns; /* CPU time up to the last sample that no sample has stood for */
+    int64_t due_user_ns, due_system_ns;
+    int64_t all_ticks_ns, user_ticks_ns; /* at the CPU timer's last signal */
+    int64_t fine_user_ticks_ns;          /* at the fine timer's */
+} Tally;
+
+#define CPU_TIMER_PERIOD (4 * MILLISECOND)
+
 typedef struct {
     /* Fixed while the thread is listed */
     pid_t tid; /* 0 in a free slot */
@@ -26,14 +36,18 @@ typedef struct {
     bool has_timer, is_armed, blocks_signal;
     bool is_held; /* while it changes its own mask */
     timer_t timer;
-    Mark disarmed;
+    void *fine_timer;
+    int64_t fine_since_cpu_ns;
+    Mark disarmed, seen_from_outside;
     int64_t observed_wall_ns, observed_cpu_ns, reported_wall_ns;
     int64_t mask_read_cpu_ns; /* its CPU clock when its mask was last read */
     uint64_t standing_at; /* the stack on which the observer last saw it wait, or NO_STACK */
     /* The thread's own handler's, while its timer is armed */
     Mark sampled;
+    Tally tally;
     int64_t rests_until_cpu_ns;
     /* Shared */
+    _Atomic int64_t fine_period_ns;       /* 0 with no fine timer */
     _Atomic int64_t signalled_cpu_ns;     /* its CPU clock when the handler last ran */
     _Atomic(const PyThreadState *) state; /* the last seen; it may have been freed since */
     _Atomic int64_t charged_off_cpu_ns; /* wall clock less CPU clock, as far as it is charged */
@@ -46,7 +60,7 @@ void threads_unlock(void);
 /* In a forked child: the parent's threads, timers and lock holder do not exist here. */
 void threads_forget_all(void);
 
-/* Handler. The calling thread, if `signal` came from its timer. */
+/* Handler. The calling thread, if `signal` came from one of its timers. */
 Thread *thread_of_signal(const siginfo_t *signal);
 
 /* Any thread, with no lock. NULL if the calling thread is not listed. */
@@ -90,6 +104,8 @@ void thread_report_wait(Thread *thread, int64_t wall_ns, int64_t most, int64_t e
 
 /* Timers run only while our handler is installed and their thread lets the signal through. */
 void threads_set_signal_is_ours(bool is_ours);
+bool thread_lacks_timer(const Thread *thread); /* only because the kernel has refused it one */
+void thread_set_fine_timer(Thread *thread, void *timer, int64_t period_ns);
 void thread_hold_timer(Thread *own);  /* before a change of mask */
 void thread_follow_mask(Thread *own); /* after it */
 void thread_check_mask(Thread *own);  /* in case native code has changed it */

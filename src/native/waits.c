@@ -2,6 +2,8 @@
 #include "waits.h"
 
 #include "basics.h"
+#include "spool.h"
+#include "weights.h"
 
 #define LONGEST_UNREPORTED_WAIT SECOND
 
@@ -41,6 +43,31 @@ static uint64_t find_wait(Thread *thread, int64_t wall_ns, int64_t cpu_ns, bool 
     return walk_name_stack(&walk) == LOOKUP_OK ? walk.stack : NO_STACK;
 }
 
+/* For a thread with no timer. It may be running, so the walk may be torn or a little late. */
+static void sample_from_outside(Thread *thread, int64_t ran)
+{
+    Mark now = thread_read_clocks(thread), *before = &thread->seen_from_outside;
+    if (!before->wall_ns) {
+        *before = now;
+        before->cpu_ns -= ran;
+    }
+    if (!finds_frames(thread, LOAD(thread->state)) ||
+        (!walk.holds_gil && has_not_run_since(thread, now.cpu_ns)) ||
+        walk_name_stack(&walk) != LOOKUP_OK)
+        return; /* the next sample carries this time */
+    Weight weight = weight_by_ticks(now.cpu_ns - before->cpu_ns, *before, now);
+    SampleRecord record = {
+        .time_ns = now.wall_ns,
+        .stack = walk.stack,
+        .thread = thread->number,
+        .flags = SAMPLE_FAULTED | (!walk.holds_gil || walk.sites[0].is_call ? SAMPLE_NATIVE : 0),
+        .user_ns = weight.user_ns,
+        .system_ns = weight.system_ns,
+    };
+    if (now.cpu_ns > before->cpu_ns && spool_write(RECORD_SAMPLE, &record, sizeof record))
+        *before = now;
+}
+
 bool waits_visit(Thread *thread, bool reports_open_wait)
 {
     int64_t cpu_ns = read_clock(thread_clock(thread->tid, CPU_EXACT)), wall_ns = now_ns();
@@ -59,6 +86,11 @@ bool waits_visit(Thread *thread, bool reports_open_wait)
             thread_report_wait(thread, wall_ns, INT64_MAX, wall_ns, SAMPLE_STANDING);
         return false;
     }
+
+    if (!thread_lacks_timer(thread))
+        thread->seen_from_outside.wall_ns = 0;
+    else if (ran > 0)
+        sample_from_outside(thread, ran);
 
     uint64_t stack = find_wait(thread, wall_ns, cpu_ns, ran > 0);
     bool has_moved_on = thread->standing_at && thread->standing_at != stack;

@@ -45,10 +45,10 @@ PyObject *with_thread_entry(Call call)
 /* With our thread alive, fork would warn about threads, and unshare and setns would fail. */
 PyObject *without_observer(Call call)
 {
-    observer_stop();
+    pid_t pid = getpid();
+    observer_pause();
     PyObject *result = perform(call);
-    if (sampler_is_running())
-        observer_start();
+    observer_resume(sampler_is_running() && getpid() != pid);
     return result;
 }
 

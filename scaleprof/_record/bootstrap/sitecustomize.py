@@ -13,7 +13,7 @@ sys.path[:] = [entry for entry in sys.path if entry != here]
 sys.path_importer_cache.pop(here, None)
 
 try:
-    address, secret, mode, extension = os.environ["SCALEPROF_LAUNCHER"].split(":", 3)
+    address, secret, settings, extension = os.environ["SCALEPROF_LAUNCHER"].split(":", 3)
     import _imp
     from _frozen_importlib_external import ExtensionFileLoader, spec_from_file_location
 
@@ -28,7 +28,7 @@ try:
             folder = "/"
         scripts = os.path.join(sys.prefix, "bin")
         fields = [secret, folder, os.path.dirname(os.__file__), scripts] + sys.orig_argv
-        if native.start(address, b"\0".join(map(os.fsencode, fields)), mode == "memory"):
+        if native.start(address, b"\0".join(map(os.fsencode, fields)), settings):
             had_atexit = "atexit" in sys.modules
             import atexit
 

@@ -1,0 +1,64 @@
+#include "errands.h"
+
+#include <semaphore.h>
+
+#include "basics.h"
+#include "own_threads.h"
+
+/* From Linux 5.9, and the same on every architecture. Older headers lack them. */
+enum { CALL_CLOSE_RANGE = 436, CLOSE_RANGE_IN_NEW_TABLE = 2 };
+
+static struct {
+    bool is_running, has_own_table;
+    pthread_t thread;
+    pid_t tid;
+    sem_t asked, answered;
+    void (*errand)(void *); /* NULL tells it to end */
+    void *argument;
+} runner;
+
+static void await(sem_t *semaphore)
+{
+    while (sem_wait(semaphore) != 0) {
+    }
+}
+
+static void *run_errands(void *unused)
+{
+    runner.tid = own_tid();
+    runner.has_own_table = syscall(CALL_CLOSE_RANGE, 0u, ~0u, CLOSE_RANGE_IN_NEW_TABLE) == 0;
+    for (await(&runner.asked); runner.errand; await(&runner.asked)) {
+        if (runner.has_own_table)
+            runner.errand(runner.argument);
+        sem_post(&runner.answered);
+    }
+    return unused;
+}
+
+bool errand_run(void (*errand)(void *), void *argument)
+{
+    if (!runner.is_running) {
+        sem_init(&runner.asked, 0, 0);
+        sem_init(&runner.answered, 0, 0);
+        runner.is_running = own_thread_start(&runner.thread, run_errands);
+    }
+    if (!runner.is_running)
+        return false;
+    runner.errand = errand;
+    runner.argument = argument;
+    sem_post(&runner.asked);
+    await(&runner.answered);
+    return runner.has_own_table;
+}
+
+void errands_stop(void)
+{
+    if (!runner.is_running)
+        return;
+    runner.is_running = false;
+    runner.errand = NULL;
+    sem_post(&runner.asked);
+    own_thread_join(runner.thread, &runner.tid);
+}
+
+void errands_forget(void) { runner.is_running = false; }

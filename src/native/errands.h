@@ -1,0 +1,18 @@
+/* An open file of ours would change the numbers that the program gets, so whatever needs one runs
+ * on a thread with a descriptor table of its own. That cannot be the observer: as a process's last
+ * thread it runs exit(), which must flush the program's streams to the program's descriptors.
+ * These functions are for the observer. */
+#ifndef SCALEPROF_ERRANDS_H
+#define SCALEPROF_ERRANDS_H
+
+#include <stdbool.h>
+
+/* Returns once it is done, or false if it cannot be. The first call starts the thread.
+ * An errand makes bare system calls: a preloaded I/O library would take our descriptor 0 for the
+ * program's. */
+bool errand_run(void (*errand)(void *), void *argument);
+
+void errands_stop(void);
+void errands_forget(void); /* in a forked child */
+
+#endif

@@ -1,0 +1,34 @@
+"""Runs a command under a seccomp filter: `python sandbox.py refuse|kill CALL[,CALL] COMMAND...`."""
+
+import ctypes
+import errno
+import os
+import platform
+import struct
+import sys
+
+_NUMBERS = {
+    "x86_64": {"process_vm_readv": 310, "perf_event_open": 298, "timer_create": 222},
+    "aarch64": {"process_vm_readv": 270, "perf_event_open": 241, "timer_create": 107},
+}
+_VERDICTS = {"refuse": 0x50000 | errno.EPERM, "kill": 0x80000000, "allow": 0x7FFF0000}
+_LOAD_NUMBER, _SKIP_UNLESS_EQUAL, _RETURN = 0x20, 0x15, 0x06
+_PR_SET_NO_NEW_PRIVS, _SET_MODE_FILTER, _FOR_ALL_THREADS = 38, 1, 1
+
+
+def confine(verdict, calls):
+    steps = [(_LOAD_NUMBER, 0, 0, 0)]
+    for call in calls.split(","):
+        number = _NUMBERS[platform.machine()][call]
+        steps += [(_SKIP_UNLESS_EQUAL, 0, 1, number), (_RETURN, 0, 0, _VERDICTS[verdict])]
+    steps.append((_RETURN, 0, 0, _VERDICTS["allow"]))
+    code = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *step) for step in steps))
+    program = struct.pack("HP", len(steps), ctypes.addressof(code))
+    libc, seccomp = ctypes.CDLL(None), {"x86_64": 317, "aarch64": 277}[platform.machine()]
+    assert libc.prctl(_PR_SET_NO_NEW_PRIVS, *map(ctypes.c_ulong, (1, 0, 0, 0))) == 0
+    assert libc.syscall(seccomp, _SET_MODE_FILTER, _FOR_ALL_THREADS, program) == 0
+
+
+if __name__ == "__main__":
+    confine(*sys.argv[1:3])
+    os.execv(sys.argv[3], sys.argv[3:])
