@@ -12,7 +12,7 @@ from scaleprof._merge.parts import Part, Register, align
 from scaleprof._merge.processes import join_processes
 from scaleprof._merge.stacks import PackedStacks, Packer, StackPool, take_tables
 from scaleprof._merge.unknowns import largest, total
-from scaleprof._model import Profile, total_energy_j
+from scaleprof._model import Profile, sample_rate_hz, total_energy_j
 
 
 class Merger:
@@ -49,6 +49,7 @@ class Merger:
             cpu_s=total(profile.cpu_s for profile in profiles),
             unattributed_cpu_s=total(profile.unattributed_cpu_s for profile in profiles),
             peak_memory_bytes=_peak_memory_bytes(parts),
+            sampled_on_ticks=any(profile.sampled_on_ticks for profile in profiles),
             from_trace=any(profile.from_trace for profile in profiles),
             sampled_lines=any(profile.sampled_lines for profile in profiles),
             watched_devices=any(profile.watched_devices for profile in profiles),
@@ -58,6 +59,7 @@ class Merger:
             frames=self._stacks.frames(),
             stacks=self._stacks.stacks(),
         )
+        merged.sample_rate_hz = sample_rate_hz(merged.lines)
         merged.energy_j = total_energy_j(merged.devices)
         join_processes(merged, parts)
         if ran_together:
