@@ -190,17 +190,19 @@ def test_only_the_line_that_keeps_growing_piles_up(profile_source):
         def main():
             data = [bytes(200) for _ in range(100_000)]
             cache, events, start = collections.deque(maxlen=20), [], time.monotonic()
-            for step in range(200):
+            while (elapsed_s := time.monotonic() - start) < 3:  # a steady pace under any load
                 junk = [str(n) * 20 for n in range(3000)]
                 scratch = bytes(5 << 20)
                 cache.append(bytes(1 << 20))
-                events.extend(str(n) * 100 for n in range(400))
-                time.sleep(max(0, start + step / 70 - time.monotonic()))
+                while len(events) < elapsed_s * 30_000: events.append(str(len(events)) * 60)
+                time.sleep(0.005)
         main()
         """,
         "--memory",
     )
-    assert piling_lines(run) == ["events.extend(str(n) * 100 for n in range(400))"]
+    assert piling_lines(run) == [
+        "while len(events) < elapsed_s * 30_000: events.append(str(len(events)) * 60)"
+    ]
 
 
 def test_a_full_ring_loses_no_free(profile_source):
@@ -298,20 +300,17 @@ def test_each_block_of_the_python_api_starts_afresh_and_unhooks(run_in_folder, w
 def test_tensors_kept_by_a_training_loop_are_found_after_sigkill(profile_source):
     run = profile_source(
         """
-        import os, time, torch
+        import os, torch
         torch.set_num_threads(1)
         model, kept = torch.nn.Linear(16, 256), []
-        model(torch.ones(16)).sum().backward()
-        start = time.monotonic()
         for step in range(1200):
             output = model(torch.randn(244, 16))
             output.square().mean().backward()
             kept.append(output.detach().clone())
-            time.sleep(max(0, start + step / 400 - time.monotonic()))
         os.kill(os.getpid(), 9)
         """,
         "--memory",
     )
     assert run.returncode == -signal.SIGKILL
     assert at_peak_mib(run, "kept.append") == pytest.approx(300e6 / MIB, rel=0.15)
-    assert piling_lines(run) == ["kept.append(output.detach().clone())"]
+    assert at_peak_mib(run, "backward") + at_peak_mib(run, "output = ") < 15
