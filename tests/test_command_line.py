@@ -38,11 +38,12 @@ def test_the_profile_has_every_key_of_the_contract(profile_source):
     assert (profile["format"], profile["version"], profile["findings"]) == ("scaleprof", 1, [])
     top = "command exit_code complete elapsed_s cpu_s unattributed_cpu_s devices warnings"
     line = "file line function python_s native_s system_s wait_s samples devices"
+    line += " memory_growth_bytes"
     process = "pid parent_pid host rank command cpu_s peak_rss_bytes profiled"
     assert set(top.split()) <= set(profile)
     assert set(line.split()) <= set(profile["lines"][0])
     assert set(process.split()) <= set(profile["processes"][0])
-    for unmeasured in ("await_s", "memory_growth_bytes", "memory_at_peak_bytes"):
+    for unmeasured in ("await_s", "memory_at_peak_bytes"):
         assert profile["lines"][0][unmeasured] is None
 
 

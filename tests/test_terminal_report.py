@@ -90,6 +90,13 @@ def test_ending_is_named(report, exit_code, ending):
     assert report(make_profile(exit_code=exit_code)).splitlines()[1].endswith(ending)
 
 
+def test_the_rate_that_was_reached(report):
+    assert "   sampled at 998 Hz\n" in report(make_profile(sample_rate_hz=997.6))
+    assert "250 Hz (on the kernel's tick" in report(
+        make_profile(sample_rate_hz=250, sampled_on_ticks=True)
+    )
+
+
 def test_checkpoint_and_warnings_are_shown(report):
     rows = report(make_profile(complete=False, warnings=["Samples were lost."])).splitlines()
     assert rows[2].startswith("Incomplete")

@@ -47,7 +47,7 @@ def run_facts(profile: Profile) -> list[Fact]:
     facts += _processes(profile)
     if profile.exit_code is not None or not profile.complete:  # a block of code has no status
         facts.append(_ending(profile.exit_code))
-    facts += _energy(profile)
+    facts += [*_energy(profile), *_rate(profile)]
     unattributed_s = profile.unattributed_cpu_s or 0.0
     least_s = max(_MATERIAL_UNATTRIBUTED_S, _MATERIAL_UNATTRIBUTED_SHARE * (profile.cpu_s or 0.0))
     if unattributed_s >= least_s and profile.sampled_lines:
@@ -66,6 +66,13 @@ def _energy(profile: Profile) -> list[Fact]:
     known = sum(device.energy_j is not None for device in devices)
     remark = f"{known} of {len(devices)} devices" if 0 < known < len(devices) else ""
     return [Fact("device energy", figures.energy_both_ways(total_energy_j(devices)), remark)]
+
+
+def _rate(profile: Profile) -> list[Fact]:
+    if profile.sample_rate_hz is None:
+        return []
+    remark = "on the kernel's tick: perf_event_open is refused" if profile.sampled_on_ticks else ""
+    return [Fact("sampled at", f"{profile.sample_rate_hz:.0f} Hz", remark)]
 
 
 def _cpu(profile: Profile) -> Fact:
