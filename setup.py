@@ -12,8 +12,8 @@ CAN_SAMPLE = (
     and platform.machine() in ("x86_64", "aarch64")
     and sys.maxsize > 2**32
     and sys.implementation.name == "cpython"
-    and sys.version_info < (3, 14)
-    and not sysconfig.get_config_var("Py_GIL_DISABLED")
+    and sys.version_info < (3, 16)
+    and (sys.version_info >= (3, 14) or not sysconfig.get_config_var("Py_GIL_DISABLED"))
 )
 
 SAMPLER = Extension(

@@ -39,7 +39,9 @@ def _find_extension() -> "ModuleSpec | None":
 
 
 def _why_missing() -> str:
-    if sys.platform == "linux" and sys.version_info < (3, 14):
-        remedy = "run `pip install .` in its folder, on x86-64 or aarch64 CPython with the GIL"
-        return f"scaleprof's sampler is not built for this Python; {remedy}"
-    return "profiling needs Linux and CPython 3.10 to 3.13; `scaleprof view` works here"
+    if sys.platform != "linux" or sys.version_info >= (3, 16):
+        return "profiling needs Linux and CPython 3.10 to 3.15; `scaleprof view` works here"
+    if "t" in sys.abiflags and sys.version_info < (3, 14):
+        return "free-threaded Python 3.13 cannot be profiled; use 3.14t or later, or 3.13"
+    remedy = "run `pip install .` in its folder, on x86-64 or aarch64 CPython"
+    return f"scaleprof's sampler is not built for this Python; {remedy}"

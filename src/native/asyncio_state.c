@@ -26,7 +26,7 @@ static ptrdiff_t find_task_field(PyTypeObject *task_type, PyObject *name)
         PyObject *fields[MOST_TASK_WORDS];
     } dummy = {.fields = {NULL}};
     Py_SET_TYPE(&dummy.head, task_type);
-    dummy.head.ob_refcnt = 1;
+    Py_SET_REFCNT(&dummy.head, 1);
     for (size_t i = first; i < words; i++)
         dummy.fields[i] = PyLong_FromSize_t(i); /* small, so it cannot fail */
 

@@ -9,23 +9,22 @@ enum { MOST_TRIES = 4, MOST_FORWARDERS = 4 };
 typedef struct {
     Progress progress;
     Frame frame;
-    const void *awaited_at, *awaited;
-    const void *position_at;
-    uintptr_t position; /* the word there, as it was read */
+    const void *awaited_at, *position_at;
+    uintptr_t awaited, position; /* the words there, as they were read */
 } Link;
 
 static Link links[MAX_DEPTH];
 static Walk walk;
 
-static bool delegates(const Frame *frame)
+static bool delegates(const PyGenObject *generator, const Frame *frame)
 {
     PyCodeObject code;
     uint8_t unit[2];
     if (!peek(&code, frame->code, CODE_HEADER_SIZE))
         return false;
     const char *instructions = code_instructions(frame->code, &code);
-    return peek(unit, instructions + 2 * (frame->position + RESUMING_INSTRUCTION), sizeof unit) &&
-           resumes_delegation(unit[0], unit[1]);
+    return peek(unit, instructions + 2 * (frame->position + 1), sizeof unit) &&
+           generator_delegates(generator, unit[0], unit[1]);
 }
 
 /* False where the chain ends, as at a future. An object that has gone counts as finished. */
@@ -54,9 +53,9 @@ static bool read_link(const void *object, Link *link)
     link->position_at = (const char *)frame + FRAME_POSITION_OFFSET;
     memcpy(&link->position, (const char *)&raw + FRAME_POSITION_OFFSET, sizeof link->position);
     link->awaited_at = awaited_address(frame, &raw);
-    link->awaited = peek_pointer(link->awaited_at);
-    if (kind == OBJECT_GENERATOR && !delegates(&link->frame))
-        link->awaited = NULL;
+    link->awaited = (uintptr_t)peek_pointer(link->awaited_at);
+    if (kind == OBJECT_GENERATOR && !delegates(&generator, &link->frame))
+        link->awaited = 0;
     return true;
 }
 
@@ -77,7 +76,7 @@ static bool callers_stand_still(int depth)
         if (!safe_read_words((uintptr_t *)words, (const void **)addresses, 2 * count))
             return false;
         for (size_t i = 0; i < count; i++)
-            if (words[i][0] != link[i].position || words[i][1] != (uintptr_t)link[i].awaited)
+            if (words[i][0] != link[i].position || words[i][1] != link[i].awaited)
                 return false;
     }
     return true;
@@ -87,8 +86,8 @@ static bool callers_stand_still(int depth)
 static int read_chain(void)
 {
     int depth = 1;
-    for (; depth < MAX_DEPTH && read_link(links[depth - 1].awaited, &links[depth]); depth++)
-        if (links[depth].progress != SUSPENDED)
+    while (depth < MAX_DEPTH && read_link(untagged(links[depth - 1].awaited), &links[depth]))
+        if (links[depth++].progress != SUSPENDED)
             return 0;
     return callers_stand_still(depth) ? depth : 0;
 }
@@ -98,10 +97,9 @@ static uint64_t name_chain(int depth)
     walk.depth = depth;
     walk.is_truncated = false;
     for (int i = 0; i < depth; i++) {
-        const Frame *frame = &links[depth - 1 - i].frame;
+        Frame frame = links[depth - 1 - i].frame;
         Site *site = &walk.sites[i];
-        if (site_lookup(frame->code, frame->position, &walk.site_scratch, site) != LOOKUP_OK ||
-            !site->has_started)
+        if (site_lookup(frame, &walk.site_scratch, site) != LOOKUP_OK || !site->has_started)
             return NO_STACK;
     }
     return walk_name_stack(&walk) == LOOKUP_OK ? walk.stack : NO_STACK;

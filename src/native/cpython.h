@@ -1,7 +1,8 @@
-/* Every difference between CPython versions lives here.
+/* Every difference between CPython versions lives here, or in cpython_objects.h and
+ * cpython_opcodes.h.
  *
- * Nothing in this header dereferences a pointer that it was not handed, so the
- * signal handler and the observer can both use it on copies of CPython's structs.
+ * Up to the last section, nothing dereferences a pointer that it was not handed, so the signal
+ * handler and the observer can both use it on copies of CPython's structs.
  */
 #ifndef SCALEPROF_CPYTHON_H
 #define SCALEPROF_CPYTHON_H
@@ -14,22 +15,43 @@
 #include <stddef.h>
 #include <stdint.h>
 
-#if PY_VERSION_HEX < 0x030A0000 || PY_VERSION_HEX >= 0x030E0000 || defined(Py_GIL_DISABLED)
-#error "The sampler knows the frames of CPython 3.10 to 3.13, with the GIL"
+#define AT_LEAST_3(minor) (PY_MINOR_VERSION >= (minor))
+
+#ifdef Py_GIL_DISABLED
+#define IS_FREE_THREADED 1
+#else
+#define IS_FREE_THREADED 0
 #endif
 
-#define AT_LEAST_3(minor) (PY_MINOR_VERSION >= (minor))
+#if !AT_LEAST_3(10) || AT_LEAST_3(16) || (IS_FREE_THREADED && !AT_LEAST_3(14))
+#error "The sampler knows CPython 3.10 to 3.15, and free-threaded builds from 3.14"
+#endif
 
 /* An allocator leaves zero or a pointer where a freed object's reference count was. */
 static inline bool object_is_alive(const PyObject *copy)
 {
+#if IS_FREE_THREADED
+    return copy->ob_ref_local > 0 || copy->ob_ref_shared >> _Py_REF_SHARED_SHIFT > 0;
+#elif AT_LEAST_3(14)
+    return copy->ob_refcnt > 0 && copy->ob_overflow == 0;
+#else
     return copy->ob_refcnt > 0 && copy->ob_refcnt < INT64_C(1) << 33;
+#endif
+}
+
+/* From 3.14 the lowest bit of a reference in a frame says whether it is counted. */
+static inline const void *untagged(uintptr_t reference)
+{
+    return (const void *)(AT_LEAST_3(14) ? reference & ~(uintptr_t)1 : reference);
 }
 
 /* ---- Frames ---- */
 
 #if AT_LEAST_3(11)
 #include <internal/pycore_frame.h>
+#if AT_LEAST_3(14)
+#include <internal/pycore_interpframe_structs.h>
+#endif
 typedef _PyInterpreterFrame RawFrame;
 #define RAW_FRAME_SIZE offsetof(RawFrame, localsplus)
 #define CODE_HEADER_SIZE offsetof(PyCodeObject, co_code_adaptive)
@@ -48,24 +70,45 @@ typedef struct {
     const RawFrame *caller;
     const PyCodeObject *code; /* NULL in a shim frame, which runs no Python code */
     ptrdiff_t position;       /* in 2-byte code units; -1 before the first instruction */
+    /* Without the GIL each thread runs a copy of the bytecode. In any but copy 0, `position` still
+     * leads from code_instructions to the instruction, but lies outside the code object. */
+    int32_t bytecode_copy;
 } Frame;
 
 static inline Frame frame_fields(const RawFrame *raw)
 {
 #if AT_LEAST_3(11)
-#if AT_LEAST_3(13)
+#if AT_LEAST_3(14)
+    uintptr_t code = (uintptr_t)untagged(raw->f_executable.bits);
+    uintptr_t instruction = (uintptr_t)raw->instr_ptr;
+#elif AT_LEAST_3(13)
     uintptr_t code = (uintptr_t)raw->f_executable, instruction = (uintptr_t)raw->instr_ptr;
 #else
     uintptr_t code = (uintptr_t)raw->f_code, instruction = (uintptr_t)raw->prev_instr;
 #endif
 #if AT_LEAST_3(12)
-    if (raw->owner == FRAME_OWNED_BY_CSTACK)
-        return (Frame){raw->previous, NULL, 0};
+    if (raw->owner > FRAME_OWNED_BY_FRAME_OBJECT) /* by the interpreter or the C stack */
+        return (Frame){.caller = raw->previous};
 #endif
     ptrdiff_t bytes = (ptrdiff_t)(instruction - code - CODE_HEADER_SIZE);
-    return (Frame){raw->previous, (const PyCodeObject *)code, bytes / 2};
+    Frame frame = {raw->previous, (const PyCodeObject *)code, bytes / 2, 0};
+#if IS_FREE_THREADED
+    frame.bytecode_copy = raw->tlbc_index;
+#endif
+    return frame;
 #else
-    return (Frame){raw->f_back, raw->f_code, raw->f_lasti};
+    return (Frame){raw->f_back, raw->f_code, raw->f_lasti, 0};
+#endif
+}
+
+/* The shim under all of a thread's frames, which need not be read. NULL where there is none. */
+static inline const RawFrame *bottom_frame(const PyThreadState *copy)
+{
+#if AT_LEAST_3(15)
+    return copy->base_frame;
+#else
+    (void)copy;
+    return NULL;
 #endif
 }
 
@@ -134,6 +177,7 @@ static inline pid_t thread_state_kernel_id(const PyThreadState *copy)
 #endif
 }
 
+/* Without a GIL: whether it is attached, which it is not wherever it would have released one. */
 static inline bool thread_state_holds_gil(const PyThreadState *state, const PyThreadState *copy)
 {
     (void)state, (void)copy;
@@ -143,6 +187,10 @@ static inline bool thread_state_holds_gil(const PyThreadState *state, const PyTh
     return _PyThreadState_UncheckedGet() == state; /* one global up to 3.11: the GIL's holder */
 #endif
 }
+
+/* Up to 3.14 PyGILState_GetThisThreadState is pthread_getspecific. Then it reads a thread-local
+ * variable, for which the dynamic linker may allocate memory if libpython is shared. */
+#define OWN_STATE_GETTER_IS_SIGNAL_SAFE (!AT_LEAST_3(15))
 
 static inline bool interpreter_is_finalizing(void)
 {
@@ -171,6 +219,18 @@ static inline const void *code_instructions(const PyCodeObject *code, const PyCo
     return (const char *)code + CODE_HEADER_SIZE;
 #else
     return (const char *)copy->co_code + offsetof(PyBytesObject, ob_sval);
+#endif
+}
+
+/* Where the address of that copy of the bytecode is kept. */
+static inline const void *bytecode_copy_address(const PyCodeObject *copy, int32_t number)
+{
+#if IS_FREE_THREADED
+    uintptr_t entries = (uintptr_t)copy->co_tlbc + offsetof(_PyCodeArray, entries);
+    return (const void *)(entries + (uintptr_t)number * sizeof(char *));
+#else
+    (void)copy, (void)number;
+    return NULL;
 #endif
 }
 
@@ -244,228 +304,40 @@ static inline void line_decoder_feed(LineDecoder *decoder, uint8_t byte)
     decoder->end += decoder->pending_units;
 }
 
-/* ---- Suspended coroutines, dictionaries and attributes, for the sampling of tasks ---- */
+/* ---- For a thread that may call Python: the GIL's holder, or any attached one without it ---- */
 
-#ifdef SCALEPROF_NEEDS_OBJECTS
-#if AT_LEAST_3(11)
-#include <internal/pycore_dict.h>
-typedef PyDictKeysObject DictKeys;
-#else
-typedef struct { /* from Objects/dict-common.h, which is not installed */
-    Py_ssize_t dk_refcnt, dk_size;
-    void *dk_lookup;
-    Py_ssize_t dk_usable, dk_nentries;
-    char dk_indices[];
-} DictKeys;
-#endif
-
-/* Generators, coroutines and asynchronous generators all start as a PyGenObject does. */
-#if AT_LEAST_3(11)
-#define GENERATOR_HEADER_SIZE offsetof(PyGenObject, gi_iframe)
-#else
-#define GENERATOR_HEADER_SIZE sizeof(PyGenObject)
-#endif
-
-static inline const RawFrame *generator_frame(const void *generator, const PyGenObject *copy)
+/* A new reference, or NULL with no exception. Without the GIL a borrowed one may go at once. */
+static inline PyObject *dict_item(PyObject *dict, const char *key)
 {
-    (void)generator, (void)copy;
-#if AT_LEAST_3(11)
-    return (const RawFrame *)((const char *)generator + GENERATOR_HEADER_SIZE);
-#else
-    return copy->gi_frame; /* NULL once it has finished */
-#endif
-}
-
 #if AT_LEAST_3(13)
-#define FRAME_POSITION_OFFSET offsetof(RawFrame, instr_ptr)
-#elif AT_LEAST_3(11)
-#define FRAME_POSITION_OFFSET offsetof(RawFrame, prev_instr)
+    PyObject *value;
+    if (PyDict_GetItemStringRef(dict, key, &value) < 0)
+        PyErr_Clear();
+    return value;
 #else
-#define FRAME_POSITION_OFFSET offsetof(RawFrame, f_lasti)
-#endif
-
-typedef enum { NOT_STARTED, SUSPENDED, RUNNING, FINISHED } Progress;
-
-static inline Progress generator_progress(const PyGenObject *copy, const RawFrame *frame_copy)
-{
-    (void)copy, (void)frame_copy;
-#if AT_LEAST_3(11)
-    int state = copy->gi_frame_state;
-#else
-    int state = frame_copy->f_state;
-#endif
-    return state == FRAME_CREATED     ? NOT_STARTED
-           : state < FRAME_EXECUTING  ? SUSPENDED
-           : state == FRAME_EXECUTING ? RUNNING
-                                      : FINISHED;
-}
-
-/* Where a suspended frame keeps the object that it awaits, if it does: on top of its stack. */
-static inline const void *awaited_address(const RawFrame *frame, const RawFrame *copy)
-{
-    (void)frame;
-#if AT_LEAST_3(11)
-    uintptr_t bottom = (uintptr_t)frame + offsetof(RawFrame, localsplus);
-    return (const void *)(bottom + (uintptr_t)((ptrdiff_t)copy->stacktop - 1) * sizeof(void *));
-#else
-    uintptr_t bottom = (uintptr_t)copy->f_valuestack;
-    return (const void *)(bottom + (uintptr_t)((ptrdiff_t)copy->f_stackdepth - 1) * sizeof(void *));
+    return Py_XNewRef(PyDict_GetItemString(dict, key));
 #endif
 }
 
-/* A suspended generator stands at `yield from`, not `yield`, if this instruction after its position
- * says so. RESUME keeps its argument however it is specialized or instrumented. */
-#define RESUMING_INSTRUCTION (AT_LEAST_3(13) ? 0 : 1)
+#if IS_FREE_THREADED
+PyAPI_FUNC(void) _PyEval_StopTheWorld(PyInterpreterState *);
+PyAPI_FUNC(void) _PyEval_StartTheWorld(PyInterpreterState *);
+#endif
 
-static inline bool resumes_delegation(uint8_t opcode, uint8_t argument)
+/* In between, no other thread runs Python, as if we held the GIL. Take no lock of Python's. */
+static inline void others_stop(void)
 {
-    (void)opcode, (void)argument;
-#if AT_LEAST_3(11)
-    return (argument & 3) >= 2;
-#else
-    return opcode == 72; /* YIELD_FROM */
+#if IS_FREE_THREADED
+    _PyEval_StopTheWorld(PyInterpreterState_Get());
 #endif
 }
 
-/* Each entry ends with its key and its value. */
-typedef struct {
-    const char *first;
-    ptrdiff_t count;
-    size_t size;
-} DictEntries;
-
-static inline DictEntries dict_entries(const DictKeys *keys, const DictKeys *copy)
+static inline void others_resume(void)
 {
-#if AT_LEAST_3(11)
-    size_t index_bytes = (size_t)1 << (copy->dk_log2_index_bytes & 63);
-    size_t words = copy->dk_kind == DICT_KEYS_GENERAL ? 3 : 2;
-#else
-    size_t slots = (size_t)copy->dk_size, words = 3;
-    size_t index_bytes = slots * (slots <= 0xFF ? 1 : slots <= 0xFFFF ? 2 : 4);
-#endif
-    const char *indices = (const char *)keys + offsetof(DictKeys, dk_indices);
-    return (DictEntries){indices + index_bytes, copy->dk_nentries, words * sizeof(void *)};
-}
-
-/* Where the values lie apart from keys that a class's instances share, they start here. */
-#if AT_LEAST_3(11)
-#define SPLIT_VALUES_OFFSET offsetof(PyDictValues, values)
-#else
-#define SPLIT_VALUES_OFFSET 0
-#endif
-
-/* An instance has a dictionary, or only values that go with its class's `ht_cached_keys`. */
-typedef struct {
-    const void *dict, *values;
-} Attributes;
-
-/* `read_word` gives 0 for an address that cannot be read. */
-static inline Attributes instance_attributes(const void *instance, unsigned long type_flags,
-                                             ptrdiff_t dict_offset,
-                                             uintptr_t (*read_word)(const void *))
-{
-    const char *base = instance;
-    (void)type_flags;
-#if AT_LEAST_3(11)
-    if (type_flags & Py_TPFLAGS_MANAGED_DICT) {
-        uintptr_t dict = read_word(base - 3 * sizeof(void *));
-#if AT_LEAST_3(13)
-        bool is_inline = !dict && type_flags & Py_TPFLAGS_INLINE_VALUES;
-        return (Attributes){(const void *)dict, is_inline ? base + sizeof(PyObject) : NULL};
-#elif AT_LEAST_3(12)
-        return dict & 1 ? (Attributes){NULL, (const void *)(dict + 1)}
-                        : (Attributes){(const void *)dict, NULL};
-#else
-        return (Attributes){(const void *)dict, (const void *)read_word(base - 4 * sizeof(void *))};
-#endif
-    }
-#endif
-    return (Attributes){dict_offset > 0 ? (const void *)read_word(base + dict_offset) : NULL, NULL};
-}
-
-/* The attribute of `_asyncio` that is a WeakSet of all tasks, but for an eager one's first step. */
-#define TASK_SET_NAME (AT_LEAST_3(12) ? "_scheduled_tasks" : "_all_tasks")
-
-/* A thread's running loop is in its dictionary, or from 3.13 just behind its PyThreadState. */
-#define RUNNING_LOOP_IS_IN_DICT (!AT_LEAST_3(13))
-
-/* An object that has the default hash, from that hash. */
-static inline const void *object_of_hash(Py_hash_t hash)
-{
-    return (const void *)((uintptr_t)hash << 4 | (uintptr_t)hash >> 60);
-}
-#endif
-
-/* ---- Opcodes. CPython does not export its table, so one file compiles it in. ---- */
-
-#ifdef SCALEPROF_NEEDS_OPCODES
-#include <opcode.h>
-#if AT_LEAST_3(13)
-#define NEED_OPCODE_METADATA
-#include <internal/pycore_opcode_metadata.h>
-#elif AT_LEAST_3(11)
-#define NEED_OPCODE_TABLES
-#include <internal/pycore_opcode.h>
-#endif
-
-static inline uint8_t unspecialized(uint8_t opcode)
-{
-#if AT_LEAST_3(11)
-    return _PyOpcode_Deopt[opcode];
-#else
-    return opcode;
+#if IS_FREE_THREADED
+    _PyEval_StartTheWorld(PyInterpreterState_Get());
 #endif
 }
-
-/* Bookkeeping with no line of its own that can come before the jump that ends a loop. */
-static inline bool opcode_leads_to_jump(uint8_t opcode)
-{
-#if AT_LEAST_3(11)
-    return opcode == NOP;
-#else
-    return opcode == NOP || opcode == POP_BLOCK;
-#endif
-}
-
-/* Where a jump back to the top of a loop goes, or -1 for any other instruction. */
-static inline ptrdiff_t loop_jump_target(uint8_t opcode, ptrdiff_t position, ptrdiff_t argument)
-{
-#if AT_LEAST_3(11)
-    ptrdiff_t next = position + 1 + _PyOpcode_Caches[JUMP_BACKWARD];
-    return unspecialized(opcode) == JUMP_BACKWARD ? next - argument : -1;
-#else
-    (void)position;
-    return opcode == JUMP_ABSOLUTE ? argument : -1;
-#endif
-}
-
-static inline bool opcode_is_call(uint8_t opcode)
-{
-    switch (unspecialized(opcode)) {
-    case CALL_FUNCTION_EX:
-#if AT_LEAST_3(11)
-    case CALL:
-#else
-    case CALL_FUNCTION:
-    case CALL_FUNCTION_KW:
-    case CALL_METHOD:
-#endif
-#if AT_LEAST_3(12)
-    case INSTRUMENTED_CALL:
-    case INSTRUMENTED_CALL_FUNCTION_EX:
-#elif AT_LEAST_3(11)
-    case PRECALL:
-#endif
-#if AT_LEAST_3(13)
-    case CALL_KW:
-    case INSTRUMENTED_CALL_KW:
-#endif
-        return true;
-    default:
-        return false;
-    }
-}
-#endif
 
 /* Reports the current exception as that of a thread started on `function`, where the report
  * holds the function itself. From 3.13 it holds only the text, and this does nothing. */

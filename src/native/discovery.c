@@ -4,6 +4,7 @@
 
 #include "basics.h"
 #include "discovery.h"
+#include "own_state.h"
 
 enum { MAX_STATES_PER_SCAN = 1024, PTHREAD_WORDS = 256 };
 
@@ -27,6 +28,8 @@ static void find_tid_offset(void)
 
 void discovery_init(void)
 {
+    if (!interpreter) /* what it learns holds in a forked child too */
+        own_state_init();
     interpreter = PyInterpreterState_Main();
     newest_seen_once = newest_seen_twice = 0;
     if (!THREAD_STATE_HAS_KERNEL_ID && tid_offset < 0)

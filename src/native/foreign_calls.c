@@ -2,6 +2,7 @@
 
 #include <dlfcn.h>
 
+#include "type_slots.h"
 #include "wrappers.h"
 
 static struct {
@@ -45,20 +46,15 @@ static PyObject *call_foreign(PyObject *function, PyObject *args, PyObject *keyw
     return perform_within(wrapper, original_call, function, args, keywords);
 }
 
-/* Each library has a subclass of its own, which takes the slot from the `__call__` descriptor. */
 static void redirect_calls(PyTypeObject *type)
 {
-    PyObject *descriptor = PyDict_GetItemString(type->tp_dict, "__call__");
-    if (!descriptor || !Py_IS_TYPE(descriptor, &PyWrapperDescr_Type) || !type->tp_call)
-        return;
-    if (!type->tp_as_buffer || !(get_buffer = type->tp_as_buffer->bf_getbuffer))
+    if (!type->tp_call || !type->tp_as_buffer || !(get_buffer = type->tp_as_buffer->bf_getbuffer))
         return;
     for (size_t i = 0; i < sizeof watched / sizeof *watched; i++)
         watched[i].address = dlsym(RTLD_DEFAULT, watched[i].name);
     dlerror();
-    original_call = type->tp_call;
-    type->tp_call = call_foreign;
-    ((PyWrapperDescrObject *)descriptor)->d_wrapped = (void *)call_foreign;
+    slot_redirect(type, "__call__", offsetof(PyTypeObject, tp_call), call_foreign,
+                  (void **)&original_call);
 }
 
 void foreign_calls_watch(PyObject *ctypes_module)

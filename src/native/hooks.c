@@ -6,6 +6,7 @@
 #include "foreign_calls.h"
 #include "hooks.h"
 #include "tasks.h"
+#include "thread_entry.h"
 
 static Wrapper with_new_module_hooked;
 
@@ -47,23 +48,31 @@ typedef struct {
     }
 HOOKS(DEFINE_HOOK)
 
+/* A caller reads the flags and then the function, so none may be in between. */
+static void redirect(PyCFunctionObject *function, Hook *hook, PyCFunctionWithKeywords replacement)
+{
+    PyObject *original = PyCFunction_NewEx(function->m_ml, function->m_self, function->m_module);
+    others_stop();
+    if (original && !hook->original) {
+        hook->original = Py_NewRef(original);
+        hook->definition = *function->m_ml;
+        hook->definition.ml_meth = (PyCFunction)(void (*)(void))replacement;
+        hook->definition.ml_flags = METH_VARARGS | METH_KEYWORDS;
+        function->m_ml = &hook->definition;
+        function->vectorcall = NULL; /* as for every METH_VARARGS function */
+    }
+    others_resume();
+    Py_XDECREF(original);
+}
+
 static void install(PyObject *module, const char *name, Hook *hook,
                     PyCFunctionWithKeywords replacement)
 {
-    PyObject *object = PyDict_GetItemString(PyModule_GetDict(module), name);
-    if (!object || !PyCFunction_CheckExact(object) || hook->original)
-        return;
-    PyCFunctionObject *function = (PyCFunctionObject *)object;
-    hook->original = PyCFunction_NewEx(function->m_ml, function->m_self, function->m_module);
-    if (!hook->original) {
-        PyErr_Clear();
-        return;
-    }
-    hook->definition = *function->m_ml;
-    hook->definition.ml_meth = (PyCFunction)(void (*)(void))replacement;
-    hook->definition.ml_flags = METH_VARARGS | METH_KEYWORDS;
-    function->m_ml = &hook->definition;
-    function->vectorcall = NULL; /* as for every METH_VARARGS function */
+    PyObject *object = hook->original ? NULL : dict_item(PyModule_GetDict(module), name);
+    if (object && PyCFunction_CheckExact(object))
+        redirect((PyCFunctionObject *)object, hook, replacement);
+    Py_XDECREF(object);
+    PyErr_Clear();
 }
 
 static void hook_module(PyObject *module)
@@ -92,7 +101,9 @@ static PyObject *with_new_module_hooked(Call call)
 
 void hooks_install(void)
 {
-    PyObject *module;
-    for (Py_ssize_t place = 0; PyDict_Next(PyImport_GetModuleDict(), &place, NULL, &module);)
-        hook_module(module);
+    PyObject *modules = thread_entry_init() ? PyDict_Values(PyImport_GetModuleDict()) : NULL;
+    for (Py_ssize_t i = 0; modules && i < PyList_GET_SIZE(modules); i++)
+        hook_module(PyList_GET_ITEM(modules, i));
+    Py_XDECREF(modules);
+    PyErr_Clear();
 }

@@ -17,8 +17,7 @@ static bool is_in_bulk;
 typedef struct {
     const void *address;
     ObjectKind kind;
-    unsigned long flags;
-    ptrdiff_t dict_offset;
+    Layout layout;
 } KnownType;
 
 static KnownType known_types[KNOWN_TYPES];
@@ -95,7 +94,8 @@ static KnownType read_type(const void *address)
     PyTypeObject type;
     if (!safe_read(&type, address, sizeof type) || !(type.tp_flags & Py_TPFLAGS_READY))
         return (KnownType){.address = address, .kind = OBJECT_GONE};
-    KnownType known = {address, kind_of_name(type.tp_name), type.tp_flags, type.tp_dictoffset};
+    Layout layout = {type.tp_flags, type.tp_dictoffset, type.tp_basicsize};
+    KnownType known = {address, kind_of_name(type.tp_name), layout};
     if (!(type.tp_flags & Py_TPFLAGS_HEAPTYPE) || known.kind == OBJECT_C_TASK)
         return known;
     known.kind = OBJECT_INSTANCE;
@@ -162,7 +162,7 @@ const void *instance_attribute(const void *instance, const void *name)
 {
     const char *type = peek_pointer((const char *)instance + offsetof(PyObject, ob_type));
     const KnownType *known = known_type(type);
-    Attributes held = instance_attributes(instance, known->flags, known->dict_offset, peek_word);
+    Attributes held = instance_attributes(instance, known->layout, peek_word);
     if (!held.values)
         return dict_value(held.dict, name);
     const DictKeys *keys = peek_pointer(type + offsetof(PyHeapTypeObject, ht_cached_keys));

@@ -3,8 +3,7 @@
 #ifndef SCALEPROF_OBJECTS_H
 #define SCALEPROF_OBJECTS_H
 
-#define SCALEPROF_NEEDS_OBJECTS
-#include "cpython.h"
+#include "cpython_objects.h"
 
 /* Like safe_read, but it keeps the bytes that follow, so that an object costs one system call.
  * `object_kind` and `peek_afresh` drop what was kept. */

@@ -1,7 +1,7 @@
-#define SCALEPROF_NEEDS_OPCODES
 #include "sites.h"
 
 #include "basics.h"
+#include "cpython_opcodes.h"
 #include "safe_read.h"
 #include "spool.h"
 
@@ -30,6 +30,7 @@ static _Atomic uint32_t *generation_of(const void *code)
 static void dealloc_code(PyObject *code)
 {
     _Atomic uint32_t *generation = generation_of(code);
+    ADD(*generation, 1); /* without the GIL, another thread can take the address before we return */
     original_code_dealloc(code);
     ADD(*generation, 1);
 }
@@ -39,7 +40,7 @@ void sites_init(void)
     spool_number++;
     if (!original_code_dealloc) {
         original_code_dealloc = PyCode_Type.tp_dealloc;
-        PyCode_Type.tp_dealloc = dealloc_code;
+        __atomic_store_n(&PyCode_Type.tp_dealloc, dealloc_code, __ATOMIC_RELEASE);
     }
 }
 
@@ -167,10 +168,26 @@ static Lookup read_site(const PyCodeObject *code, ptrdiff_t position, SiteScratc
     return result;
 }
 
-Lookup site_lookup(const PyCodeObject *code, ptrdiff_t position, SiteScratch *scratch, Site *site)
+/* The same place in the code object's own bytecode, which some thread has likely been seen at. */
+static Lookup look_up_original(Frame frame, SiteScratch *scratch, Site *site)
 {
-    uint64_t era = spool_number << 32 | LOAD(*generation_of(code));
-    uint64_t key = hash_with(hash_with((uintptr_t)code, era), (uint64_t)position);
+    const PyCodeObject *copy = &scratch->code;
+    uintptr_t start;
+    if (!safe_read(&scratch->code, frame.code, CODE_HEADER_SIZE) ||
+        !safe_read(&start, bytecode_copy_address(copy, frame.bytecode_copy), sizeof start))
+        return LOOKUP_UNREADABLE;
+    frame.position -= (ptrdiff_t)(start - (uintptr_t)code_instructions(frame.code, copy)) / 2;
+    frame.bytecode_copy = 0;
+    return site_lookup(frame, scratch, site);
+}
+
+Lookup site_lookup(Frame frame, SiteScratch *scratch, Site *site)
+{
+    bool is_in_copy = IS_FREE_THREADED && frame.bytecode_copy != 0;
+    uint64_t era = spool_number << 32 | LOAD(*generation_of(frame.code));
+    uint64_t key = hash_with(hash_with((uintptr_t)frame.code, era), (uint64_t)frame.position);
+    if (is_in_copy)
+        key = hash_with(key, (uint64_t)frame.bytecode_copy);
     CachedSite *entry = &cache[key % CACHED_SITES];
 
     uint64_t check = atomic_load_explicit(&entry->check, memory_order_acquire);
@@ -180,7 +197,8 @@ Lookup site_lookup(const PyCodeObject *code, ptrdiff_t position, SiteScratch *sc
         return LOOKUP_OK;
     }
 
-    Lookup result = read_site(code, position, scratch, site);
+    Lookup result = is_in_copy ? look_up_original(frame, scratch, site)
+                               : read_site(frame.code, frame.position, scratch, site);
     if (result == LOOKUP_OK) {
         details = (uint64_t)site->line << 2 | (uint64_t)site->has_started << 1 | site->is_call;
         STORE(entry->function, site->function);

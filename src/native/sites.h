@@ -25,7 +25,7 @@ typedef enum { LOOKUP_OK, LOOKUP_UNREADABLE, LOOKUP_RING_FULL } Lookup;
 /* GIL holder, before any lookup into a new spool. */
 void sites_init(void);
 
-/* Handler or observer. `code` may be any address at all. */
-Lookup site_lookup(const PyCodeObject *code, ptrdiff_t position, SiteScratch *scratch, Site *site);
+/* Handler or observer. The frame's code may be any address at all. */
+Lookup site_lookup(Frame frame, SiteScratch *scratch, Site *site);
 
 #endif

@@ -37,15 +37,15 @@ static const void *view(Walk *walk, const void *address, size_t size)
 static Lookup walk_frames(Walk *walk, const PyThreadState *state, const PyThreadState *copy)
 {
     walk->holds_gil = thread_state_holds_gil(state, copy);
-    walk->innermost[0] = walk->innermost[1] = (Frame){NULL, NULL, 0};
+    walk->innermost[0] = walk->innermost[1] = (Frame){.code = NULL};
     walk->depth = 0;
     window_clear(&walk->window);
 
     const RawFrame *const *top = view(walk, top_frame_address(state, copy), sizeof *top);
     if (!top)
         return LOOKUP_UNREADABLE;
-    const RawFrame *next = *top;
-    for (int steps = 0; next && walk->depth < MAX_DEPTH; steps++) {
+    const RawFrame *next = *top, *bottom = bottom_frame(copy);
+    for (int steps = 0; next && next != bottom && walk->depth < MAX_DEPTH; steps++) {
         const RawFrame *raw = view(walk, next, RAW_FRAME_SIZE);
         if (!raw || steps > 4 * MAX_DEPTH) /* stale links can form a loop of shims */
             return LOOKUP_UNREADABLE;
@@ -54,7 +54,7 @@ static Lookup walk_frames(Walk *walk, const PyThreadState *state, const PyThread
         if (!frame.code)
             continue;
         Site *site = &walk->sites[walk->depth];
-        Lookup result = site_lookup(frame.code, frame.position, &walk->site_scratch, site);
+        Lookup result = site_lookup(frame, &walk->site_scratch, site);
         if (result != LOOKUP_OK)
             return result;
         if (!site->has_started)
@@ -63,7 +63,7 @@ static Lookup walk_frames(Walk *walk, const PyThreadState *state, const PyThread
             walk->innermost[walk->depth] = frame;
         walk->depth++;
     }
-    walk->is_truncated = next != NULL;
+    walk->is_truncated = next && next != bottom;
     return LOOKUP_OK;
 }
 

@@ -110,17 +110,18 @@ static void copy_thread_name(PyObject *function, char *into, size_t size)
 {
     PyObject *owner = PyMethod_Check(function) ? PyMethod_GET_SELF(function) : NULL;
     PyObject *fields = owner && !PyType_Check(owner) ? PyObject_GenericGetDict(owner, NULL) : NULL;
-    PyObject *name = fields ? PyDict_GetItemString(fields, "_name") : NULL;
+    PyObject *name = fields ? dict_item(fields, "_name") : NULL;
     const char *text = name && PyUnicode_Check(name) ? PyUnicode_AsUTF8(name) : NULL;
     snprintf(into, size, "%s", text ? text : "unnamed thread");
+    Py_XDECREF(name);
     Py_XDECREF(fields);
     PyErr_Clear();
 }
 
+bool thread_entry_init(void) { return PyType_Ready(&entry_type) == 0; }
+
 PyObject *thread_entry_new(PyObject *function)
 {
-    if (PyType_Ready(&entry_type) != 0)
-        return NULL;
     ThreadEntry *self = PyObject_New(ThreadEntry, &entry_type);
     if (!self)
         return NULL;

@@ -4,6 +4,9 @@
 
 #include "cpython.h"
 
+/* Before the first is made. If false, an exception is set. */
+bool thread_entry_init(void);
+
 PyObject *thread_entry_new(PyObject *function);
 
 #endif

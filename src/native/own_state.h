@@ -1,0 +1,14 @@
+/* The calling thread's PyThreadState, where nothing may be allocated and no lock taken. */
+#ifndef SCALEPROF_OWN_STATE_H
+#define SCALEPROF_OWN_STATE_H
+
+#include "cpython.h"
+
+/* GIL holder, before the first timer is armed. May let other threads run. */
+void own_state_init(void);
+
+/* As PyGILState_GetThisThreadState. Where a program has loaded libpython 3.15 with dlopen, it can
+ * only tell whether `last_known`, which may be NULL or freed, still belongs to this thread. */
+const PyThreadState *own_state(const PyThreadState *last_known);
+
+#endif

@@ -1,0 +1,13 @@
+/* Puts a function of ours in a slot of a compiled type. */
+#ifndef SCALEPROF_TYPE_SLOTS_H
+#define SCALEPROF_TYPE_SLOTS_H
+
+#include "cpython.h"
+
+/* GIL holder. The slot at `offset` in the type is the one behind the special `method`. Subclasses
+ * that inherit it follow, whenever they are made. Does nothing once `*original` is set, and tells
+ * whether it is. May leave an exception set. */
+bool slot_redirect(PyTypeObject *type, const char *method, size_t offset, void *replacement,
+                   void **original);
+
+#endif
