@@ -2,9 +2,12 @@
 
 Each line of input is a number of calls to make. The answer is the seconds that they took.
 It allocates nothing, so that the state in which start-up leaves the heap cannot sway the result.
+PARKED_THREADS is a number of threads that wait beside it.
 """
 
+import os
 import sys
+import threading
 import time
 from itertools import repeat
 
@@ -25,6 +28,9 @@ def descend(depth, calls):
 
 
 if __name__ == "__main__":
+    never = threading.Event()
+    for _ in range(int(os.environ.get("PARKED_THREADS", 0))):
+        threading.Thread(target=never.wait, daemon=True).start()
     for request in sys.stdin:
         start = time.perf_counter()
         descend(37, int(request))

@@ -1,6 +1,6 @@
 """Measures how much `scaleprof --memory` slows a program, beside plain Python.
 
-The two take turns, as in overhead.py. Exits 1 if a workload's slowdown is above the target.
+The two take turns, as in turns.py. Exits 1 if a workload's slowdown is above the target.
 Run it on an otherwise idle machine.
 """
 
@@ -12,7 +12,7 @@ import tempfile
 from pathlib import Path
 
 from memory_workloads import WORKLOADS
-from overhead import PLAIN, PROFILED, job, median_with_interval
+from turns import PLAIN, PROFILED, job, median_with_interval, slowdown_in_turns
 
 TARGET_SLOWDOWN = 1.05
 SCRIPT = str(Path(__file__).resolve().with_name("memory_workloads.py"))
@@ -24,11 +24,7 @@ def slowdown(measured: list[str], arguments: list[str], turns: int, folder: str)
         job([*PLAIN, SCRIPT, *arguments], folder) as plain_turn,
         job([*measured, SCRIPT, *arguments], folder) as measured_turn,
     ):
-        rounds = [
-            (plain_turn(), measured_turn() + measured_turn(), plain_turn())
-            for _ in range(turns // 2)
-        ]
-    return sum(both for _, both, _ in rounds) / sum(first + last for first, _, last in rounds)
+        return slowdown_in_turns(plain_turn, measured_turn, turns // 2)
 
 
 def main() -> int:

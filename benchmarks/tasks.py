@@ -1,7 +1,7 @@
 """Measures what the sampling of 10,000 asyncio tasks costs, and how true its figures are.
 
 The cost is the CPU time of the observer thread and the launcher, less that in the same program
-with no tasks. The slowdown is measured as in overhead.py.
+with no tasks. The slowdown is measured as in turns.py.
 Exits 1 on a miss. Run it on an otherwise idle machine.
 """
 
@@ -13,9 +13,10 @@ import sys
 import tempfile
 from pathlib import Path
 
-import overhead
+import turns
 
 TARGET_CPU_PCT = 1.0
+TARGET_SLOWDOWN = 1.02
 TARGET_ERROR = 0.10
 TASKS = 10_000
 
@@ -127,16 +128,11 @@ def slowdown_is_within_target(pairs: int) -> bool:
         Path(folder, "job.py").write_text(TURN_TAKER)
         for _ in range(pairs):
             with (
-                overhead.job([*overhead.PLAIN, "job.py"], folder) as plain_turn,
-                overhead.job([*overhead.PROFILED, "job.py"], folder) as profiled_turn,
+                turns.job([*turns.PLAIN, "job.py"], folder) as plain_turn,
+                turns.job([*turns.PROFILED, "job.py"], folder) as profiled_turn,
             ):
-                plain_s = profiled_s = 0.0
-                for _ in range(4):
-                    plain_s += plain_turn()
-                    profiled_s += profiled_turn() + profiled_turn()
-                    plain_s += plain_turn()
-            slowdowns.append(profiled_s / plain_s)
-    figure, target = overhead.median_with_interval(slowdowns), overhead.TARGET_SLOWDOWN
+                slowdowns.append(turns.slowdown_in_turns(plain_turn, profiled_turn, rounds=4))
+    figure, target = turns.median_with_interval(slowdowns), TARGET_SLOWDOWN
     print(f"slowdown with {TASKS} tasks, over {pairs} pairs: {figure} (target: {target})")
     return statistics.median(slowdowns) <= target
 

@@ -1,0 +1,88 @@
+"""Compares a profiled job with a plain one, on a machine whose speed drifts.
+
+A shared machine's speed drifts by more than the cost to be measured. So the two jobs take turns
+of 0.1 s or less, and the one that waits is stopped whole, profiler included.
+Each process also has a speed of its own, from where its memory lies, so it takes many pairs.
+A job reads a number from each line of its input, works, and prints the seconds that it took.
+"""
+
+import os
+import random
+import re
+import signal
+import statistics
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+
+CALLS_PER_TURN = 1_000_000
+# Continuing a job wakes all its threads on one core, and gives the launcher a signal to handle.
+SETTLING_S = 0.015
+PLAIN = [sys.executable]
+PROFILED = [sys.executable, "-m", "scaleprof"]
+
+_SECONDS = re.compile(rb"\d+\.\d+(e-\d+)?\n")
+
+
+class JobEndedError(Exception):
+    pass
+
+
+@contextmanager
+def job(
+    command: list[str],
+    folder: str,
+    environment: Mapping[str, str] | None = None,
+    first_request: int = CALLS_PER_TURN,
+    may_stop: bool = True,
+) -> Iterator[Callable[..., float]]:
+    """Yields a function that lets the job take one turn, and returns its seconds."""
+    with subprocess.Popen(
+        command,
+        cwd=folder,
+        env=environment,
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.DEVNULL,
+        bufsize=0,
+        start_new_session=True,
+    ) as process:
+
+        def take_turn(request: int = CALLS_PER_TURN) -> float:
+            if may_stop:
+                os.killpg(process.pid, signal.SIGCONT)
+                time.sleep(SETTLING_S)
+            process.stdin.write(b"%d\n" % request)
+            answer = next(filter(_SECONDS.fullmatch, process.stdout), None)  # profilers talk too
+            if answer is None:
+                raise JobEndedError(f"`{' '.join(command)}` ended without an answer")
+            if may_stop:
+                os.killpg(process.pid, signal.SIGSTOP)
+            return float(answer)
+
+        try:
+            take_turn(first_request)  # gets start-up out of the way
+            yield take_turn
+        finally:
+            os.killpg(process.pid, signal.SIGKILL)  # its report would only take time
+
+
+def slowdown_in_turns(
+    plain_turn: Callable[[], float], profiled_turn: Callable[[], float], rounds: int
+) -> float:
+    plain_s = profiled_s = 0.0
+    for _ in range(rounds):  # in the order ABBA, which cancels a steady drift
+        plain_s += plain_turn()
+        profiled_s += profiled_turn() + profiled_turn()
+        plain_s += plain_turn()
+    return profiled_s / plain_s
+
+
+def median_with_interval(values: list[float]) -> str:
+    """The interval is that of 95%, by the bootstrap."""
+    rng = random.Random(0)
+    medians = [statistics.median(rng.choices(values, k=len(values))) for _ in range(2000)]
+    cuts = statistics.quantiles(medians, n=40)
+    return f"{statistics.median(values):.3f} ({cuts[0]:.3f} to {cuts[-1]:.3f})"
