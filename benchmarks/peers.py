@@ -22,7 +22,7 @@ from typing import NamedTuple
 
 from peer_programs import PROGRAMS
 from peer_tools import CHECKOUT, CONTROL, TOOLS, Tool, UnavailableError, pyperformance_folder
-from turns import JobEndedError, job, median_with_interval, slowdown_in_turns
+from turns import NoAnswerError, job, median_with_interval, slowdown_in_turns
 
 TARGET_SLOWDOWN = 1.01
 TARGET_SHARE_OF_BEST_MEAN = 0.5
@@ -170,7 +170,7 @@ def measure(part: Part, name: str, tool: Tool, options: argparse.Namespace) -> R
             return part.measure(Trial(tool, seconds, folder, options))
         except UnavailableError as error:
             return Result(f"skipped: {error}")
-        except (JobEndedError, subprocess.CalledProcessError) as error:
+        except (NoAnswerError, subprocess.CalledProcessError) as error:
             return Result(f"failed: {error}")
 
 

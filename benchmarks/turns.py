@@ -9,6 +9,7 @@ A job reads a number from each line of its input, works, and prints the seconds 
 import os
 import random
 import re
+import select
 import signal
 import statistics
 import subprocess
@@ -16,18 +17,30 @@ import sys
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from typing import IO
 
 CALLS_PER_TURN = 1_000_000
 # Continuing a job wakes all its threads on one core, and gives the launcher a signal to handle.
 SETTLING_S = 0.015
+LONGEST_TURN_S = 20
 PLAIN = [sys.executable]
 PROFILED = [sys.executable, "-m", "scaleprof"]
 
 _SECONDS = re.compile(rb"\d+\.\d+(e-\d+)?\n")
 
 
-class JobEndedError(Exception):
+class NoAnswerError(Exception):
     pass
+
+
+def _read_seconds(stream: IO[bytes]) -> float:
+    while select.select([stream], [], [], LONGEST_TURN_S)[0]:
+        line = stream.readline()
+        if not line:
+            raise NoAnswerError("the job ended without an answer")
+        if _SECONDS.fullmatch(line):  # profilers talk too
+            return float(line)
+    raise NoAnswerError(f"one turn took over {LONGEST_TURN_S} s")
 
 
 @contextmanager
@@ -55,12 +68,10 @@ def job(
                 os.killpg(process.pid, signal.SIGCONT)
                 time.sleep(SETTLING_S)
             process.stdin.write(b"%d\n" % request)
-            answer = next(filter(_SECONDS.fullmatch, process.stdout), None)  # profilers talk too
-            if answer is None:
-                raise JobEndedError(f"`{' '.join(command)}` ended without an answer")
+            seconds = _read_seconds(process.stdout)
             if may_stop:
                 os.killpg(process.pid, signal.SIGSTOP)
-            return float(answer)
+            return seconds
 
         try:
             take_turn(first_request)  # gets start-up out of the way

@@ -1,7 +1,11 @@
 """The entry point of ``python -m scaleprof`` and of the ``scaleprof`` script."""
 
+import gc
 import os
 import sys
+
+# Imports make some 100,000 objects and no garbage, and by default are searched for it 150 times.
+_COLLECTION_THRESHOLDS = (50_000, 2, 2)
 
 
 def _prefer_own_imports() -> None:
@@ -18,10 +22,13 @@ def _prefer_own_imports() -> None:
 
 def main() -> int:
     _prefer_own_imports()
+    gc.set_threshold(*_COLLECTION_THRESHOLDS)
     from scaleprof import _cli
 
     if not sys.flags.inspect:
-        return _cli.main()
+        status = _cli.main()
+        gc.freeze()  # spares the interpreter's shutdown its collections
+        return status
     # PYTHONINSPECT and -i are meant for the program. Here they would turn the exit into a
     # traceback or a second prompt.
     try:

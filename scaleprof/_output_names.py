@@ -2,8 +2,8 @@
 
 import itertools
 import os
-import platform
 import re
+import socket
 from collections.abc import Mapping, Sequence
 
 from scaleprof._errors import UsageError
@@ -66,7 +66,7 @@ def _tagged(name: str, tags: list[str]) -> str:
 
 
 def _host() -> str:
-    return re.sub(r"[^\w.-]", "_", platform.node()).strip(".") or "localhost"
+    return re.sub(r"[^\w.-]", "_", socket.gethostname()).strip(".") or "localhost"
 
 
 def _place(environment: Mapping[str, str], arguments: Sequence[str]) -> tuple[int, str | None]:

@@ -5,7 +5,6 @@ import contextlib
 import os
 from typing import NamedTuple
 
-from scaleprof._api.devices import set_variables
 from scaleprof._errors import DeviceError
 
 DEVICE_OPTIONS = ("--device", "--run-on")
@@ -39,6 +38,7 @@ def choose_devices(options: argparse.Namespace) -> DeviceChoice:
 
 
 def _choose(options: argparse.Namespace, only_vendors_of: list[str] | None) -> DeviceChoice:
+    from scaleprof._api.devices import set_variables
     from scaleprof._devices.inventory import open_inventory
 
     environment = dict(os.environ)

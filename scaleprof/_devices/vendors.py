@@ -1,5 +1,6 @@
 """The vendors that scaleprof knows."""
 
+import sys
 from collections.abc import Iterable
 from importlib import import_module
 
@@ -23,5 +24,18 @@ def installed_backends(device_ids: Iterable[str] | None = None) -> list[Backend]
     return [
         getattr(import_module(f"scaleprof._devices.{prefix}"), name)()
         for prefix, name in _BACKENDS.items()
-        if prefix in wanted
+        if prefix in wanted and (prefix != "nvidia" or _may_have_nvml())
     ]
+
+
+def _may_have_nvml() -> bool:
+    """pynvml is slow to import, and can do nothing without the driver's library."""
+    if sys.platform != "linux" or "pynvml" in sys.modules:
+        return True
+    import ctypes
+
+    try:
+        ctypes.CDLL("libnvidia-ml.so.1")
+    except OSError:
+        return False
+    return True

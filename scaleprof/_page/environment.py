@@ -7,6 +7,7 @@ import jinja2
 from markupsafe import Markup
 
 from scaleprof import __version__
+from scaleprof._page.template_cache import template_cache
 from scaleprof._reports import figures, labels, summary
 from scaleprof._reports.text import printable
 
@@ -29,6 +30,7 @@ def file_text(name: str) -> str:
 def _environment() -> jinja2.Environment:
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(_TEMPLATE_FOLDERS),
+        bytecode_cache=template_cache(),
         autoescape=True,
         finalize=_printable_value,
         undefined=jinja2.StrictUndefined,

@@ -1,8 +1,8 @@
 """Source text as coloured pieces, which both the templates and the script turn into elements."""
 
 import functools
+from typing import TYPE_CHECKING
 
-from pygments.lexers.python import PythonLexer
 from pygments.token import (
     Comment,
     Keyword,
@@ -16,6 +16,9 @@ from pygments.token import (
 
 from scaleprof._reports import labels
 from scaleprof._reports.text import printable
+
+if TYPE_CHECKING:
+    from pygments.lexer import Lexer
 
 # Plain text, then any number of (style class, its text, plain text).
 Pieces = list[str]
@@ -69,7 +72,9 @@ def _append(pieces: Pieces, style: str, text: str) -> None:
 
 
 @functools.cache
-def _lexer() -> PythonLexer:
+def _lexer() -> "Lexer":
+    from pygments.lexers.python import PythonLexer  # slow, and of no use without source text
+
     return PythonLexer()
 
 
