@@ -31,7 +31,7 @@ static _Atomic uint64_t walks_in_use;
 
 static _Atomic int handlers_running;
 static _Atomic bool states_may_be_freed;
-static _Atomic int64_t frameless_cpu_ns;
+static _Atomic int64_t frameless_cpu_ns, samples_taken, time_taken_ns;
 static _Atomic bool program_ignores_signal;
 static int loans; /* ctypes lets go of the GIL, so several threads can borrow the signal at once */
 
@@ -118,7 +118,7 @@ static void take_sample(Walk *walk, Thread *thread, Mark now, SampleKind kind,
         ADD(spool->lost_cpu_ns[LOSS_RING_FULL], cpu_ns);
 }
 
-static void sample_unless_resting(Thread *thread, const siginfo_t *signal,
+static bool sample_unless_resting(Thread *thread, const siginfo_t *signal,
                                   const ucontext_t *context)
 {
     Mark now = thread_read_clocks(thread);
@@ -127,7 +127,7 @@ static void sample_unless_resting(Thread *thread, const siginfo_t *signal,
     bool is_wanted = kind != NO_SAMPLE && now.cpu_ns >= thread->rests_until_cpu_ns;
     Walk *walk = is_wanted ? borrow_walk() : NULL;
     if (!walk)
-        return;
+        return false;
     struct rusage usage = {0};
     now.voluntary_switches = getrusage(RUSAGE_THREAD, &usage) == 0 ? usage.ru_nvcsw : -2;
     now.page_faults = usage.ru_minflt + usage.ru_majflt;
@@ -140,6 +140,7 @@ static void sample_unless_resting(Thread *thread, const siginfo_t *signal,
         int64_t rest = smaller((cpu_ns - now.cpu_ns) * REST_PER_WORK, LONGEST_CREDIBLE_GAP / 2);
         thread->rests_until_cpu_ns = cpu_ns + rest;
     }
+    return true;
 }
 
 /* Code that restores our handler with signal() drops SA_SIGINFO. x86-64 passes the pointers even
@@ -157,10 +158,12 @@ static bool has_valid_arguments(void)
 static void on_signal(int Py_UNUSED(number), siginfo_t *signal, void *context)
 {
     int saved_errno = errno;
+    int64_t began_ns = now_ns();
     atomic_fetch_add(&handlers_running, 1);
     Thread *thread = has_valid_arguments() ? thread_of_signal(signal) : NULL;
-    if (thread)
-        sample_unless_resting(thread, signal, context);
+    if (thread && sample_unless_resting(thread, signal, context))
+        ADD(samples_taken, 1);
+    ADD(time_taken_ns, now_ns() - began_ns);
     atomic_fetch_sub(&handlers_running, 1);
     errno = saved_errno;
 }
@@ -243,3 +246,8 @@ void handler_reset(void)
 }
 
 int64_t handler_frameless_cpu(void) { return LOAD(frameless_cpu_ns); }
+
+HandlerTotals handler_totals(void)
+{
+    return (HandlerTotals){LOAD(samples_taken), LOAD(time_taken_ns)};
+}

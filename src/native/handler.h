@@ -30,4 +30,10 @@ void handler_reset(void);
 /* CPU that listed threads have used with no Python frames. */
 int64_t handler_frameless_cpu(void);
 
+/* For the benchmarks. The time is that of all signals, whether or not they became samples. */
+typedef struct {
+    long long samples, ns;
+} HandlerTotals;
+HandlerTotals handler_totals(void);
+
 #endif

@@ -87,6 +87,12 @@ static PyObject *is_sampling(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(ig
     return PyBool_FromLong(sampler_is_heard());
 }
 
+static PyObject *totals(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(ignored))
+{
+    HandlerTotals so_far = handler_totals();
+    return Py_BuildValue("LL", so_far.samples, so_far.ns);
+}
+
 static PyObject *after_fork(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(ignored))
 {
     sampler_restart();
@@ -118,6 +124,7 @@ static PyMethodDef functions[] = {
      "start_here(address, greeting, settings, threads): the same in a running program."},
     {"stop", stop, METH_NOARGS, "Stop sampling, and leave nothing running."},
     {"is_sampling", is_sampling, METH_NOARGS, "Whether this process is being profiled."},
+    {"handler_totals", totals, METH_NOARGS, "The samples taken, and the handler's nanoseconds."},
     {"after_fork", after_fork, METH_NOARGS, "Sample this forked child too."},
     {"before_finalization", before_finalization, METH_NOARGS,
      "Prepare for the interpreter to free the states of running threads."},
