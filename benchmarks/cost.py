@@ -19,6 +19,8 @@ ROOT = Path(__file__).resolve().parents[1]
 sys.path.insert(0, str(ROOT / "tests"))
 import standin_nvml  # noqa: E402
 
+from scaleprof._cli.checkpoints import FIRST_AFTER_S  # noqa: E402
+
 WORKLOAD = str(Path(__file__).resolve().with_name("cost_workload.py"))
 MOST_HANDLER_US = 10.0
 MOST_ADDED_MB = 10.0
@@ -81,11 +83,11 @@ def check_handler(_: float) -> Iterator[bool]:
 
 
 def check_cpu(seconds: float) -> Iterator[bool]:
-    time = f"--seconds={seconds}"
-    yield share_of_a_core("one busy thread", 1, time)
-    yield share_of_a_core("and 200 parked threads", 3, time, "--parked=200")
-    yield share_of_a_core("and 8 devices in use", 3, time, gpus=8)
-    yield share_of_a_core("and 2,000 parked threads", 30, time, "--parked=2000")
+    time = f"--seconds={seconds}", f"--settling={FIRST_AFTER_S + 1}"
+    yield share_of_a_core("one busy thread", 1, *time)
+    yield share_of_a_core("and 200 parked threads", 3, *time, "--parked=200")
+    yield share_of_a_core("and 8 devices in use", 3, *time, gpus=8)
+    yield share_of_a_core("and 2,000 parked threads", 30, *time, "--parked=2000")
 
 
 def check_memory(_: float) -> Iterator[bool]:

@@ -10,7 +10,6 @@ from pathlib import Path
 
 from call_heavy import work
 
-SETTLING_S = 2.0
 # Shorter gaps are the loop's own, and longer ones another process's turn on the core.
 SHORTEST_GAP_NS, LONGEST_GAP_NS = 700, 500_000
 
@@ -43,7 +42,7 @@ def cpu(options: argparse.Namespace) -> dict[str, float]:
         others_s = time.process_time() - time.thread_time()
         return time.monotonic(), process_cpu_s(os.getppid()), others_s
 
-    keep_busy(SETTLING_S, options.gpus)
+    keep_busy(options.settling, options.gpus)
     before = clocks()
     keep_busy(options.seconds, options.gpus)
     wall_s, launcher_s, observer_s = (b - a for a, b in zip(before, clocks(), strict=True))
@@ -58,7 +57,7 @@ def cpu(options: argparse.Namespace) -> dict[str, float]:
 def handler(options: argparse.Namespace) -> dict[str, float]:
     from scaleprof._record.extension import load_extension
 
-    work(3_000_000)
+    keep_busy(0.6, 0)
     before = load_extension().handler_totals()
     keep_busy(options.seconds, 0)
     samples, ns = (b - a for a, b in zip(before, load_extension().handler_totals(), strict=True))
@@ -67,7 +66,7 @@ def handler(options: argparse.Namespace) -> dict[str, float]:
 
 def interruptions(options: argparse.Namespace) -> dict[str, float]:
     now = time.monotonic_ns
-    work(2_000_000)
+    keep_busy(0.6, 0)
     lost_ns = away_ns = 0
     began = last = now()
     while (moment := now()) - began < options.seconds * 1e9:
@@ -89,6 +88,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser()
     parser.add_argument("what")
     parser.add_argument("--seconds", type=float, default=1)
+    parser.add_argument("--settling", type=float, default=1)
     for name, default in (("--depth", 40), ("--parked", 0), ("--gpus", 0)):
         parser.add_argument(name, type=int, default=default)
     given = parser.parse_args()

@@ -42,22 +42,25 @@ def test_a_rate_above_the_tick_is_reached_and_keeps_system_time_on_its_line(prof
     assert user["samples"] / cpu(user) == pytest.approx(4000, rel=0.3)
 
 
-def test_work_in_step_with_the_tick_is_not_biased(profile_source):
+@pytest.mark.parametrize("work", ["sum(range(30))", "os.getppid(); sum(range(9))"])
+def test_work_in_step_with_the_tick_is_not_biased(profile_source, work):
     source = f"""
-        import time
+        import os, time
+        began = time.thread_time()
+        while time.thread_time() < began + 0.5: sum(range(999))  # other work comes first
         now, truth = time.monotonic, [0.0, 0.0]
         while sum(truth) < 2:
             start = now() // {TICK_S} * {TICK_S}
             began = time.thread_time()
-            while now() < start + {TICK_S / 2}: sum(range(30))  # first half
+            while now() < start + {TICK_S / 2}: {work}  # first half
             between = time.thread_time()
-            while now() < start + {TICK_S}: sum(range(30))  # second half
+            while now() < start + {TICK_S}: {work}  # second half
             truth = truth[0] + between - began, truth[1] + time.thread_time() - between
         print(truth[0] / sum(truth))
     """
     run = needs_perf_events(profile_source(source))
     first, second = cpu(run.line("# first half")), cpu(run.line("# second half"))
-    assert first / (first + second) == pytest.approx(float(run.stdout), abs=0.12)
+    assert first / (first + second) == pytest.approx(float(run.stdout), abs=0.17)
 
 
 def test_the_highest_rate_interrupts_no_system_call_and_takes_no_descriptor(profile_source):

@@ -84,6 +84,12 @@ def _finding(job: Job, climbs: dict[int, _Climb]) -> Finding:
         f"at {size(round(60 * climb.gained_bytes / climb.seconds))} a minute."
     )
     finding = Finding(kind="memory_growth", text=text)
+    if any(line.memory_at_peak_bytes is not None for line in profile.lines):
+        finding.text += (
+            " No line's allocations pile up, so look at fragmentation, mapped files"
+            " and libraries with allocators of their own."
+        )
+        return finding
     grown = {
         line: cost.memory_growth_bytes
         for line, cost in job.by_line(job.threads_of[worst]).items()
@@ -92,6 +98,5 @@ def _finding(job: Job, climbs: dict[int, _Climb]) -> Finding:
     if grown:
         finding.file, finding.line = line = max(grown, key=lambda line: grown[line] or 0)
         finding.text += f" It grew most while {place_name(profile, *line)} ran."
-    if all(line.memory_at_peak_bytes is None for line in profile.lines):
-        finding.text += " Run with --memory to name the line that holds on to it."
+    finding.text += " Run with --memory to name the line that holds on to it."
     return finding

@@ -147,6 +147,7 @@ class Fold:
     def restart(self) -> None:
         """Forgets the costs so far. They are cleared in place, since others refer to them."""
         self.growth.restart()
+        self._heap.restart()
         for group in self.groups.values():
             group.count, group.unseen_cpu_ns, group.unseen_wait_ns = group.running, 0, 0
             for cost in group.costs.values():
@@ -166,6 +167,7 @@ class Fold:
                 self._wait(thread, thread.open_wait, wait_ns)
                 self._place_in_time(thread, thread.open_wait, end_ns, 0, wait_ns)
         self.growth.finish()
+        self._heap.finish(heartbeat_ns)
         self.settle()
         self._threads.clear()
         self._recent_native.clear()

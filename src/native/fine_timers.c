@@ -11,8 +11,8 @@
 #include "settings.h"
 #include "spool.h"
 
-/* In CPU time. Setting one up costs about as much as ten samples. */
-#define FIRST_AFTER (30 * MILLISECOND)
+/* In CPU time. Brief bursts in step with the tick may never meet it. */
+#define LONGEST_WITHOUT_SIGNAL (30 * MILLISECOND)
 #define RENEWED_AFTER (400 * MILLISECOND)
 
 /* Each takes a page of the memory that a user may lock, which the program may need. */
@@ -49,24 +49,52 @@ void fine_timers_init(void)
     timer_count = 0;
 }
 
-bool fine_timer_is_due(const Thread *thread)
+bool fine_timers_are_on_trial(void) { return settings.period_ns >= settings.tick_ns; }
+
+/* A long system call is silent too, but meets ticks. */
+static bool has_met_no_tick(const Thread *thread)
 {
-    if (is_refused || !thread->is_armed || thread->is_held)
+    int64_t ticks_ns = read_clock(thread_clock(thread->tid, CPU_ALL_TICKS));
+    return ticks_ns - thread->sampled.all_ticks_ns < LONGEST_WITHOUT_SIGNAL / 2;
+}
+
+static bool is_wanted(const Thread *thread)
+{
+    const StepTest *test = &thread->step_test;
+    if (!fine_timers_are_on_trial() || LOAD(test->wants_trial) || LOAD(test->is_in_step))
+        return true;
+    if (thread->fine_timer)
+        return LOAD(test->trial_ended_cpu_ns) <= thread->fine_since_cpu_ns;
+    int64_t seen_ns = larger(LOAD(thread->signalled_cpu_ns), thread->fine_since_cpu_ns);
+    return thread->observed_cpu_ns - seen_ns > LONGEST_WITHOUT_SIGNAL && has_met_no_tick(thread);
+}
+
+static bool is_due(const Thread *thread)
+{
+    if (is_refused || !thread->is_armed || thread->is_held || !is_wanted(thread))
         return false;
     int64_t used_ns = thread->observed_cpu_ns - thread->fine_since_cpu_ns;
-    if (thread->fine_timer)
-        return used_ns >= RENEWED_AFTER;
-    bool is_needed_for_rate = settings.period_ns < settings.tick_ns;
-    return timer_count < MOST_TIMERS && used_ns >= (is_needed_for_rate ? MILLISECOND : FIRST_AFTER);
+    return thread->fine_timer ? used_ns >= RENEWED_AFTER
+                              : timer_count < MOST_TIMERS && used_ns >= MILLISECOND;
+}
+
+bool fine_timer_review(Thread *thread)
+{
+    if (thread->fine_timer && !is_wanted(thread)) {
+        fine_timer_remove(thread);
+        thread_set_fine_timer(thread, NULL, 0);
+    }
+    return is_due(thread);
 }
 
 static int64_t next_period(int64_t last_ns)
 {
+    int64_t round_ns = smaller(settings.period_ns, CPU_TIMER_PERIOD);
     uint64_t chance = hash_with(0, (uint64_t)now_ns());
-    int64_t least_ns = settings.period_ns * LEAST_DETUNING / 100;
-    int64_t range_ns = settings.period_ns * MOST_DETUNING / 100 - least_ns;
+    int64_t least_ns = round_ns * LEAST_DETUNING / 100;
+    int64_t range_ns = round_ns * MOST_DETUNING / 100 - least_ns;
     int64_t off_ns = least_ns + (int64_t)(chance % (uint64_t)range_ns);
-    return settings.period_ns + (last_ns && last_ns < settings.period_ns ? off_ns : -off_ns);
+    return round_ns + (last_ns && last_ns < round_ns ? off_ns : -off_ns);
 }
 
 /* The mapping keeps the event alive with no descriptor. A fork does not copy it. */
@@ -101,7 +129,7 @@ static void renew(void *slot_pointer)
     void *page = map_event(descriptor, tid);
 
     threads_lock();
-    if (thread->tid == tid && fine_timer_is_due(thread)) {
+    if (thread->tid == tid && is_due(thread)) {
         fine_timer_remove(thread);
         thread_set_fine_timer(thread, page, page ? period_ns : 0);
         timer_count += page != NULL;

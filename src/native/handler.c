@@ -73,13 +73,9 @@ static Lookup find_stack(Walk *walk, Thread *thread, const ucontext_t *context)
     return result == LOOKUP_OK ? walk_name_stack(walk) : result;
 }
 
-static void take_sample(Walk *walk, Thread *thread, Mark now, SampleKind kind,
-                        const ucontext_t *context)
+static void write_sample(const Walk *walk, Lookup result, Thread *thread, Mark now,
+                         SampleKind kind, const ucontext_t *context)
 {
-    Lookup result = find_stack(walk, thread, context);
-    if (result == LOOKUP_UNREADABLE)
-        return; /* caught while relinking frames: the next sample carries this time */
-
     Weight weight = weights_take(thread, now, kind);
     Mark before = thread->sampled;
     thread->sampled = now;
@@ -118,6 +114,21 @@ static void take_sample(Walk *walk, Thread *thread, Mark now, SampleKind kind,
         ADD(spool->lost_cpu_ns[LOSS_RING_FULL], cpu_ns);
 }
 
+static bool take_sample(Walk *walk, Thread *thread, Mark now, SampleKind kind,
+                        const ucontext_t *context)
+{
+    Lookup result = find_stack(walk, thread, context);
+    if (result == LOOKUP_UNREADABLE)
+        return false; /* caught while relinking frames: the next sample carries this time */
+    if (!weights_note_stack(thread, now, kind, result == LOOKUP_OK ? walk->stack : NO_STACK))
+        return false;
+    struct rusage usage = {0};
+    now.voluntary_switches = getrusage(RUSAGE_THREAD, &usage) == 0 ? usage.ru_nvcsw : -2;
+    now.page_faults = usage.ru_minflt + usage.ru_majflt;
+    write_sample(walk, result, thread, now, kind, context);
+    return true;
+}
+
 static bool sample_unless_resting(Thread *thread, const siginfo_t *signal,
                                   const ucontext_t *context)
 {
@@ -128,10 +139,7 @@ static bool sample_unless_resting(Thread *thread, const siginfo_t *signal,
     Walk *walk = is_wanted ? borrow_walk() : NULL;
     if (!walk)
         return false;
-    struct rusage usage = {0};
-    now.voluntary_switches = getrusage(RUSAGE_THREAD, &usage) == 0 ? usage.ru_nvcsw : -2;
-    now.page_faults = usage.ru_minflt + usage.ru_majflt;
-    take_sample(walk, thread, now, kind, context);
+    bool is_taken = take_sample(walk, thread, now, kind, context);
     return_walk(walk);
 
     /* The timer counts our time too, so slow samples could leave the program none. */
@@ -140,7 +148,7 @@ static bool sample_unless_resting(Thread *thread, const siginfo_t *signal,
         int64_t rest = smaller((cpu_ns - now.cpu_ns) * REST_PER_WORK, LONGEST_CREDIBLE_GAP / 2);
         thread->rests_until_cpu_ns = cpu_ns + rest;
     }
-    return true;
+    return is_taken;
 }
 
 /* Code that restores our handler with signal() drops SA_SIGINFO. x86-64 passes the pointers even

@@ -104,7 +104,7 @@ static void visit_threads(void)
             handler_lend_signal(true); /* to be rid of the stuck signal */
             handler_lend_signal(false);
         }
-        bool wants_fine_timer = thread_in_slot(slot) && fine_timer_is_due(thread);
+        bool wants_fine_timer = thread_in_slot(slot) && fine_timer_review(thread);
         threads_unlock();
         if (wants_fine_timer && !atomic_load(&should_stop))
             fine_timer_renew(slot);

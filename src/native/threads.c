@@ -215,7 +215,7 @@ void thread_set_fine_timer(Thread *thread, void *timer, int64_t period_ns)
 {
     thread->fine_timer = timer;
     STORE(thread->fine_period_ns, period_ns);
-    set_timer(thread, true);
+    set_timer(thread, thread->is_armed && !thread->is_held);
 }
 
 void threads_set_signal_is_ours(bool is_ours)

@@ -4,6 +4,7 @@
 
 #include "stacks.h"
 
+#include "in_step.h"
 #include "masks.h"
 
 /* A thread's clocks at one moment. */
@@ -16,7 +17,7 @@ typedef struct {
 /* For weights.c. */
 typedef struct {
     int64_t balance_ns; /* CPU time up to the last sample that no sample has stood for */
-    int64_t due_user_ns, due_system_ns;
+    int64_t due_user_ns, due_system_ns, spread_system_ns, unlooked_ns;
     int64_t all_ticks_ns, user_ticks_ns; /* at the CPU timer's last signal */
     int64_t fine_user_ticks_ns;          /* at the fine timer's */
 } Tally;
@@ -45,6 +46,7 @@ typedef struct {
     /* The thread's own handler's, while its timer is armed */
     Mark sampled;
     Tally tally;
+    StepTest step_test;
     int64_t rests_until_cpu_ns;
     /* Shared */
     _Atomic int64_t fine_period_ns;       /* 0 with no fine timer */

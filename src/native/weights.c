@@ -1,9 +1,10 @@
 #include "weights.h"
 
 #include "basics.h"
+#include "fine_timers.h"
 #include "settings.h"
 
-enum { SAMPLES_TO_PAY_OFF = 8, MOST_SILENT_PERIODS = 4 };
+enum { SAMPLES_TO_PAY_OFF = 8, SAMPLES_TO_PAY_OFF_IN_STEP = 32, MOST_SILENT_PERIODS = 4 };
 
 /* It can fall silent, as when the kernel throttles it. */
 static bool fine_timer_is_working(const Thread *thread, Mark now)
@@ -13,14 +14,28 @@ static bool fine_timer_is_working(const Thread *thread, Mark now)
     return period_ns && silence_ns <= MOST_SILENT_PERIODS * (period_ns + settings.tick_ns);
 }
 
-/* For rates below the timer's, a random wait keeps samples from falling in step with the work. */
-static bool has_waited_enough(const Thread *thread, Mark now)
+/* For rates below the timers', a random wait keeps samples from falling in step with the work. */
+static bool has_waited_enough(const Thread *thread, int64_t waited_ns)
 {
     if (settings.period_ns <= CPU_TIMER_PERIOD)
         return true;
     uint64_t chance = hash_with(0, (uint64_t)thread->sampled.wall_ns);
     int64_t wait_ns = settings.period_ns / 2 + (int64_t)(chance % (uint64_t)settings.period_ns);
-    return now.cpu_ns - thread->sampled.cpu_ns >= wait_ns - CPU_TIMER_PERIOD / 2;
+    return waited_ns >= wait_ns - CPU_TIMER_PERIOD / 2;
+}
+
+static SampleKind note_tick_beside_fine_timer(Tally *tally, int64_t user_ns, int64_t kernel_ns)
+{
+    if (kernel_ns > 0 && kernel_ns >= user_ns) {
+        tally->due_system_ns += kernel_ns;
+        bool is_enough = tally->due_system_ns >= settings.period_ns - settings.tick_ns / 2;
+        return is_enough ? SAMPLE_OF_KERNEL : NO_SAMPLE;
+    }
+    tally->unlooked_ns += settings.tick_ns;
+    if (tally->unlooked_ns < CPU_TIMER_PERIOD || !fine_timers_are_on_trial())
+        return NO_SAMPLE;
+    tally->unlooked_ns %= CPU_TIMER_PERIOD;
+    return LOOK_AT_TICK;
 }
 
 SampleKind weights_note_signal(Thread *thread, Mark now, bool is_from_fine_timer)
@@ -32,19 +47,45 @@ SampleKind weights_note_signal(Thread *thread, Mark now, bool is_from_fine_timer
         tally->due_user_ns += period_ns;
         return period_ns ? SAMPLE_OF_USER : NO_SAMPLE;
     }
-    int64_t all_ns = now.all_ticks_ns - tally->all_ticks_ns;
-    int64_t kernel_ns = all_ns - (now.user_ticks_ns - tally->user_ticks_ns);
+    int64_t user_ns = now.user_ticks_ns - tally->user_ticks_ns;
+    int64_t kernel_ns = now.all_ticks_ns - tally->all_ticks_ns - user_ns;
     tally->all_ticks_ns = now.all_ticks_ns;
     tally->user_ticks_ns = now.user_ticks_ns;
     if (!LOAD(thread->fine_period_ns))
         tally->fine_user_ticks_ns = now.user_ticks_ns;
-    if (!fine_timer_is_working(thread, now))
-        return has_waited_enough(thread, now) ? SAMPLE_OF_ALL : NO_SAMPLE;
-    if (2 * kernel_ns < all_ns || kernel_ns <= 0)
-        return NO_SAMPLE;
-    tally->due_system_ns += kernel_ns;
-    bool is_enough = tally->due_system_ns >= settings.period_ns - settings.tick_ns / 2;
-    return is_enough ? SAMPLE_OF_KERNEL : NO_SAMPLE;
+    if (fine_timer_is_working(thread, now))
+        return note_tick_beside_fine_timer(tally, user_ns, kernel_ns);
+    bool is_due = has_waited_enough(thread, now.cpu_ns - thread->sampled.cpu_ns);
+    return is_due ? SAMPLE_OF_ALL : NO_SAMPLE;
+}
+
+/* Where a line mixes brief system calls with its own work, the fine timer places it better. */
+static bool is_better_spread(Thread *thread, uint64_t stack)
+{
+    return LOAD(thread->step_test.is_in_step) && step_test_is_common(&thread->step_test, stack) &&
+           thread->tally.due_system_ns < settings.period_ns + settings.tick_ns / 2;
+}
+
+bool weights_note_stack(Thread *thread, Mark now, SampleKind kind, uint64_t stack)
+{
+    Tally *tally = &thread->tally;
+    if (kind == SAMPLE_OF_ALL)
+        step_test_watch(&thread->step_test, stack, now.cpu_ns);
+    if (kind == LOOK_AT_TICK) {
+        step_test_note_tick(&thread->step_test, stack);
+        return false;
+    }
+    if (kind == SAMPLE_OF_USER) {
+        if (fine_timers_are_on_trial())
+            step_test_note_fine(&thread->step_test, stack, now.cpu_ns);
+        return has_waited_enough(thread, tally->due_user_ns);
+    }
+    if (kind == SAMPLE_OF_KERNEL && is_better_spread(thread, stack)) {
+        tally->spread_system_ns += tally->due_system_ns;
+        tally->due_system_ns = 0;
+        return false;
+    }
+    return true;
 }
 
 Weight weight_by_ticks(int64_t cpu_ns, Mark before, Mark now)
@@ -61,18 +102,27 @@ Weight weights_take(Thread *thread, Mark now, SampleKind kind)
 {
     Tally *tally = &thread->tally;
     int64_t owed_ns = tally->balance_ns + now.cpu_ns - thread->sampled.cpu_ns;
+    /* In step, ticks miss system time. Lines that are known to have some get it first. */
+    bool is_in_step = LOAD(thread->step_test.is_in_step);
     Weight weight = {0, 0};
     if (kind == SAMPLE_OF_ALL) {
         weight = weight_by_ticks(larger(owed_ns, 0), thread->sampled, now);
-        tally->due_user_ns = tally->due_system_ns = 0;
+        tally->due_user_ns = tally->due_system_ns = tally->spread_system_ns = 0;
     } else if (kind == SAMPLE_OF_USER) {
         int64_t due_ns = tally->due_user_ns;
-        int64_t surplus_ns = owed_ns - due_ns - tally->due_system_ns;
-        weight.user_ns = larger(due_ns + surplus_ns / SAMPLES_TO_PAY_OFF, due_ns / 4);
+        int64_t surplus_ns = owed_ns - due_ns - tally->due_system_ns - tally->spread_system_ns;
+        int parts = is_in_step && surplus_ns > 0 ? SAMPLES_TO_PAY_OFF_IN_STEP : SAMPLES_TO_PAY_OFF;
+        weight.user_ns = larger(due_ns + surplus_ns / parts, due_ns / 4);
+        weight.system_ns = tally->spread_system_ns / 2;
+        tally->spread_system_ns -= weight.system_ns;
         tally->due_user_ns = 0;
     } else {
         int64_t most_ns = larger(owed_ns, 0) + 2 * settings.tick_ns; /* ticks pass while disarmed */
         weight.system_ns = smaller(tally->due_system_ns, most_ns);
+        if (is_in_step)
+            weight.system_ns = larger(owed_ns - tally->spread_system_ns - tally->due_user_ns -
+                                          LOAD(thread->fine_period_ns) / 2,
+                                      settings.tick_ns / 8);
         tally->due_system_ns = 0;
     }
     tally->balance_ns = owed_ns - weight.user_ns - weight.system_ns;

@@ -9,7 +9,7 @@
 
 #include "threads.h"
 
-typedef enum { NO_SAMPLE, SAMPLE_OF_ALL, SAMPLE_OF_USER, SAMPLE_OF_KERNEL } SampleKind;
+typedef enum { NO_SAMPLE, SAMPLE_OF_ALL, SAMPLE_OF_USER, SAMPLE_OF_KERNEL, LOOK_AT_TICK } SampleKind;
 
 typedef struct {
     int64_t user_ns, system_ns;
@@ -17,6 +17,9 @@ typedef struct {
 
 /* For every signal. What is not taken then is carried by a later sample. */
 SampleKind weights_note_signal(Thread *thread, Mark now, bool is_from_fine_timer);
+
+/* After the walk. Whether it is a sample after all. */
+bool weights_note_stack(Thread *thread, Mark now, SampleKind kind, uint64_t stack);
 
 /* Before `thread->sampled` moves on to `now`. */
 Weight weights_take(Thread *thread, Mark now, SampleKind kind);
