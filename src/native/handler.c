@@ -6,6 +6,7 @@
 
 #include "basics.h"
 #include "native_time.h"
+#include "own_state.h"
 #include "spool.h"
 #include "weights.h"
 
@@ -53,9 +54,9 @@ static void return_walk(Walk *walk)
 
 static Lookup find_stack(Walk *walk, Thread *thread, const ucontext_t *context)
 {
-    /* Only pthread_getspecific, which takes no lock. A thread clears it before it frees its own
-     * state, but native code may free the states of its threads from outside. */
-    const PyThreadState *state = PyGILState_GetThisThreadState();
+    /* A thread clears it before it frees its own state, but native code may free the states of its
+     * threads from outside. */
+    const PyThreadState *state = own_state(LOAD(thread->state));
     STORE(thread->state, state);
     if (!state) {
         walk->stack = NO_STACK;

@@ -25,18 +25,23 @@ typedef enum {
 enum { REFUSED_OBSERVER = 1, REFUSED_READS = 2, REFUSED_FINE_TIMERS = 4 };
 
 typedef struct {
-    uint64_t version;
-    _Atomic int64_t heartbeat_ns; /* the observer's last round, on CLOCK_MONOTONIC */
-    _Atomic int64_t cpu_ns;
-    _Atomic int64_t peak_rss_bytes; /* 0 while unknown */
-    _Atomic int64_t lost_cpu_ns[LOSS_COUNT];
-    _Atomic uint64_t refusals;
-    _Atomic uint64_t reader_has_left;
-    _Atomic uint64_t wants_open_waits;    /* set by the reader, and cleared once they are written */
-    _Atomic uint64_t times_waits_closely; /* set by the reader while the process drives a device */
-    _Alignas(64) _Atomic uint64_t head; /* words reserved by writers, ever */
-    _Alignas(64) _Atomic uint64_t tail; /* words given back by the reader, ever */
-    _Alignas(LARGEST_PAGE) _Atomic uint64_t ring[RING_WORDS];
+    union {
+        struct {
+            uint64_t version;
+            _Atomic int64_t heartbeat_ns; /* the observer's last round, on CLOCK_MONOTONIC */
+            _Atomic int64_t cpu_ns;
+            _Atomic int64_t peak_rss_bytes; /* 0 while unknown */
+            _Atomic int64_t lost_cpu_ns[LOSS_COUNT];
+            _Atomic uint64_t refusals;
+            _Atomic uint64_t reader_has_left;
+            _Atomic uint64_t wants_open_waits;    /* the reader asks, and a writer clears it */
+            _Atomic uint64_t times_waits_closely; /* set by the reader while it drives a device */
+            _Alignas(64) _Atomic uint64_t head; /* words reserved by writers, ever */
+            _Alignas(64) _Atomic uint64_t tail; /* words given back by the reader, ever */
+        };
+        char header_pages[LARGEST_PAGE]; /* so that the ring starts on a page of any size */
+    };
+    _Atomic uint64_t ring[RING_WORDS];
 } Spool;
 
 typedef enum {
