@@ -21,6 +21,10 @@ VERSION = 1
 
 _LARGEST_NUMBER = 2**63
 _BATCH = 200
+_COUNTS = (
+    *(("lines", "samples"), ("stack_costs", "samples"), ("devices", "kernel_count")),
+    *(("processes", "count"), ("threads", "count"), ("kernels", "count")),
+)
 _ALREADY_PLAIN = {int, str, bool, types.NoneType}
 
 
@@ -87,6 +91,7 @@ def load_profile(path: str) -> Profile:
             raise BadValue("is not a known version", ".version")
         profile: Profile = reader_of(Profile)(document)
         _check_references(profile)
+        check_counts(profile)
     except BadValue as error:
         raise damaged(path, f"{error.place.lstrip('.')} {error.problem}") from None
     profile.lines.sort(key=lambda line: -line.ranked_s)
@@ -218,6 +223,13 @@ _SCALAR_READERS: dict[Any, _Reader] = {
     bool: lambda value: _expect(value, bool, "true or false"),
     str: lambda value: _expect(value, str, "text"),
 }
+
+
+def check_counts(profile: Profile) -> None:
+    for name, key in _COUNTS:
+        for number, value in enumerate(map(attrgetter(key), getattr(profile, name))):
+            if value and value < 0:
+                raise BadValue("should be a whole number, 0 or more", f"{name}[{number}].{key}")
 
 
 def _check_references(profile: Profile) -> None:

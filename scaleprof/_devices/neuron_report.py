@@ -24,7 +24,8 @@ _RUNS_OF_UNUSED_CORES = [
     re.compile(rb'%b(?:,"\d+":%b)*' % (re.escape(entry), re.escape(entry)))
     for entry in _UNUSED_CORE_ENTRIES
 ]
-_LOADED_MODELS = re.compile(rb'"loaded_models":\[[^]]*]')
+# Were the closing bracket required, each list that lacks it would be searched to the line's end.
+_LOADED_MODELS = re.compile(rb'"loaded_models":\[[^]]*]?')
 
 _Figure = TypeVar("_Figure", int, float)
 

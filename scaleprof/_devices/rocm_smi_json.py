@@ -1,16 +1,18 @@
 """Understands what the releases of `rocm-smi --json` print."""
 
 import json
-import math
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from typing import Any
 
 from scaleprof._devices.backend import Reading
 from scaleprof._devices.drm_cards import PciAddress, parse_pci_address, pci_order
 
+_OBJECT_START = re.compile(r'\{(?=\s*")')
 _CARD_KEY = re.compile(r"card([0-9]{1,9})")
 _JOULES_PER_ENERGY_COUNT = 15.3e-6
+_MOST_FALSE_STARTS = 100  # each can cost a pass over the whole output
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -25,15 +27,8 @@ class CardReport:
 
 def parse_reports(output: str) -> list[CardReport]:
     """The cards in PCI order. Warnings may stand before and after the JSON."""
-    decoder = json.JSONDecoder(strict=False)
     values_by_card: dict[int, dict[str, str]] = {}
-    end = 0
-    while (start := output.find("{", end)) >= 0:
-        try:
-            document, end = decoder.raw_decode(output, start)
-        except (ValueError, RecursionError):
-            end = start + 1
-            continue
+    for document in _documents(output):
         for key, values in document.items():
             if (match := _CARD_KEY.fullmatch(key)) and isinstance(values, dict):
                 # Releases differ in the case of their keys.
@@ -44,6 +39,17 @@ def parse_reports(output: str) -> list[CardReport]:
                 )
     reports = [_report(number, values) for number, values in values_by_card.items()]
     return sorted(reports, key=lambda report: pci_order(report.address, report.number))
+
+
+def _documents(output: str) -> Iterator[dict[str, Any]]:
+    decoder, end, false_starts = json.JSONDecoder(strict=False), 0, 0
+    while false_starts < _MOST_FALSE_STARTS and (start := _OBJECT_START.search(output, end)):
+        try:
+            document, end = decoder.raw_decode(output, start.start())
+        except (ValueError, RecursionError):
+            end, false_starts = start.end(), false_starts + 1
+        else:
+            yield document
 
 
 def _report(number: int, values: Mapping[str, str]) -> CardReport:
@@ -91,7 +97,7 @@ def _energy_j(values: Mapping[str, str]) -> float | None:
 
 def _bytes(values: Mapping[str, str], key: str) -> int | None:
     size = _number(values, key)
-    return int(size) if size is not None and math.isfinite(size) else None
+    return int(size) if size is not None and 0 <= size < 2**63 else None
 
 
 def _number(values: Mapping[str, str], *spellings: str) -> float | None:

@@ -25,6 +25,7 @@ def quick_load(path: str) -> tuple[Profile, dict[str, Columns]] | None:
         if not all(type(document.pop(table)) is list for table in TABLES):
             return None
         profile: Profile = reader.reader_of(Profile)(document)
+        reader.check_counts(profile)
     except (KeyError, TypeError, reader.BadValue):
         return None
     are_right = all(
@@ -32,6 +33,7 @@ def quick_load(path: str) -> tuple[Profile, dict[str, Columns]] | None:
         for table, hints in _HINTS.items()
         for name, hint in hints.items()
     )
+    are_right = are_right and min(tables["stack_costs"]["samples"], default=0) >= 0
     return (profile, tables) if are_right and _references_hold(profile, tables) else None
 
 

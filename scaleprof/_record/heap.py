@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from scaleprof._activity import LineKey
 from scaleprof._model import Cost
 from scaleprof._record.heap_trend import Trend
-from scaleprof._record.spool import NO_STACK
+from scaleprof._record.spool import NO_STACK, check_amount
 from scaleprof._record.stacks import CostAt
 
 # As in src/native/heap_blocks.c. A report lists the changes since the last, in one record or more.
@@ -60,6 +60,7 @@ class Heap:
         except struct.error:
             raise ValueError("a record is damaged") from None
         for stack, thread, is_borrowed, change_bytes in changes:
+            check_amount(abs(change_bytes))
             self._note((stack, thread, is_borrowed), change_bytes)
         if flags & IS_WHOLE:
             self._apply(time_ns / 1e9)

@@ -52,12 +52,13 @@ _LAYOUTS: dict[int, struct.Struct] = {
     Kind.HEAP: struct.Struct(""),
     Kind.TASKS: struct.Struct(""),
 }
+_MOST_AMOUNT = 1 << 55  # over a year, or 32 PiB
 _ENCODING_BY_WIDTH = {1: "latin-1", 2: "utf-16-le", 4: "utf-32-le"}
 
 
 def parse_records(data: bytes) -> Iterator[tuple[int, tuple[Any, ...]]]:
     """Yields each record's kind and fields. Raises ValueError at a damaged one."""
-    start, function_kind = 0, Kind.FUNCTION.value
+    start, sample_kind, stack_kind = 0, Kind.SAMPLE.value, Kind.STACK.value
     try:
         while start < len(data):
             kind, words = _TAG.unpack_from(data, start)
@@ -66,7 +67,15 @@ def parse_records(data: bytes) -> Iterator[tuple[int, tuple[Any, ...]]]:
             if not fields_end <= end <= len(data):
                 raise ValueError("a record has the wrong length")
             fields = layout.unpack_from(data, start + _TAG.size)
-            if kind == function_kind:
+            if kind == sample_kind:
+                check_amount(fields[4] | fields[5] | fields[6])
+            elif kind == stack_kind:
+                check_amount(fields[3])
+            elif kind == Kind.THREAD_END:
+                check_amount(fields[1] | fields[2])
+            elif kind == Kind.HELPER_CPU:
+                check_amount(fields[1])
+            elif kind == Kind.FUNCTION:
                 fields = _function_fields(fields, data[fields_end:end])
             elif not fields:
                 fields = (data[fields_end:end],)
@@ -74,6 +83,15 @@ def parse_records(data: bytes) -> Iterator[tuple[int, tuple[Any, ...]]]:
             start = end
     except (struct.error, KeyError):
         raise ValueError("a record is damaged") from None
+
+
+def check_amount(amount: int) -> None:
+    """Of nanoseconds, bytes or lines; several can be joined with `|`.
+
+    One that is negative, or whose sums overflow, would keep the whole profile from loading.
+    """
+    if not 0 <= amount < _MOST_AMOUNT:
+        raise ValueError("a record holds an impossible figure")
 
 
 def _function_fields(fields: tuple[int, ...], text: bytes) -> tuple[int, str, str]:
