@@ -1,0 +1,64 @@
+"""Runs the program under scaleprof, and says what went wrong."""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from stress.names import samples_in_made_code, wrong_frames
+from stress.program import HIGHEST_RATE_HZ
+
+TESTS = Path(__file__).resolve().parents[1]
+FORMS = ("plain", "memory", "api")
+
+
+@dataclass
+class Outcome:
+    faults: list[str] = field(default_factory=list)
+    samples: int = 0
+    samples_in_made_code: int = 0
+
+
+def _command(form, arguments):
+    if form == "api":
+        return [sys.executable, "-m", "stress.program", "api", *arguments]
+    options = ["--quiet", "--device", "none", "--rate", str(HIGHEST_RATE_HZ), "-o", "profile.json"]
+    options += ["--memory"] * (form == "memory")
+    return [sys.executable, "-m", "scaleprof", *options, "-m", "stress.program", "mix", *arguments]
+
+
+def stress(form, seed, seconds, arguments=(), environment=None, timeout_s=None):
+    environment = {**os.environ, "PYTHONFAULTHANDLER": "1", **(environment or {})}
+    paths = filter(None, [environment.get("PYTHONPATH"), str(TESTS)])
+    command = _command(form, ["--seed", str(seed), "--seconds", str(seconds), *arguments])
+    outcome = Outcome()
+    with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryFile() as errors:
+        try:
+            status = subprocess.run(
+                command,
+                cwd=folder,
+                env={**environment, "PYTHONPATH": os.pathsep.join(paths)},
+                stderr=errors,
+                timeout=timeout_s or 60 + 15 * seconds,
+            ).returncode
+            outcome.faults += [f"it ended with status {status}"] * bool(status)
+        except subprocess.TimeoutExpired as hang:
+            outcome.faults.append(f"it hung for {hang.timeout:g} s")
+        errors.seek(0)
+        if said := errors.read().decode(errors="replace"):
+            outcome.faults.append(f"it said:\n{said}")
+        for path in Path(folder).glob("*.json"):
+            _judge(json.loads(path.read_text()), outcome)
+    if not outcome.samples_in_made_code:
+        outcome.faults.append("no sample fell in the made code")
+    return outcome
+
+
+def _judge(profile, outcome):
+    outcome.samples += sum(line["samples"] for line in profile["lines"])
+    outcome.samples_in_made_code += samples_in_made_code(profile)
+    outcome.faults += wrong_frames(profile)
+    outcome.faults += [text for text in profile["warnings"] if "scaleprof failed" in text]
