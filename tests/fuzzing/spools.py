@@ -1,0 +1,107 @@
+"""Spools as a program could leave them after writing over its own memory."""
+
+import mmap
+import os
+import socket
+import struct
+import time
+
+from hypothesis import strategies as st
+from test_spool import MS, record
+
+from scaleprof._record.spool import SPOOL_VERSION, Kind
+
+# As in src/native/spool_format.h.
+RING_START, RING_WORDS, HEAD_AT = 1 << 16, 1 << 18, 128
+EXTREMES = [0, 1, -1, 2**31, 2**32, 10**15, 2**62, 2**63 - 1, -(2**63)]
+
+
+def _sound_records(random, now_ns):
+    """Each is a kind, a layout and fields."""
+    for number, file in enumerate((b"/job.py", b"/lib/queue.py", b"<string>", b"a.py"), 7):
+        yield Kind.FUNCTION, "QHHHH16s", [number, 1, len(file), 1, 1, b"f" + file]
+    for stack in range(101, 107):
+        caller = random.choice([0, 1, stack - 1 if stack > 101 else 0])
+        yield Kind.STACK, "QQQq", [stack, caller, random.randrange(7, 11), stack - 100]
+    for thread in (1, 2):
+        yield Kind.THREAD_START, "II120s", [thread, thread == 1, b"Thread-1"]
+    for step in range(random.randrange(40)):
+        at_ns, ns = now_ns + 4 * MS * step, random.choice([1, 4 * MS])
+        stack, thread, flags = random.randrange(101, 107), random.randint(1, 3), random.randrange(8)
+        size = random.choice([1, 1, -1]) << random.choice([19, 30])
+        fact = random.choice([(1, stack, ns), (2, 0, 0), (3, stack, 0), (4, now_ns, at_ns)])
+        yield random.choice(
+            [
+                (Kind.SAMPLE, "qQIIqqq", [at_ns, stack, thread, flags, ns, ns // 2, 0]),
+                (Kind.SAMPLE, "qQIIqqq", [at_ns, stack, thread, flags, ns, 0, ns]),
+                (Kind.SAMPLE, "qQIIqqq", [at_ns, stack, thread, flags, 0, 0, ns]),
+                (Kind.HEAP, "qQQIIq", [at_ns, flags % 4, stack, thread, flags == 7, size]),
+                (Kind.TASKS, "IIQQ", [fact[0], thread, *fact[1:]]),
+                (Kind.HELPER_CPU, "qq", [at_ns, ns]),
+                (Kind.THREAD_END, "Qqq", [thread, ns, ns]),
+            ]
+        )
+
+
+def _spoiled(random, data):
+    """A word that is extreme, or that undoes its neighbour."""
+    at = 8 * random.randrange(1, len(data) // 8)
+    (before,) = struct.unpack_from("<q", data, at - 8)
+    word = random.choice([*EXTREMES, -before, random.getrandbits(64)])
+    return data[:at] + struct.pack("<Q", word % 2**64) + data[at + 8 :]
+
+
+def make_records(random):
+    share = random.choice([0.02, 0.05, 0.3])
+    sound = _sound_records(random, time.monotonic_ns())
+    made = (record(kind, layout, *fields) for kind, layout, fields in sound)
+    return [_spoiled(random, data) if random.random() < share else data for data in made]
+
+
+RANDOMS = st.randoms(use_true_random=True)
+
+
+class Spool:
+    def __init__(self):
+        self.descriptor = os.memfd_create("spool")
+        os.ftruncate(self.descriptor, RING_START + 8 * RING_WORDS)
+        self.memory = mmap.mmap(self.descriptor, 0)
+        self.head = 0
+        self.put(0, SPOOL_VERSION)
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.memory.close()
+        os.close(self.descriptor)
+
+    def put(self, offset, word):
+        struct.pack_into("<Q", self.memory, offset, word % 2**64)
+
+    def write(self, data):
+        """Returns the record with the tag that it got."""
+        data = data[:4] + struct.pack("<I", ~self.head % 2**32) + data[8:]
+        start = 8 * (self.head % RING_WORDS)
+        first, rest = data[: 8 * RING_WORDS - start], data[8 * RING_WORDS - start :]
+        self.memory[RING_START + start : RING_START + start + len(first)] = first
+        self.memory[RING_START : RING_START + len(rest)] = rest
+        self.head += len(data) // 8
+        self.put(HEAD_AT, self.head)
+        return data
+
+    def scribble(self, random):
+        in_ring = RING_START + 8 * (random.randint(self.head - 50, self.head) % RING_WORDS)
+        offset = random.choice([8 * random.randrange(32), in_ring])
+        self.put(offset, random.choice([*EXTREMES, self.head + 9, random.getrandbits(64)]))
+
+
+def greeting_for(doorway):
+    fields = doorway.secret, "/", "/lib", "/bin", "python", "job.py"
+    return struct.pack("<ii", ord("S"), 1) + "\0".join(fields).encode()
+
+
+def knock(doorway, message, descriptors):
+    with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as link:
+        link.connect("\0" + doorway.address)
+        socket.send_fds(link, [message], descriptors)
