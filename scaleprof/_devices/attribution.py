@@ -52,9 +52,13 @@ class Attribution:
             account.log.forget_before(end_s - _MARGIN_S)
 
     def provisional(self, accounts: Collection[Account]) -> "Attribution":
-        """A copy that has taken all that there is so far."""
+        """For a checkpoint. Until the first stretch is fitted, a copy that has taken all so far.
+
+        After that the lines' figures lag by up to a stretch, since a fit is costly.
+        """
+        if self._fitter:
+            return self
         ahead = copy.copy(self)
-        ahead._fitter = copy.deepcopy(self._fitter)
         ahead._add_stretch(self._stays.closed_until_s - _MARGIN_S / 4, accounts)
         return ahead
 

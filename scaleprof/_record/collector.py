@@ -1,6 +1,7 @@
 """Takes in the spools of the job's processes and empties them as it runs."""
 
 import os
+import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
@@ -18,6 +19,10 @@ from scaleprof._record.stacks import StackTable
 
 if TYPE_CHECKING:
     from scaleprof._native import SpoolReader
+
+_PERIOD_S, _STEADY_PERIOD_S = 0.1, 0.25
+_STEADY_AFTER_S = 2.0
+_LARGE_BATCH_BYTES = 64 << 10  # a spool holds 2 MiB
 
 _NO_OBSERVER = "it could not start the thread that times its waits (see `ulimit -u` and `-v`)"
 
@@ -40,14 +45,22 @@ class Collector:
         self.span_sink: Callable[[list[Span]], None] | None = None
         self.drives_a_device: Callable[[int], bool] = lambda pid: False
         self._doorway = doorway
+        self._stirred_s = started_s
         self._border = border
         self._stacks = StackTable(border, self.sources)
         self._spools: dict[JobProcess, _OpenSpool] = {}
         self._first_sampled: JobProcess | None = None
 
+    @property
+    def period_s(self) -> float:
+        """Until the next round. Most of a round's cost is to wake up, so a steady job gets few."""
+        is_steady = time.monotonic() > self._stirred_s + _STEADY_AFTER_S
+        return _STEADY_PERIOD_S if is_steady and not self.resident.moving_pids() else _PERIOD_S
+
     def admit(self) -> None:
         self.resident.hand_over(self.processes.alive)
         for greeting in self._doorway.receive():
+            self._stirred_s = time.monotonic()
             self._admit(greeting)
 
     def collect(self, is_last: bool = False) -> None:
@@ -112,7 +125,10 @@ class Collector:
         fold.spans = [] if self.span_sink else None
         reader.time_waits_closely(self.drives_a_device(process.pid))
         try:
-            fold.feed(reader.take(is_last))
+            records = reader.take(is_last)
+            if len(records) > _LARGE_BATCH_BYTES:
+                self._stirred_s = time.monotonic()
+            fold.feed(records)
         except ValueError as error:
             process.trouble, is_last = str(error), True
         heartbeat_ns, cpu_ns, peak_rss_bytes, lost_ns, refusals = reader.status()

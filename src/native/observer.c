@@ -15,6 +15,9 @@
 #include "waits.h"
 
 #define ROUND_PERIOD (10 * MILLISECOND)
+/* While every thread either runs without a pause or stays parked, there is little to see. */
+#define CALM_ROUND_PERIOD (30 * MILLISECOND)
+#define CALM_AFTER (1500 * MILLISECOND)
 #define CLOSE_ROUND_PERIOD (3 * MILLISECOND)
 #define CLOSE_ROUNDS_LAST SECOND
 #define LONGEST_ROUND_PERIOD (500 * MILLISECOND)
@@ -33,7 +36,7 @@ static pid_t observer_tid;
 static _Atomic uint32_t should_stop;
 
 /* These outlive the thread, which is restarted around each fork. */
-static int64_t last_round_ns, next_round_ns, next_memory_ns, close_rounds_until_ns;
+static int64_t last_round_ns, next_round_ns, next_memory_ns, close_rounds_until_ns, calm_from_ns;
 static int64_t explained_cpu_ns; /* from before we started, our own, and helpers' as reported */
 static long inherited_peak_kib;
 
@@ -70,6 +73,7 @@ void observer_init(void)
     explained_cpu_ns = write_heartbeat();
     last_round_ns = now_ns();
     next_round_ns = last_round_ns + ROUND_PERIOD / 2;
+    calm_from_ns = last_round_ns + CALM_AFTER;
 }
 
 /* Threads with no Python frames are never listed or signalled. Their CPU is what is left of the
@@ -83,6 +87,8 @@ static void report_helper_cpu(int64_t process_cpu_ns)
     if (record.cpu_ns < LEAST_HELPER_CPU)
         return;
     explained_cpu_ns += record.cpu_ns;
+    if (record.cpu_ns > 5 * MILLISECOND) /* less may be a running thread's clock catching up */
+        calm_from_ns = last_round_ns + CALM_AFTER;
     if (!spool_write(RECORD_HELPER_CPU, &record, sizeof record))
         ADD(spool->lost_cpu_ns[LOSS_RING_FULL], record.cpu_ns);
 }
@@ -98,7 +104,10 @@ static void visit_threads(void)
     for (int slot = 0; slot < count; slot++) {
         threads_lock(); /* for each, so that a starting thread never waits for a whole round */
         Thread *thread = thread_in_slot(slot);
-        if (thread && waits_visit(thread, reports_open_waits) && LOAD(spool->times_waits_closely))
+        Sighting sighting = thread ? waits_visit(thread, reports_open_waits) : AS_BEFORE;
+        if (sighting != AS_BEFORE || (thread && thread_lacks_timer(thread)))
+            calm_from_ns = last_round_ns + CALM_AFTER;
+        if (sighting == FROM_WAIT_TO_WAIT && LOAD(spool->times_waits_closely))
             close_rounds_until_ns = last_round_ns + CLOSE_ROUNDS_LAST;
         if (thread_in_slot(slot) && thread_follow_native_mask(thread)) {
             handler_lend_signal(true); /* to be rid of the stuck signal */
@@ -166,7 +175,9 @@ static void *observe(void *Py_UNUSED(argument))
             write_peak_memory();
             next_memory_ns = last_round_ns + MEMORY_PERIOD;
         }
-        int64_t period = last_round_ns < close_rounds_until_ns ? CLOSE_ROUND_PERIOD : ROUND_PERIOD;
+        int64_t period = last_round_ns < close_rounds_until_ns ? CLOSE_ROUND_PERIOD
+                         : last_round_ns < calm_from_ns        ? ROUND_PERIOD
+                                                               : CALM_ROUND_PERIOD;
         period = larger(rest_after(work_ns, earlier_work_ns), period);
         earlier_work_ns = work_ns;
         /* Jitter, so that rounds cannot fall in step with the program. */

@@ -68,23 +68,23 @@ static void sample_from_outside(Thread *thread, int64_t ran)
         *before = now;
 }
 
-bool waits_visit(Thread *thread, bool reports_open_wait)
+Sighting waits_visit(Thread *thread, bool reports_open_wait)
 {
     int64_t cpu_ns = read_clock(thread_clock(thread->tid, CPU_EXACT)), wall_ns = now_ns();
     if (cpu_ns < thread->observed_cpu_ns) {
         thread_remove(thread);
-        return false;
+        return AS_BEFORE;
     }
     int64_t ran = thread_observe(thread, cpu_ns);
     if (thread->is_own)
-        return false;
+        return AS_BEFORE;
     int64_t off_cpu = wall_ns - thread->observed_wall_ns - ran;
     thread->observed_wall_ns = wall_ns;
 
     if (ran == 0 && thread->standing_at) {
         if (reports_open_wait || wall_ns - thread->reported_wall_ns >= LONGEST_UNREPORTED_WAIT)
             thread_report_wait(thread, wall_ns, INT64_MAX, wall_ns, SAMPLE_STANDING);
-        return false;
+        return AS_BEFORE;
     }
 
     if (!thread_lacks_timer(thread))
@@ -103,5 +103,7 @@ bool waits_visit(Thread *thread, bool reports_open_wait)
     thread->standing_at = stack;
     if (stack)
         thread_report_wait(thread, wall_ns, INT64_MAX, wall_ns, SAMPLE_STANDING);
-    return has_moved_on && stack && ran < MILLISECOND;
+    if (has_moved_on && stack && ran < MILLISECOND)
+        return FROM_WAIT_TO_WAIT;
+    return stack || has_moved_on || (ran > 0 && off_cpu > 3 * MILLISECOND) ? WAITS : AS_BEFORE;
 }

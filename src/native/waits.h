@@ -4,8 +4,10 @@
 
 #include "threads.h"
 
-/* Observer, with the threads' lock. Removes the thread if it has gone.
- * Tells whether it went straight from one wait to another, at a moment that no clock shows. */
-bool waits_visit(Thread *thread, bool reports_open_wait);
+typedef enum { AS_BEFORE, WAITS, FROM_WAIT_TO_WAIT } Sighting;
+
+/* Observer, with the lock. Charges the thread's waiting, or removes it if it has gone.
+ * AS_BEFORE is for one that still runs without a pause, or still stands where it stood. */
+Sighting waits_visit(Thread *thread, bool reports_open_wait);
 
 #endif
