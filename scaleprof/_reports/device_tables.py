@@ -2,10 +2,9 @@
 
 from collections.abc import Iterator
 from dataclasses import astuple
-from typing import TextIO
+from typing import TYPE_CHECKING, TextIO
 
 from rich.console import RenderableType
-from rich.table import Table
 from rich.text import Text
 
 from scaleprof._accelerator import Accelerator
@@ -13,6 +12,9 @@ from scaleprof._model import Device, Profile
 from scaleprof._reports import figures, summary
 from scaleprof._reports.screen import print_parts
 from scaleprof._reports.text import encodable
+
+if TYPE_CHECKING:
+    from rich.table import Table
 
 DEVICE_STYLE = "green"
 
@@ -30,7 +32,9 @@ _SCREEN_DEVICES = 8  # where there are more than the most
 _OCCUPANCY_LEGEND = "Occupancy counts its unknown share of kernel time as 0; `if known` omits it."
 
 
-def plain_table(text_headings: list[str], figure_headings: list[str]) -> Table:
+def plain_table(text_headings: list[str], figure_headings: list[str]) -> "Table":
+    from rich.table import Table  # slow to import, and many reports have none
+
     table = Table(box=None, pad_edge=False, header_style="dim")
     for heading in text_headings:
         table.add_column(heading, overflow="fold")
@@ -101,7 +105,7 @@ def _left_out(devices: list[Device]) -> str:
     return f"{figures.counted(len(devices), 'more device')} left out{span}."
 
 
-def _totals(devices: list[Device], encoding: str, has_readings: bool) -> Table:
+def _totals(devices: list[Device], encoding: str, has_readings: bool) -> "Table":
     readings = ["peak memory", "power", "energy"] if has_readings else []
     table = plain_table(["device", "name"], ["busy", *readings])
     table.columns[2].style = DEVICE_STYLE
