@@ -2,6 +2,7 @@
 
 Each tool is compared with plain runs of the same Python, in alternating runs (see turns.py).
 Figures are medians with 95% intervals. Exits 1 where scaleprof misses a target.
+A slowdown is that of the work itself, without start-up or reports.
 The first run installs the peers in a cache folder; CPython 3.15 comes through micromamba.
 Run it on an otherwise idle machine with two cores or more. It takes about 13 minutes.
 """
@@ -33,6 +34,7 @@ HERE = Path(__file__).resolve().parent
 _CALLS = 500_000
 _STEPS = 40
 _FEWEST_PAIRS = 3
+_ACCURACY_RUNS = {"scaleprof": 3, "tachyon": 3}  # those that the target is about
 
 
 class Result(NamedTuple):
@@ -128,7 +130,7 @@ def accuracy(trial: Trial) -> Result:
         raise UnavailableError(f"there is no {scorer}")
     command = [sys.executable, scorer, "--tool", tool.scorer_name, "--python", tool.python()]
     runs = []
-    for _ in range(trial.options.accuracy_runs):
+    for _ in range(trial.options.accuracy_runs or _ACCURACY_RUNS.get(tool.scorer_name, 1)):
         printed = subprocess.run(command, capture_output=True, text=True).stdout
         # A run that failed counts as all wrong, which the reader must be able to tell.
         print(*re.findall(r".*no usable profile.*\n", printed), sep="", end="")
@@ -136,8 +138,10 @@ def accuracy(trial: Trial) -> Result:
             raise UnavailableError(f"{scorer} gave no score")
         runs.append((float(found[1]), float(found[2])))
     columns = list(zip(*runs, strict=True))
-    texts = [f"{statistics.median(each)}% ({min(each)} to {max(each)})" for each in columns]
-    return Result(" / ".join(texts), tuple(map(statistics.median, columns)))
+    mean, worst = (
+        f"{statistics.median(each):.1f}% ({min(each)} to {max(each)})" for each in columns
+    )
+    return Result(f"{mean} / {worst}, n={len(runs)}", tuple(map(statistics.median, columns)))
 
 
 class Part(NamedTuple):
@@ -147,16 +151,18 @@ class Part(NamedTuple):
 
 
 PARTS = {
-    "start": Part("seconds added to an empty script", start_up, dict.fromkeys(TOOLS, 4)),
-    "calls": Part("slowdown", call_heavy, {"scaleprof": 75, "profiling.sampling": 25}),
+    "start": Part(
+        "seconds added to an empty script", start_up, {"scaleprof": 5, "profiling.sampling": 5}
+    ),
+    "calls": Part("slowdown", call_heavy, {"scaleprof": 70, "profiling.sampling": 20}),
     "threads": Part(
         "with 200 parked threads",
         partial(call_heavy, parked=200),
-        {"scaleprof": 75, "profiling.sampling": 15},
+        {"scaleprof": 70, "profiling.sampling": 12},
     ),
     "accuracy": Part("CPU time on a wrong line, mean / worst (range of runs)", accuracy, {}),
     "pyperformance": Part(
-        "pyperformance, geometric mean", pyperformance, {"scaleprof": 35, "profiling.sampling": 15}
+        "pyperformance, geometric mean", pyperformance, {"scaleprof": 30, "profiling.sampling": 12}
     ),
     "training": Part("PyTorch training", training, {"scaleprof": 25}),
 }
@@ -227,12 +233,13 @@ def main() -> int:
     parser.add_argument("--only", nargs="+", choices=PARTS, default=list(PARTS))
     parser.add_argument("--tools", nargs="+", choices=known, default=list(TOOLS))
     parser.add_argument("--effort", type=float, default=1, help="scales the time spent on pairs")
-    parser.add_argument("--accuracy-runs", type=int, default=3, help="(default: 3)")
+    parser.add_argument("--accuracy-runs", type=int, help="for every tool (default: 3 or 1)")
     parser.add_argument("--scorer", type=Path, default=SCORER, help="the accuracy script")
     options = parser.parse_args()
     tools = {name: known[name] for name in options.tools}
 
     print(f"Python {sys.version.split()[0]}; medians with 95% intervals, over n pairs")
+    print("With n under 6 the interval is only the range of the pairs.")
     results: dict[str, dict[str, Result]] = {part: {} for part in options.only}
     for part, by_tool in results.items():
         for name, tool in tools.items():

@@ -22,7 +22,8 @@ from typing import IO
 CALLS_PER_TURN = 1_000_000
 # Continuing a job wakes all its threads on one core, and gives the launcher a signal to handle.
 SETTLING_S = 0.015
-LONGEST_TURN_S = 20
+LONGEST_TURN_S = 10
+LONGEST_START_S = 40
 PLAIN = [sys.executable]
 PROFILED = [sys.executable, "-m", "scaleprof"]
 
@@ -33,14 +34,14 @@ class NoAnswerError(Exception):
     pass
 
 
-def _read_seconds(stream: IO[bytes]) -> float:
-    while select.select([stream], [], [], LONGEST_TURN_S)[0]:
+def _read_seconds(stream: IO[bytes], longest_s: float) -> float:
+    while select.select([stream], [], [], longest_s)[0]:
         line = stream.readline()
         if not line:
             raise NoAnswerError("the job ended without an answer")
         if _SECONDS.fullmatch(line):  # profilers talk too
             return float(line)
-    raise NoAnswerError(f"one turn took over {LONGEST_TURN_S} s")
+    raise NoAnswerError(f"one turn took over {longest_s} s")
 
 
 @contextmanager
@@ -63,18 +64,18 @@ def job(
         start_new_session=True,
     ) as process:
 
-        def take_turn(request: int = CALLS_PER_TURN) -> float:
+        def take_turn(request: int = CALLS_PER_TURN, longest_s: float = LONGEST_TURN_S) -> float:
             if may_stop:
                 os.killpg(process.pid, signal.SIGCONT)
                 time.sleep(SETTLING_S)
             process.stdin.write(b"%d\n" % request)
-            seconds = _read_seconds(process.stdout)
+            seconds = _read_seconds(process.stdout, longest_s)
             if may_stop:
                 os.killpg(process.pid, signal.SIGSTOP)
             return seconds
 
         try:
-            take_turn(first_request)  # gets start-up out of the way
+            take_turn(first_request, LONGEST_START_S)  # gets start-up out of the way
             yield take_turn
         finally:
             os.killpg(process.pid, signal.SIGKILL)  # its report would only take time
