@@ -3,10 +3,11 @@
 #include "basics.h"
 #include "safe_read.h"
 
-enum { MOST_TASK_WORDS = 64, WORDS_AROUND_STATE_END = 16 };
+enum { MOST_TASK_WORDS = 64, WORDS_AROUND_STATE_END = 32 };
 
 /* Borrowed, so that nothing lives longer for our sake. Each use checks what is there. */
 static _Atomic(const void *) task_set, current_tasks;
+static _Atomic bool is_known;
 static _Atomic ptrdiff_t coroutine_offset, loop_offset, running_loop_offset;
 static PyObject *coroutine_name, *loop_name, *running_loop_name;
 
@@ -77,9 +78,8 @@ static bool has_names(void)
     return running_loop_name != NULL;
 }
 
-static bool learn_offsets(PyObject *module)
+static bool learn_offsets(PyObject *module, PyObject *task_type)
 {
-    PyObject *task_type = PyDict_GetItemString(PyModule_GetDict(module), "Task");
     if (!task_type || !PyType_Check(task_type) || !has_names() ||
         strcmp(((PyTypeObject *)task_type)->tp_name, "_asyncio.Task") != 0)
         return false;
@@ -90,44 +90,87 @@ static bool learn_offsets(PyObject *module)
     return coroutine_offset && loop_offset && (RUNNING_LOOP_IS_IN_DICT || running_loop_offset);
 }
 
-void asyncio_learn(PyObject *module)
+static bool learn_task_set(PyObject *module)
 {
-    task_set = NULL;
-    PyObject *names = PyModule_GetDict(module);
-    PyObject *weak_set = PyDict_GetItemString(names, TASK_SET_NAME);
+    PyObject *weak_set = dict_item(PyModule_GetDict(module), TASK_SET_NAME);
     PyObject *set = weak_set ? PyObject_GetAttrString(weak_set, "data") : NULL;
-    current_tasks = PyDict_GetItemString(names, "_current_tasks");
-    if (set && Py_IS_TYPE(set, &PySet_Type) && learn_offsets(module))
-        task_set = set;
+    task_set = set && Py_IS_TYPE(set, &PySet_Type) ? set : NULL;
     Py_XDECREF(set);
+    Py_XDECREF(weak_set);
+    return task_set != NULL;
 }
 
-bool asyncio_is_known(void) { return task_set != NULL; }
+void asyncio_find_task_set(void)
+{
+    if (!TASKS_BELONG_TO_THREADS || task_set)
+        return;
+    PyObject *module = dict_item(PyImport_GetModuleDict(), "asyncio.tasks");
+    if (module && PyModule_Check(module))
+        learn_task_set(module);
+    Py_XDECREF(module);
+    PyErr_Clear();
+}
+
+static bool learn_tables(PyObject *module, PyTypeObject *task_type)
+{
+    if (!TASKS_BELONG_TO_THREADS) {
+        current_tasks = PyDict_GetItemString(PyModule_GetDict(module), "_current_tasks");
+        return learn_task_set(module);
+    }
+    task_set = NULL;
+    asyncio_find_task_set();
+    return task_registry_open(task_type, task_set != NULL);
+}
+
+void asyncio_learn(PyObject *module)
+{
+    PyObject *task_type = dict_item(PyModule_GetDict(module), "Task");
+    is_known = learn_offsets(module, task_type) && learn_tables(module, (PyTypeObject *)task_type);
+    Py_XDECREF(task_type);
+}
+
+bool asyncio_is_known(void) { return is_known; }
 
 /* ---- Tasks ---- */
 
-bool asyncio_task_table(TaskTable *table)
+static TaskSlots slots_of_set(void)
 {
     PySetObject set;
-    if (!safe_read(&set, task_set, offsetof(PySetObject, hash)) ||
+    if (!task_set || !safe_read(&set, task_set, offsetof(PySetObject, hash)) ||
         set.ob_base.ob_type != &PySet_Type || !object_is_alive(&set.ob_base) || set.mask <= 0 ||
         set.used < 0 || set.used > set.mask)
-        return false;
-    *table = (TaskTable){set.table, (size_t)set.mask + 1, (size_t)set.used};
-    return true;
+        return (TaskSlots){NULL, 0, 0};
+    return (TaskSlots){set.table, (size_t)set.mask + 1, (size_t)set.used};
+}
+
+bool asyncio_task_table(TaskTable *table)
+{
+    TaskSlots set = slots_of_set(), own = task_registry_slots();
+    size_t slot_count = set.slot_count + own.slot_count;
+    *table = (TaskTable){{set, own}, slot_count, set.task_count + own.task_count};
+    return slot_count > 0;
+}
+
+/* As many of them as lie in a row from `first`, and how many that is. 0 if they have gone. */
+static size_t copy_slots(const TaskTable *table, size_t first, size_t slots, setentry *into)
+{
+    const TaskSlots *part = table->parts;
+    if (first >= part->slot_count)
+        first -= part++->slot_count;
+    slots = (size_t)smaller((int64_t)slots, (int64_t)(part->slot_count - first));
+    return safe_read(into, part->slots + first, slots * sizeof *into) ? slots : 0;
 }
 
 /* The set holds weak references, each under the hash of its task. */
 size_t asyncio_tasks_in(const TaskTable *table, size_t first, size_t slots, TaskEntry *into)
 {
     static setentry copy[MOST_SLOTS_AT_ONCE];
-    const setentry *all = table->slots;
-    first %= table->slot_count;
-    size_t before_end = (size_t)smaller((int64_t)slots, (int64_t)(table->slot_count - first));
-    size_t after_end = slots - before_end, count = 0;
-    if (!safe_read(copy, all + first, before_end * sizeof *copy) ||
-        (after_end && !safe_read(copy + before_end, all, after_end * sizeof *copy)))
-        return 0;
+    size_t count = 0;
+    for (size_t done = 0, more; done < slots; done += more) {
+        more = copy_slots(table, (first + done) % table->slot_count, slots - done, copy + done);
+        if (!more)
+            return 0;
+    }
     for (size_t i = 0; i < slots; i++)
         if (copy[i].key && copy[i].hash != -1) /* neither empty nor emptied */
             into[count++] = (TaskEntry){object_of_hash(copy[i].hash), copy[i].key};
@@ -182,4 +225,10 @@ const void *asyncio_running_loop(const PyThreadState *state, const PyThreadState
     return loop == Py_None ? NULL : loop;
 }
 
-const void *asyncio_current_task(const void *loop) { return dict_value(current_tasks, loop); }
+const void *asyncio_current_task(const void *loop, const PyThreadState *state)
+{
+    if (!TASKS_BELONG_TO_THREADS)
+        return dict_value(current_tasks, loop);
+    peek_afresh();
+    return peek_pointer((const char *)state + running_loop_offset + sizeof(void *));
+}

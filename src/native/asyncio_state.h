@@ -3,14 +3,18 @@
 #define SCALEPROF_ASYNCIO_STATE_H
 
 #include "objects.h"
+#include "task_registry.h"
 
 /* GIL holder. Learns the module's layout by trying it out. If that fails, none is known. */
 void asyncio_learn(PyObject *module);
 bool asyncio_is_known(void);
 
+/* GIL holder. Finds the set of tasks, if `asyncio.tasks` has it and has been imported by now. */
+void asyncio_find_task_set(void);
+
 /* All tasks, also finished ones, in a row of slots of which most are empty. */
 typedef struct {
-    const void *slots;
+    TaskSlots parts[2]; /* asyncio's set, then our registry */
     size_t slot_count, task_count;
 } TaskTable;
 
@@ -36,6 +40,6 @@ bool asyncio_read_entry(TaskEntry entry, Task *task);
 
 /* NULL if there is none. `copy` holds the bytes of `*state`. */
 const void *asyncio_running_loop(const PyThreadState *state, const PyThreadState *copy);
-const void *asyncio_current_task(const void *loop);
+const void *asyncio_current_task(const void *loop, const PyThreadState *state);
 
 #endif

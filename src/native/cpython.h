@@ -188,6 +188,17 @@ static inline bool thread_state_holds_gil(const PyThreadState *state, const PyTh
 #endif
 }
 
+/* The trace that the JIT compiler's code is running, or NULL. Before 3.14 it cannot be told. */
+static inline const void *running_trace(const PyThreadState *copy)
+{
+#if AT_LEAST_3(14)
+    return copy->current_executor;
+#else
+    (void)copy;
+    return NULL;
+#endif
+}
+
 /* Up to 3.14 PyGILState_GetThisThreadState is pthread_getspecific. Then it reads a thread-local
  * variable, for which the dynamic linker may allocate memory if libpython is shared. */
 #define OWN_STATE_GETTER_IS_SIGNAL_SAFE (!AT_LEAST_3(15))

@@ -147,13 +147,30 @@ static inline Attributes instance_attributes(const void *instance, Layout layout
     return (Attributes){(const void *)dict, NULL};
 }
 
-/* The attribute of `_asyncio` that is a WeakSet of all tasks, but for an eager one's first step. */
+/* A WeakSet of all tasks, but for an eager one's first step. From 3.14 it has only those that are
+ * written in Python, and the thread's state has the current task just after the running loop. */
 #define TASK_SET_NAME (AT_LEAST_3(12) ? "_scheduled_tasks" : "_all_tasks")
+#define TASKS_BELONG_TO_THREADS AT_LEAST_3(14)
 
 /* A thread's running loop is in its dictionary, or from 3.13 just behind its PyThreadState. */
 #define RUNNING_LOOP_IS_IN_DICT (!AT_LEAST_3(13))
 
-/* An object that has the default hash, from that hash. */
+/* Calls `visit` on every object that the collector tracks, for as long as it returns 1. */
+static inline void visit_all_objects(int (*visit)(PyObject *, void *), void *argument)
+{
+#if TASKS_BELONG_TO_THREADS
+    PyUnstable_GC_VisitObjects(visit, argument);
+#else
+    (void)visit, (void)argument;
+#endif
+}
+
+/* The default hash, and the way back from it. */
+static inline Py_hash_t hash_of_object(const void *object)
+{
+    return (Py_hash_t)((uintptr_t)object >> 4 | (uintptr_t)object << 60);
+}
+
 static inline const void *object_of_hash(Py_hash_t hash)
 {
     return (const void *)((uintptr_t)hash << 4 | (uintptr_t)hash >> 60);

@@ -73,4 +73,37 @@ static inline bool opcode_is_call(uint8_t opcode)
     }
 }
 
+/* From 3.14 much of the eval loop can lie outside its function: all of it, if it is built with tail
+ * calls. But a call that has been specialized tells whether the callee is written in Python. */
+#define OPCODES_TELL_PYTHON_CALLS AT_LEAST_3(14)
+
+static inline bool opcode_calls_python(uint8_t opcode)
+{
+    switch (opcode) {
+#if OPCODES_TELL_PYTHON_CALLS
+    case CALL_ALLOC_AND_ENTER_INIT:
+    case CALL_BOUND_METHOD_EXACT_ARGS:
+    case CALL_BOUND_METHOD_GENERAL:
+    case CALL_KW_BOUND_METHOD:
+    case CALL_KW_PY:
+    case CALL_PY_EXACT_ARGS:
+    case CALL_PY_GENERAL:
+#if AT_LEAST_3(15)
+    case CALL_EX_PY:
+#endif
+        return true;
+#endif
+    default:
+        return false;
+    }
+}
+
+/* A trace has the size and the address of its machine code here, in that order. */
+#if AT_LEAST_3(14)
+#include <internal/pycore_optimizer.h>
+#define TRACE_CODE_OFFSET offsetof(_PyExecutorObject, jit_size)
+#else
+#define TRACE_CODE_OFFSET 0
+#endif
+
 #endif

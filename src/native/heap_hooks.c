@@ -164,12 +164,10 @@ static inline bool has_only_crept(void *block, size_t size)
     return has_crept;
 }
 
-static void *(*real_realloc)(void *, size_t);
+void *heap_hooks_note_new(void *block, size_t size) { return noted(block, size, true); }
 
-static void *hook_realloc(void *old, size_t size)
+void *heap_hooks_note_resized(void *block, size_t size, void *old, uint64_t last_serial)
 {
-    uint64_t last_serial = LOAD(last_block_serial);
-    void *block = real_realloc(old, size);
     if (!block && size > 0)
         return NULL;
     if (block == old && size >= LEAST_CREEPING_SIZE && has_only_crept(block, size))
@@ -177,6 +175,14 @@ static void *hook_realloc(void *old, size_t size)
     if (block != old && block_may_be_at(old))
         ledger_drop_older(old, last_serial);
     return noted(block, size, false);
+}
+
+static void *(*real_realloc)(void *, size_t);
+
+static void *hook_realloc(void *old, size_t size)
+{
+    uint64_t last_serial = LOAD(last_block_serial);
+    return heap_hooks_note_resized(real_realloc(old, size), size, old, last_serial);
 }
 
 /* ---- Mappings ---- */

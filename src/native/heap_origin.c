@@ -4,6 +4,7 @@
 
 #include "basics.h"
 #include "heap_origin.h"
+#include "own_state.h"
 
 static Walk walk;
 
@@ -37,7 +38,7 @@ static Origin borrowed_origin(void)
 
 static Origin origin_in(const Thread *own)
 {
-    const PyThreadState *state = PyGILState_GetThisThreadState();
+    const PyThreadState *state = own_state(own ? LOAD(own->state) : NULL);
     if (!state)
         return borrowed_origin();
     Lookup result;

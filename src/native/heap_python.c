@@ -1,20 +1,24 @@
 /* To count the pools' arenas would blame whichever line happens to need the next one. So objects
  * are counted, and for one that is sampled we ask for more than a pool can hold. Python then gets
- * it from malloc and gives it back to free, which are hooked. Its own free needs no hook at all. */
+ * it from malloc and gives it back to free, which are hooked. Its own free needs no hook at all.
+ *
+ * Without the GIL, Python gets every size from a mimalloc of its own, hooked as malloc is. */
 #include "heap_python.h"
 
 #include "heap_countdown.h"
 #include "heap_hooks.h"
+#include "heap_ledger.h"
 
 enum { SIZE_STEP = 8, LARGEST_PROBE = 1024 };
 
 typedef struct {
     PyMemAllocatorDomain name;
     PyMemAllocatorEx real;
-    bool is_hooked;
+    void *(*hooked_malloc)(void *, size_t); /* NULL while it is not hooked */
 } Domain;
 
 static Domain buffers = {.name = PYMEM_DOMAIN_MEM}, objects = {.name = PYMEM_DOMAIN_OBJ};
+static Domain raw = {.name = PYMEM_DOMAIN_RAW};
 static PyObjectArenaAllocator real_arenas;
 static size_t largest_pooled;
 static Countdown countdown;
@@ -41,7 +45,7 @@ static __attribute__((noinline, cold)) void *allocate_sample(const Domain *domai
     return block;
 }
 
-#define DEFINE_HOOKS(domain)                                                     \
+#define DEFINE_POOL_HOOKS(domain)                                                \
     static void *malloc_##domain(void *context, size_t size)                     \
     {                                                                            \
         return is_sampled(size) ? allocate_sample(&domain, context, NULL, size)  \
@@ -58,8 +62,38 @@ static __attribute__((noinline, cold)) void *allocate_sample(const Domain *domai
         return is_sampled(size) ? allocate_sample(&domain, context, old, size)   \
                                 : domain.real.realloc(context, old, size);       \
     }
-DEFINE_HOOKS(buffers)
-DEFINE_HOOKS(objects)
+DEFINE_POOL_HOOKS(buffers)
+DEFINE_POOL_HOOKS(objects)
+#define POOL_HOOKS(domain) \
+    (PyMemAllocatorEx) { NULL, malloc_##domain, calloc_##domain, realloc_##domain, NULL }
+
+#define DEFINE_WHOLE_HOOKS(domain)                                                          \
+    static void *any_malloc_##domain(void *context, size_t size)                            \
+    {                                                                                       \
+        return heap_hooks_note_new(domain.real.malloc(context, size), size);                \
+    }                                                                                       \
+    static void *any_calloc_##domain(void *context, size_t count, size_t each)              \
+    {                                                                                       \
+        return heap_hooks_note_new(domain.real.calloc(context, count, each), count * each); \
+    }                                                                                       \
+    static void *any_realloc_##domain(void *context, void *old, size_t size)                \
+    {                                                                                       \
+        uint64_t last_serial = LOAD(last_block_serial);                                     \
+        void *block = domain.real.realloc(context, old, size);                              \
+        return heap_hooks_note_resized(block, size, old, last_serial);                      \
+    }                                                                                       \
+    static void any_free_##domain(void *context, void *block)                               \
+    {                                                                                       \
+        if (block_may_be_at(block))                                                         \
+            ledger_set(block, 0);                                                           \
+        domain.real.free(context, block);                                                   \
+    }
+DEFINE_WHOLE_HOOKS(buffers)
+DEFINE_WHOLE_HOOKS(objects)
+DEFINE_WHOLE_HOOKS(raw)
+#define WHOLE_HOOKS(domain)                                                                \
+    (PyMemAllocatorEx) { NULL, any_malloc_##domain, any_calloc_##domain, any_realloc_##domain, \
+                         any_free_##domain }
 
 static void *allocate_arena(void *context, size_t size)
 {
@@ -75,14 +109,13 @@ static void *allocate_arena(void *context, size_t size)
  * stops. So we go beneath it. Its contexts are the three allocators that it found, in a row. */
 static PyMemAllocatorEx *beneath_tracemalloc(const Domain *domain)
 {
-    PyMemAllocatorEx of_buffers, of_objects;
+    PyMemAllocatorEx of_buffers, of_objects, own;
+    PyMem_GetAllocator(domain->name, &own);
     PyMem_GetAllocator(PYMEM_DOMAIN_MEM, &of_buffers);
     PyMem_GetAllocator(PYMEM_DOMAIN_OBJ, &of_objects);
     bool is_tracing = PyTraceMalloc_Untrack(UINT_MAX, 0) != -2;
     uintptr_t distance = (uintptr_t)of_objects.ctx - (uintptr_t)of_buffers.ctx;
-    if (!is_tracing || distance != 2 * sizeof of_buffers)
-        return NULL;
-    return domain == &buffers ? of_buffers.ctx : of_objects.ctx;
+    return is_tracing && distance == 2 * sizeof own ? own.ctx : NULL;
 }
 
 static PyMemAllocatorEx allocator_of(const Domain *domain)
@@ -101,47 +134,60 @@ static void set_allocator(const Domain *domain, PyMemAllocatorEx allocator)
         PyMem_SetAllocator(domain->name, &allocator);
 }
 
-/* PYTHONMALLOC decides. 0 if everything goes to malloc, or nothing does. */
-static size_t find_largest_pooled(PyMemAllocatorEx allocator)
+static bool goes_to_malloc(const Domain *domain, size_t size)
 {
-    for (size_t size = 1; size < LARGEST_PROBE && heap_hooks_expect(size, 0); size += SIZE_STEP) {
-        void *block = allocator.malloc(allocator.ctx, size);
-        bool is_from_malloc = heap_hooks_stop_expecting();
-        allocator.free(allocator.ctx, block);
-        if (is_from_malloc)
+    PyMemAllocatorEx allocator = allocator_of(domain);
+    if (!heap_hooks_expect(size, 0))
+        return false;
+    void *block = allocator.malloc(allocator.ctx, size);
+    bool is_from_malloc = heap_hooks_stop_expecting();
+    allocator.free(allocator.ctx, block);
+    return is_from_malloc;
+}
+
+/* PYTHONMALLOC decides. 0 if everything goes to malloc, or nothing does. */
+static size_t find_largest_pooled(void)
+{
+    for (size_t size = 1; size < LARGEST_PROBE; size += SIZE_STEP)
+        if (goes_to_malloc(&objects, size))
             return size - 1;
-    }
     return 0;
 }
 
 static void hook(Domain *domain, PyMemAllocatorEx hooks)
 {
-    if (domain->is_hooked)
+    if (domain->hooked_malloc)
         return;
     domain->real = allocator_of(domain);
     hooks.ctx = domain->real.ctx;
-    hooks.free = domain->real.free;
+    hooks.free = hooks.free ? hooks.free : domain->real.free;
+    domain->hooked_malloc = hooks.malloc;
     set_allocator(domain, hooks);
-    domain->is_hooked = true;
 }
 
 /* Beneath someone else's hook ours has to stay. It only passes calls on then. */
-static void unhook(Domain *domain, void *(*hooked_malloc)(void *, size_t))
+static void unhook(Domain *domain)
 {
-    if (allocator_of(domain).malloc != hooked_malloc)
+    if (allocator_of(domain).malloc != domain->hooked_malloc)
         return;
     set_allocator(domain, domain->real);
-    domain->is_hooked = false;
+    domain->hooked_malloc = NULL;
 }
 
 void heap_python_install(void)
 {
     countdown_init(&countdown);
-    largest_pooled = find_largest_pooled(allocator_of(&objects));
-    if (!largest_pooled)
+    if (IS_FREE_THREADED) {
+        hook(&buffers, WHOLE_HOOKS(buffers));
+        hook(&objects, WHOLE_HOOKS(objects));
+        if (!goes_to_malloc(&raw, 1))
+            hook(&raw, WHOLE_HOOKS(raw));
+    } else if ((largest_pooled = find_largest_pooled())) {
+        hook(&buffers, POOL_HOOKS(buffers));
+        hook(&objects, POOL_HOOKS(objects));
+    } else {
         return;
-    hook(&buffers, (PyMemAllocatorEx){NULL, malloc_buffers, calloc_buffers, realloc_buffers, NULL});
-    hook(&objects, (PyMemAllocatorEx){NULL, malloc_objects, calloc_objects, realloc_objects, NULL});
+    }
     if (!real_arenas.alloc) {
         PyObject_GetArenaAllocator(&real_arenas);
         PyObjectArenaAllocator hooks = {real_arenas.ctx, allocate_arena, real_arenas.free};
@@ -152,8 +198,9 @@ void heap_python_install(void)
 void heap_python_remove(void)
 {
     largest_pooled = 0;
-    unhook(&buffers, malloc_buffers);
-    unhook(&objects, malloc_objects);
+    unhook(&buffers);
+    unhook(&objects);
+    unhook(&raw);
     PyObjectArenaAllocator arenas;
     PyObject_GetArenaAllocator(&arenas);
     if (arenas.alloc == allocate_arena) {

@@ -8,7 +8,7 @@
 #include "tasks.h"
 #include "thread_entry.h"
 
-static Wrapper with_new_module_hooked;
+static Wrapper with_new_module_hooked, with_loop_noticed;
 
 /* Those that this interpreter lacks are skipped. */
 #define HOOKS(HOOK)                                         \
@@ -32,6 +32,7 @@ static Wrapper with_new_module_hooked;
     HOOK(_signal, sigwaitinfo, with_mask_checked)           \
     HOOK(_signal, sigtimedwait, with_mask_checked)          \
     HOOK(faulthandler, register, with_signal_lent)          \
+    HOOK(_asyncio, _set_running_loop, with_loop_noticed)    \
     HOOK(_imp, exec_builtin, with_new_module_hooked)        \
     HOOK(_imp, exec_dynamic, with_new_module_hooked)
 
@@ -97,6 +98,12 @@ static PyObject *with_new_module_hooked(Call call)
     if (result && PyTuple_GET_SIZE(call.args) == 1)
         hook_module(PyTuple_GET_ITEM(call.args, 0));
     return result;
+}
+
+static PyObject *with_loop_noticed(Call call)
+{
+    tasks_notice_loop();
+    return perform(call);
 }
 
 void hooks_install(void)

@@ -120,7 +120,7 @@ size_t loops_visit(void)
         watch->is_known = true;
         watch->cpu_ns = seen.cpu_ns;
         if (watch->loop && loop_count < MOST_LOOPS) {
-            loops[loop_count++] = (Loop){watch->loop, seen.number, watch->step};
+            loops[loop_count++] = (Loop){watch->loop, seen.number, watch->step, seen.state};
             report_wait(watch, &seen);
         }
     }

@@ -2,13 +2,13 @@
 #ifndef SCALEPROF_LOOPS_H
 #define SCALEPROF_LOOPS_H
 
-#include <stddef.h>
-#include <stdint.h>
+#include "cpython.h"
 
 typedef struct {
     const void *address;
     uint32_t thread;
     uint64_t step; /* while this stays the same, none of its tasks is resumed */
+    const PyThreadState *state;
 } Loop;
 
 /* For a new spool. */

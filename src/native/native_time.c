@@ -85,9 +85,11 @@ bool is_native_time(const Walk *walk, uintptr_t pc)
         if (CALLER_POSITION_SKEW && !walk->sites[1].is_call)
             earn_credit(credit_at(caller.code, caller.position - CALLER_POSITION_SKEW));
     }
-    if (!walk->holds_gil || !is_runtime_code(pc))
+    if (!walk->holds_gil)
         return true;
-    if (!walk->sites[0].is_call || range_holds(eval_loop, pc, 1))
+    if (!is_runtime_code(pc))
+        return !trace_has_code_at(walk->trace, pc);
+    if (!walk->sites[0].is_call || range_holds(eval_loop, pc, 1) || site_calls_python(running))
         return false;
 
     _Atomic uint8_t *credit = credit_at(running.code, running.position);

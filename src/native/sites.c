@@ -207,3 +207,20 @@ Lookup site_lookup(Frame frame, SiteScratch *scratch, Site *site)
     }
     return result;
 }
+
+bool site_calls_python(Frame frame)
+{
+    uint8_t opcode;
+    const char *instruction = (const char *)frame.code + CODE_HEADER_SIZE + 2 * frame.position;
+    return OPCODES_TELL_PYTHON_CALLS && safe_read(&opcode, instruction, 1) &&
+           opcode_calls_python(opcode);
+}
+
+bool trace_has_code_at(const void *trace, uintptr_t pc)
+{
+    struct {
+        uintptr_t size, start;
+    } code;
+    return trace && safe_read(&code, (const char *)trace + TRACE_CODE_OFFSET, sizeof code) &&
+           pc - code.start < code.size;
+}

@@ -28,4 +28,10 @@ void sites_init(void);
 /* Handler or observer. The frame's code may be any address at all. */
 Lookup site_lookup(Frame frame, SiteScratch *scratch, Site *site);
 
+/* Handler, for a frame that was just looked up. By its instruction as it is now. */
+bool site_calls_python(Frame frame);
+
+/* Handler. `trace` may be any address at all. */
+bool trace_has_code_at(const void *trace, uintptr_t pc);
+
 #endif

@@ -37,6 +37,7 @@ static const void *view(Walk *walk, const void *address, size_t size)
 static Lookup walk_frames(Walk *walk, const PyThreadState *state, const PyThreadState *copy)
 {
     walk->holds_gil = thread_state_holds_gil(state, copy);
+    walk->trace = running_trace(copy);
     walk->innermost[0] = walk->innermost[1] = (Frame){.code = NULL};
     walk->depth = 0;
     window_clear(&walk->window);

@@ -21,6 +21,7 @@ typedef struct {
     /* Results */
     uint64_t stack; /* NO_STACK if the thread has no Python frames */
     bool holds_gil;
+    const void *trace; /* of the JIT compiler, if one is running */
     Frame innermost[2]; /* the running frame and its caller; `code` is NULL where there is none */
     /* Working space */
     int depth;

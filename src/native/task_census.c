@@ -91,7 +91,7 @@ void census_visit(const TaskTable *table, size_t loop_count)
     crowd_was_growing = crowd_grows;
     /* The task that makes a crowd will stand waiting for it, and matters most. */
     for (size_t i = 0; crowd_grows && i < loop_count && i < MOST_MAKERS; i++)
-        admit(asyncio_current_task(running_loops()[i].address));
+        admit(asyncio_current_task(running_loops()[i].address, running_loops()[i].state));
 
     int64_t rested_ns = now_ns() - last_census_ns;
     bool is_due = rested_ns >= (has_changed && !crowd_grows ? PERIOD_AFTER_CHANGE : LONGEST_PERIOD);

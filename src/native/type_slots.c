@@ -16,18 +16,19 @@ static PyObject *family_of(PyTypeObject *type)
     return family;
 }
 
-bool slot_redirect(PyTypeObject *type, const char *method, size_t offset, void *replacement,
+void slot_redirect(PyTypeObject *type, const char *method, size_t offset, void *replacement,
                    void **original)
 {
-    PyObject *descriptor = *original ? NULL : dict_item(type->tp_dict, method);
+    PyObject *descriptor = dict_item(type->tp_dict, method);
     bool is_compiled = descriptor && Py_IS_TYPE(descriptor, &PyWrapperDescr_Type);
     PyObject *family = is_compiled ? family_of(type) : NULL;
     if (family) {
         others_stop();
-        if (!*original) {
-            *original = *slot_of((PyObject *)type, offset);
-            ((PyWrapperDescrObject *)descriptor)->d_wrapped = replacement; /* for new subclasses */
-        }
+        void **wrapped = &((PyWrapperDescrObject *)descriptor)->d_wrapped; /* for new subclasses */
+        if (!*original)
+            *original = *wrapped;
+        if (*wrapped == *original)
+            *wrapped = replacement;
         for (Py_ssize_t i = 0; i < PyList_GET_SIZE(family); i++)
             if (*slot_of(PyList_GET_ITEM(family, i), offset) == *original)
                 *slot_of(PyList_GET_ITEM(family, i), offset) = replacement;
@@ -35,5 +36,4 @@ bool slot_redirect(PyTypeObject *type, const char *method, size_t offset, void *
     }
     Py_XDECREF(family);
     Py_XDECREF(descriptor);
-    return *original != NULL;
 }

@@ -5,9 +5,9 @@
 #include "cpython.h"
 
 /* GIL holder. The slot at `offset` in the type is the one behind the special `method`. Subclasses
- * that inherit it follow, whenever they are made. Does nothing once `*original` is set, and tells
- * whether it is. May leave an exception set. */
-bool slot_redirect(PyTypeObject *type, const char *method, size_t offset, void *replacement,
+ * that inherit it follow, whenever they are made. Does nothing if `*original` is set to another
+ * function than the slot has. May leave an exception set. */
+void slot_redirect(PyTypeObject *type, const char *method, size_t offset, void *replacement,
                    void **original);
 
 #endif
