@@ -92,7 +92,7 @@ def _program(command: list[str]) -> str:
         if word in _PYTHON_OPTIONS_WITH_A_VALUE:
             next(words, None)
         elif re.fullmatch("-[bBdEiIOPqsSuvx]*c", word):
-            code = next(words, "")
+            code = next(words, "").removeprefix("import sys; ")
             known = (role for start, role in _ROLES_BY_CODE.items() if code.startswith(start))
             return next(known, "python -c")
         elif word.startswith("-m"):

@@ -62,7 +62,8 @@ static inline const void *awaited_address(const RawFrame *frame, const RawFrame 
 {
     (void)frame;
 #if AT_LEAST_3(14)
-    return (const void *)((uintptr_t)copy->stackpointer - (AT_LEAST_3(15) ? 2 : 1) * sizeof(void *));
+    size_t depth = AT_LEAST_3(15) ? 2 : 1;
+    return (const void *)((uintptr_t)copy->stackpointer - depth * sizeof(void *));
 #elif AT_LEAST_3(11)
     uintptr_t bottom = (uintptr_t)frame + offsetof(RawFrame, localsplus);
     return (const void *)(bottom + (uintptr_t)((ptrdiff_t)copy->stacktop - 1) * sizeof(void *));

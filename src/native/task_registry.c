@@ -7,7 +7,7 @@
 #include "safe_read.h"
 #include "type_slots.h"
 
-enum { FEWEST_SLOTS = 16 };
+enum { FEWEST_SLOTS = 16, NEIGHBOURHOOD = 16 << 10 };
 
 typedef struct {
     size_t slot_count, task_count; /* a power of two, and at most half of it */
@@ -22,9 +22,11 @@ static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static initproc original_init;
 static destructor original_dealloc;
 
+/* Neighbours in memory stay near each other, so that the census reads each page about once. */
 static size_t home_of(const Table *in, const PyObject *task)
 {
-    return hash_with(0, (uintptr_t)task) & (in->slot_count - 1);
+    uintptr_t address = (uintptr_t)task;
+    return (hash_with(0, address / NEIGHBOURHOOD) + address / 16) & (in->slot_count - 1);
 }
 
 /* The task's slot, or the empty one where it belongs. */
