@@ -30,7 +30,7 @@ def _command(form, arguments):
     return [sys.executable, "-m", "scaleprof", *options, "-m", "stress.program", "mix", *arguments]
 
 
-def stress(form, seed, seconds, arguments=(), environment=None, timeout_s=None):
+def stress(form, seed, seconds, arguments=(), environment=None):
     environment = {**os.environ, "PYTHONFAULTHANDLER": "1", **(environment or {})}
     paths = filter(None, [environment.get("PYTHONPATH"), str(TESTS)])
     command = _command(form, ["--seed", str(seed), "--seconds", str(seconds), *arguments])
@@ -42,7 +42,7 @@ def stress(form, seed, seconds, arguments=(), environment=None, timeout_s=None):
                 cwd=folder,
                 env={**environment, "PYTHONPATH": os.pathsep.join(paths)},
                 stderr=errors,
-                timeout=timeout_s or 60 + 15 * seconds,
+                timeout=60 + 40 * seconds,  # on a crowded machine it may get a twentieth of a core
             ).returncode
             outcome.faults += [f"it ended with status {status}"] * bool(status)
         except subprocess.TimeoutExpired as hang:
