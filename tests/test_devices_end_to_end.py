@@ -244,3 +244,14 @@ def test_device_memory_growth_goes_to_the_lines_that_ran(profile_on):
     grown = [on_gpu(run, f"# {name}")["memory_growth_bytes"] / GIB for name in ("before", "grows")]
     assert grown == pytest.approx([0, 9.5], abs=1.6)
     assert over_lines(run, "memory_growth_bytes") / GIB == pytest.approx(10, abs=0.1)
+
+
+def test_a_holder_that_idles_in_its_event_loop_leaves_no_blame_to_its_child(profile_on):
+    run = profile_on(
+        [{}],
+        "import asyncio",
+        "if not os.fork(): time.sleep(1.5); os._exit(0)  # child",
+        "asyncio.run(asyncio.sleep(1.5))  # loop",
+    )
+    assert on_gpu(run, "# loop")["idle_s"] > 1.2
+    assert on_gpu(run, "# child")["idle_s"] < 0.3

@@ -74,14 +74,14 @@ def is_running(pid):
 
 def test_without_the_tool_there_are_no_devices(tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", str(tmp_path))
-    monkeypatch.setattr(neuron, "TOOLS_FOLDER", str(tmp_path))
+    monkeypatch.setattr(neuron, "NEURON_TOOLS_FOLDER", str(tmp_path))
     assert NeuronBackend().open() == []
 
 
 def test_the_tool_is_found_off_the_path(machine, tmp_path, monkeypatch):
     backend = machine(cores=4)
     monkeypatch.setenv("PATH", "/nowhere")
-    monkeypatch.setattr(neuron, "TOOLS_FOLDER", str(tmp_path))
+    monkeypatch.setattr(neuron, "NEURON_TOOLS_FOLDER", str(tmp_path))
     assert [(core.id, core.name, core.total_memory_bytes) for core in backend.open()] == [
         (f"neuron:{core}", "AWS Trainium NeuronCore", 16 << 30) for core in range(4)
     ]

@@ -1,5 +1,7 @@
 """Hands the stays and readings to the fit, a stretch of the run at a time."""
 
+from __future__ import annotations
+
 import copy
 import importlib
 from collections.abc import Collection, Iterator
@@ -7,13 +9,13 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 from scaleprof._activity import LineKey
-from scaleprof._devices.account import Account
-from scaleprof._devices.series import ReadingSums
 from scaleprof._devices.stays import StayLog
 from scaleprof._model import Device, LineDevice
 
 if TYPE_CHECKING:
+    from scaleprof._devices.account import Account
     from scaleprof._devices.fit.fitter import Fitter
+    from scaleprof._devices.series import ReadingSums
 
 # A stretch is long enough to find the driver's window in, unless it would take too much memory.
 _SHORTEST_STRETCH_S = 30.0
@@ -51,7 +53,7 @@ class Attribution:
         for account in accounts:
             account.log.forget_before(end_s - _MARGIN_S)
 
-    def provisional(self, accounts: Collection[Account]) -> "Attribution":
+    def provisional(self, accounts: Collection[Account]) -> Attribution:
         """For a checkpoint. Until the first stretch is fitted, a copy that has taken all so far.
 
         After that the lines' figures lag by up to a stretch, since a fit is costly.

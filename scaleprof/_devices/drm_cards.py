@@ -6,11 +6,10 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from scaleprof._devices.backend import BackendError
+from scaleprof._devices.presence import ACCELERATOR_CLASS, DISPLAY_CLASS
 from scaleprof._devices.sysfs import list_folder, numbered_entries, read_text, sysfs_path
 
 _PCI_ADDRESS = re.compile(r"([0-9a-f]{4,8}):([0-9a-f]{2}):([0-9a-f]{2})\.([0-7])", re.IGNORECASE)
-_DISPLAY_CLASS = "0x03"
-_ACCELERATOR_CLASS = "0x12"
 
 
 class PciAddress(NamedTuple):
@@ -76,7 +75,7 @@ def why_no_cards(vendor_id: str, drivers: tuple[str, ...]) -> BackendError | Non
         if not _is_made_by(device, vendor_id):
             continue
         pci_class = (read_text(f"{device}/class") or "")[:4]
-        if pci_class not in (_DISPLAY_CLASS, _ACCELERATOR_CLASS):
+        if pci_class not in (DISPLAY_CLASS, ACCELERATOR_CLASS):
             continue
         driver, wanted = _driver_of(device), " or ".join(drivers)
         if driver is None:
@@ -87,7 +86,7 @@ def why_no_cards(vendor_id: str, drivers: tuple[str, ...]) -> BackendError | Non
         elif driver in drivers:
             reason = f"its device at {name} cannot be read under {sysfs_path('class/drm')}"
             errors.append(BackendError(reason))
-        elif pci_class == _DISPLAY_CLASS:
+        elif pci_class == DISPLAY_CLASS:
             reason = f"its device at {name} is bound to {driver}, not to {wanted}"
             errors.append(BackendError(reason, is_routine=True))
     return min(errors, key=lambda error: error.is_routine, default=None)

@@ -2,7 +2,6 @@
 
 import os
 import re
-import shutil
 import threading
 import time
 from collections.abc import Mapping, Sequence
@@ -10,9 +9,9 @@ from collections.abc import Mapping, Sequence
 from scaleprof._devices.backend import BackendError, DeviceIdentity, DeviceLostError, Reading
 from scaleprof._devices.neuron_monitor import Monitor
 from scaleprof._devices.neuron_report import Hardware, parse_report
+from scaleprof._devices.presence import NEURON_TOOLS_FOLDER, find_tool
 from scaleprof._errors import UsageError
 
-TOOLS_FOLDER = "/opt/aws/neuron/bin"
 FIRST_REPORT_WAIT_S = 4.5
 
 _VISIBLE_CORES = "NEURON_RT_VISIBLE_CORES"
@@ -35,7 +34,7 @@ class NeuronBackend:
         self._failure: str | None = None
 
     def open(self) -> list[DeviceIdentity]:
-        tool = shutil.which("neuron-monitor") or shutil.which("neuron-monitor", path=TOOLS_FOLDER)
+        tool = find_tool("neuron-monitor", NEURON_TOOLS_FOLDER)
         if tool is None:
             return []
         self._our_tag = os.environ.get("NEURON_PROCESS_TAG")

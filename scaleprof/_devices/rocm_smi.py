@@ -1,7 +1,6 @@
 """Runs rocm-smi for machines whose sysfs cannot be read. One call serves all cards."""
 
 import os
-import shutil
 import signal
 import subprocess
 import threading
@@ -10,12 +9,12 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from scaleprof._devices.backend import DeviceLostError, Reading
+from scaleprof._devices.presence import ROCM_TOOLS_FOLDER, find_tool
 from scaleprof._devices.rocm_smi_json import CardReport, parse_reports
 
 # Each call starts a Python interpreter and ROCm's library.
 ROCM_SMI_POLL_PERIOD_S = 1.0
 _TIMEOUT_S = 4.0
-_USUAL_FOLDER = "/opt/rocm/bin"
 _OPTIONS = (
     *("--showid", "--showbus", "--showproductname", "--showuniqueid", "--showuse"),
     *("--showmeminfo", "vram", "--showpower", "--showvoltage", "--showtemp", "--json"),
@@ -29,7 +28,7 @@ class RocmSmiError(Exception):
 
 
 def find_rocm_smi() -> str | None:
-    return shutil.which("rocm-smi") or shutil.which("rocm-smi", path=_USUAL_FOLDER)
+    return find_tool("rocm-smi", ROCM_TOOLS_FOLDER)
 
 
 class RocmSmi:

@@ -1,9 +1,9 @@
 """The vendors that scaleprof knows."""
 
-import sys
 from collections.abc import Iterable
 from importlib import import_module
 
+from scaleprof._devices import presence
 from scaleprof._devices.backend import Backend
 from scaleprof._devices.threads import start_thread
 
@@ -11,10 +11,10 @@ __all__ = ["installed_backends", "start_thread"]
 
 # By the prefix of their ids, which is also their module's name, in the order of the listing.
 _BACKENDS = {
-    "nvidia": "NvidiaBackend",
-    "amd": "AmdBackend",
-    "intel": "IntelBackend",
-    "neuron": "NeuronBackend",
+    "nvidia": ("NvidiaBackend", presence.may_have_nvml),
+    "amd": ("AmdBackend", presence.may_have_amd),
+    "intel": ("IntelBackend", presence.may_have_a_card),
+    "neuron": ("NeuronBackend", presence.may_have_neuron),
 }
 
 
@@ -23,19 +23,6 @@ def installed_backends(device_ids: Iterable[str] | None = None) -> list[Backend]
     wanted = _BACKENDS if device_ids is None else {each.partition(":")[0] for each in device_ids}
     return [
         getattr(import_module(f"scaleprof._devices.{prefix}"), name)()
-        for prefix, name in _BACKENDS.items()
-        if prefix in wanted and (prefix != "nvidia" or _may_have_nvml())
+        for prefix, (name, may_be_here) in _BACKENDS.items()
+        if prefix in wanted and may_be_here()
     ]
-
-
-def _may_have_nvml() -> bool:
-    """pynvml is slow to import, and can do nothing without the driver's library."""
-    if sys.platform != "linux" or "pynvml" in sys.modules:
-        return True
-    import ctypes
-
-    try:
-        ctypes.CDLL("libnvidia-ml.so.1")
-    except OSError:
-        return False
-    return True

@@ -16,6 +16,7 @@ from scaleprof._record.heap import Heap
 from scaleprof._record.history import History
 from scaleprof._record.spool import (
     SAMPLE_FAULTED,
+    SAMPLE_HOLDS_GIL,
     SAMPLE_NATIVE,
     SAMPLE_STANDING,
     Kind,
@@ -248,7 +249,8 @@ class Fold:
                 thread.has_waited = True
             self._wait(thread, node, wait_ns)
             if self._waited_for_gil(thread, node, since_ns=time_ns - wait_ns):
-                _add_wait_kind(group.costs[node], "lock", wait_ns)
+                kind = "core" if flags & SAMPLE_HOLDS_GIL else "lock"
+                _add_wait_kind(group.costs[node], kind, wait_ns)
             thread.open_wait = node if flags & SAMPLE_STANDING else None
             thread.reported_until_ns, thread.woke_ns = time_ns, None
             return
@@ -304,13 +306,17 @@ class Fold:
         is_wait, place = not cpu_ns, (thread.group, node.charged_frame)
         if is_wait and thread.key.is_main and wait_ns > 0:
             self.growth.note_wait(place, end_ns, wait_ns)
-        if cpu_ns + wait_ns <= 0 or (is_wait and self._is_parked(thread, node)):
+        # A server's device idles with its loop, which must not leave the blame to other processes.
+        still_drives = is_wait and thread.key.is_main and node.is_idle_loop
+        if cpu_ns + wait_ns <= 0 or (
+            is_wait and not still_drives and self._is_parked(thread, node)
+        ):
             return
         end_s = end_ns * NANOSECOND
         self._history.add_place(place, end_s, cpu_ns * NANOSECOND, wait_ns * NANOSECOND)
         if self.spans is not None:
             start_s, line = (end_ns - cpu_ns - wait_ns) * NANOSECOND, node.charged_line
-            waits_for_others = is_wait and node.waits_for_others
+            waits_for_others = still_drives or (is_wait and node.waits_for_others)
             self.spans.append(Span(start_s, end_s, thread.key, line, waits_for_others, is_wait))
 
     def _helper_cpu(self, since_ns: int, cpu_ns: int) -> None:

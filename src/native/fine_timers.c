@@ -127,6 +127,7 @@ static void renew(void *slot_pointer)
         return;
     }
     void *page = map_event(descriptor, tid);
+    bool is_out_of_room = !page && errno != ESRCH;
 
     threads_lock();
     if (thread->tid == tid && is_due(thread)) {
@@ -139,6 +140,7 @@ static void renew(void *slot_pointer)
         syscall(SYS_munmap, page, page_size());
     }
     syscall(SYS_close, descriptor); /* under the lock, or it would outlast a removal */
+    is_refused = is_out_of_room;
     threads_unlock();
 }
 

@@ -30,8 +30,9 @@ bool memory_file_keep_open(void)
         return false;
     long high = syscall(SYS_fcntl, low, F_DUPFD_CLOEXEC, number);
     syscall(SYS_close, low);
-    if (high < 0 || syscall(SYS_fstat, high, &identity) != 0)
+    if (high < 0)
         return false;
+    syscall(SYS_fstat, high, &identity);
     descriptor = (int)high;
     return true;
 }

@@ -89,6 +89,7 @@ enum {
     SAMPLE_NATIVE = 1,   /* the user time was spent in native code */
     SAMPLE_STANDING = 2, /* the thread still waits here */
     SAMPLE_FAULTED = 4,  /* it had page faults meanwhile */
+    SAMPLE_HOLDS_GIL = 8, /* so it waits for something else */
 };
 
 /* Time that ended at `time_ns`. The handler's samples have CPU time; the observer's have none. */

@@ -129,7 +129,7 @@ void thread_report_wait(Thread *thread, int64_t wall_ns, int64_t most, int64_t e
         .time_ns = end_ns,
         .stack = thread->standing_at,
         .thread = thread->number,
-        .flags = flags,
+        .flags = flags | (thread->stands_with_gil ? SAMPLE_HOLDS_GIL : 0),
         .wait_ns = thread_claim_wait(thread, wall_ns, thread->observed_cpu_ns, most),
     };
     if (!spool_write(RECORD_SAMPLE, &record, sizeof record) && flags & SAMPLE_STANDING)

@@ -101,6 +101,7 @@ Sighting waits_visit(Thread *thread, bool reports_open_wait)
         thread_report_wait(thread, wall_ns, owed - for_next, wall_ns - ran - for_next, 0);
     }
     thread->standing_at = stack;
+    thread->stands_with_gil = stack && walk.holds_gil;
     if (stack)
         thread_report_wait(thread, wall_ns, INT64_MAX, wall_ns, SAMPLE_STANDING);
     if (has_moved_on && stack && ran < MILLISECOND)
