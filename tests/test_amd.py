@@ -24,7 +24,7 @@ def machine(tmp_path, monkeypatch):
     machine = Machine(tmp_path)
     monkeypatch.setenv("SCALEPROF_SYSFS", str(machine.sysfs))
     monkeypatch.setenv("PATH", str(tmp_path))
-    monkeypatch.setattr(rocm_smi, "_USUAL_FOLDER", str(tmp_path))
+    monkeypatch.setattr(rocm_smi, "ROCM_TOOLS_FOLDER", str(tmp_path))
     return machine
 
 

@@ -110,7 +110,7 @@ def test_it_runs_only_where_sysfs_cannot_be_read(tool, backend):
 
 def test_it_is_found_off_the_path(tool, backend, monkeypatch, tmp_path):
     monkeypatch.setenv("PATH", os.defpath)
-    monkeypatch.setattr(rocm_smi, "_USUAL_FOLDER", str(tmp_path))
+    monkeypatch.setattr(rocm_smi, "ROCM_TOOLS_FOLDER", str(tmp_path))
     assert len(backend.open()) == 2
 
 
