@@ -8,8 +8,18 @@ import struct
 import sys
 
 _NUMBERS = {
-    "x86_64": {"process_vm_readv": 310, "perf_event_open": 298, "timer_create": 222},
-    "aarch64": {"process_vm_readv": 270, "perf_event_open": 241, "timer_create": 107},
+    "x86_64": {
+        "process_vm_readv": 310,
+        "perf_event_open": 298,
+        "timer_create": 222,
+        "close_range": 436,
+    },
+    "aarch64": {
+        "process_vm_readv": 270,
+        "perf_event_open": 241,
+        "timer_create": 107,
+        "close_range": 436,
+    },
 }
 _VERDICTS = {"refuse": 0x50000 | errno.EPERM, "kill": 0x80000000, "allow": 0x7FFF0000}
 _LOAD_NUMBER, _SKIP_UNLESS_EQUAL, _RETURN = 0x20, 0x15, 0x06

@@ -63,6 +63,17 @@ def test_work_in_step_with_the_tick_is_not_biased(profile_source, work):
     assert first / (first + second) == pytest.approx(float(run.stdout), abs=0.17)
 
 
+def test_parked_threads_give_their_fine_timers_back(profile_source):
+    source = """
+        import threading
+        for _ in range(140):
+            threading.Thread(target=lambda: (spin(0.003), time.sleep(99)), daemon=True).start()
+        time.sleep(1.5)
+        print(open("/proc/self/maps").read().count("perf_event"))
+    """
+    assert int(needs_perf_events(profile_source(script(SPIN, source), "--rate=2000")).stdout) < 20
+
+
 def test_the_highest_rate_interrupts_no_system_call_and_takes_no_descriptor(profile_source):
     source = """
         import ctypes, os, time

@@ -44,7 +44,7 @@ def checked(run):
 
 @pytest.mark.parametrize("verdict", ["refuse", "kill"])
 def test_without_process_vm_readv_and_perf_events(confined, verdict):
-    run = confined(verdict, "process_vm_readv,perf_event_open", "--rate", "5000")
+    run = confined(verdict, "process_vm_readv,perf_event_open,close_range", "--rate", "5000")
     reads, rate = run.profile["warnings"]
     assert "process_vm_readv" in reads
     assert f"reached {run.profile['sample_rate_hz']:.0f} Hz, not 5000 Hz" in rate
@@ -73,6 +73,16 @@ def test_a_filter_that_the_program_installs_itself(profile_source):
         everywhere()
     """
     checked(profile_source(script(JOB, source), env={"PYTHONPATH": str(Path(__file__).parent)}))
+
+
+def test_a_filter_that_kills_between_the_launcher_and_the_program(scaleprof, write_script):
+    write_script(script(JOB, "everywhere()"))
+    calls = "process_vm_readv,perf_event_open,close_range"
+    checked(
+        scaleprof(
+            "--", sys.executable, sandbox.__file__, "kill", calls, sys.executable, "script.py"
+        )
+    )
 
 
 def test_without_timers(confined):

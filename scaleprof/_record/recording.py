@@ -23,7 +23,7 @@ _COLLECT_PERIOD_S = 0.1
 _ANSWER_PERIOD_S = 0.015
 
 _NO_READS = (
-    "The kernel refuses process_vm_readv, so each process had one more open file, "
+    "A sandbox refuses process_vm_readv or might, so a process had one more open file, "
     "/proc/self/mem, and sampling cost more."
 )
 

@@ -4,6 +4,7 @@
 
 #include "basics.h"
 #include "own_threads.h"
+#include "settings.h"
 
 /* From Linux 5.9, and the same on every architecture. Older headers lack them. */
 enum { CALL_CLOSE_RANGE = 436, CLOSE_RANGE_IN_NEW_TABLE = 2 };
@@ -23,10 +24,15 @@ static void await(sem_t *semaphore)
     }
 }
 
+bool errands_take_own_table(void)
+{
+    return syscall(CALL_CLOSE_RANGE, 0u, ~0u, CLOSE_RANGE_IN_NEW_TABLE) == 0;
+}
+
 static void *run_errands(void *unused)
 {
     runner.tid = own_tid();
-    runner.has_own_table = syscall(CALL_CLOSE_RANGE, 0u, ~0u, CLOSE_RANGE_IN_NEW_TABLE) == 0;
+    runner.has_own_table = may_try(settings.filter_allows_own_table) && errands_take_own_table();
     for (await(&runner.asked); runner.errand; await(&runner.asked)) {
         if (runner.has_own_table)
             runner.errand(runner.argument);

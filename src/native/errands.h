@@ -12,6 +12,9 @@
  * program's. */
 bool errand_run(void (*errand)(void *), void *argument);
 
+/* Leaves the calling thread with no descriptors. */
+bool errands_take_own_table(void);
+
 void errands_stop(void);
 void errands_forget(void); /* in a forked child */
 

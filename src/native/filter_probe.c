@@ -5,7 +5,9 @@
 #include <sys/wait.h>
 
 #include "basics.h"
+#include "errands.h"
 #include "fine_timers.h"
+#include "settings.h"
 
 static bool reads_own_memory(void)
 {
@@ -30,8 +32,10 @@ static bool succeeds_in_child(bool (*attempt)(void))
 
 PyObject *probe_filter(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(ignored))
 {
-    if (prctl(PR_GET_SECCOMP) == 0)
+    int count = filter_count();
+    if (count == 0)
         return PyUnicode_FromString("");
-    return PyUnicode_FromFormat("%s%s", succeeds_in_child(fine_timers_probe) ? "p" : "",
-                                succeeds_in_child(reads_own_memory) ? "" : "r");
+    return PyUnicode_FromFormat("%s%s%s#%d", succeeds_in_child(fine_timers_probe) ? "p" : "",
+                                succeeds_in_child(errands_take_own_table) ? "t" : "",
+                                succeeds_in_child(reads_own_memory) ? "" : "r", count);
 }

@@ -4,7 +4,6 @@
 #include <linux/perf_event.h>
 #include <sys/ioctl.h>
 #include <sys/mman.h>
-#include <sys/prctl.h>
 
 #include "basics.h"
 #include "errands.h"
@@ -80,7 +79,8 @@ static bool is_due(const Thread *thread)
 
 bool fine_timer_review(Thread *thread)
 {
-    if (thread->fine_timer && !is_wanted(thread)) {
+    bool is_parked = thread->observed_wall_ns - thread->ran_wall_ns > SECOND / 2;
+    if (thread->fine_timer && (is_parked || !is_wanted(thread))) {
         fine_timer_remove(thread);
         thread_set_fine_timer(thread, NULL, 0);
     }
@@ -119,8 +119,7 @@ static void renew(void *slot_pointer)
     threads_unlock();
     if (!tid)
         return;
-    /* A filter that the launcher has not tried might kill the process. */
-    is_refused = prctl(PR_GET_SECCOMP) != 0 && !settings.filter_allows_perf;
+    is_refused = !may_try(settings.filter_allows_perf);
     long descriptor = is_refused ? -1 : open_event(tid, period_ns);
     if (descriptor < 0) {
         is_refused = is_refused || errno != ESRCH;

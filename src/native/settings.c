@@ -1,7 +1,9 @@
 #include "settings.h"
 
+#include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/prctl.h>
 
 #include "basics.h"
 
@@ -9,8 +11,27 @@ enum { LOWEST_RATE = 10, HIGHEST_RATE = 10000 };
 
 Settings settings;
 
+int filter_count(void)
+{
+    if (prctl(PR_GET_SECCOMP) <= 0)
+        return 0;
+    static const char field[] = "\nSeccomp_filters:";
+    char text[4096];
+    long descriptor = syscall(SYS_openat, AT_FDCWD, "/proc/self/status", O_RDONLY | O_CLOEXEC);
+    long size = descriptor < 0 ? 0 : syscall(SYS_read, descriptor, text, sizeof text - 1);
+    if (descriptor >= 0)
+        syscall(SYS_close, descriptor);
+    text[larger(size, 0)] = '\0';
+    const char *found = strstr(text, field);
+    return found ? atoi(found + strlen(field)) : 1;
+}
+
+bool may_try(bool is_known_to_pass) { return is_known_to_pass || prctl(PR_GET_SECCOMP) <= 0; }
+
 void settings_read(const char *text)
 {
+    const char *tried = strchr(text, '#');
+    bool has_untried_filter = filter_count() > (tried ? atoi(tried + 1) : 0);
     int64_t rate = smaller(larger(strtol(text, NULL, 10), LOWEST_RATE), HIGHEST_RATE);
     struct timespec tick = as_timespec(4 * MILLISECOND);
     clock_getres(CLOCK_MONOTONIC_COARSE, &tick);
@@ -18,7 +39,8 @@ void settings_read(const char *text)
         .period_ns = SECOND / rate,
         .tick_ns = smaller(larger(tick.tv_nsec, MILLISECOND), 10 * MILLISECOND),
         .samples_allocations = strchr(text, 'm'),
-        .filter_allows_perf = strchr(text, 'p'),
-        .filter_forbids_reads = strchr(text, 'r'),
+        .filter_allows_perf = strchr(text, 'p') && !has_untried_filter,
+        .filter_allows_own_table = strchr(text, 't') && !has_untried_filter,
+        .filter_forbids_reads = strchr(text, 'r') || has_untried_filter,
     };
 }

@@ -9,12 +9,18 @@ typedef struct {
     int64_t period_ns, tick_ns;
     bool samples_allocations;
     /* What the launcher has found out about the seccomp filter that it passes on. */
-    bool filter_allows_perf, filter_forbids_reads;
+    bool filter_allows_perf, filter_allows_own_table, filter_forbids_reads;
 } Settings;
 
 extern Settings settings;
 
-/* The rate in Hz and a letter for each flag, as scaleprof/_record/settings.py writes them. */
+/* How many seccomp filters this process is under. */
+int filter_count(void);
+
+/* A filter may kill for a call that has not been found to pass it. */
+bool may_try(bool is_known_to_pass);
+
+/* The rate in Hz, a letter for each flag, and after `#` the number of filters that were tried. */
 void settings_read(const char *text);
 
 #endif

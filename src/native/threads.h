@@ -40,7 +40,7 @@ typedef struct {
     void *fine_timer;
     int64_t fine_since_cpu_ns;
     Mark disarmed, seen_from_outside;
-    int64_t observed_wall_ns, observed_cpu_ns, reported_wall_ns;
+    int64_t observed_wall_ns, observed_cpu_ns, reported_wall_ns, ran_wall_ns;
     int64_t mask_read_cpu_ns; /* its CPU clock when its mask was last read */
     bool stands_with_gil;
     uint64_t standing_at; /* the stack on which the observer last saw it wait, or NO_STACK */

@@ -80,6 +80,8 @@ Sighting waits_visit(Thread *thread, bool reports_open_wait)
         return AS_BEFORE;
     int64_t off_cpu = wall_ns - thread->observed_wall_ns - ran;
     thread->observed_wall_ns = wall_ns;
+    if (ran > 0)
+        thread->ran_wall_ns = wall_ns;
 
     if (ran == 0 && thread->standing_at) {
         if (reports_open_wait || wall_ns - thread->reported_wall_ns >= LONGEST_UNREPORTED_WAIT)
