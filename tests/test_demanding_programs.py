@@ -361,6 +361,15 @@ UNSAMPLED = {
             print(signal.sigtimedwait(CATCHABLE, 0))
         """,
     ),
+    "waits in native code for what it has blocked": (
+        "blocked SIGURG",
+        """
+        signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
+        for _ in range(320):
+            spin(0.001)
+            assert libc.sigtimedwait(everything, None, (ctypes.c_long * 2)(0, 1_000_000)) == -1
+        """,
+    ),
     "forks with no descriptor left": (
         "not profiled",
         "use_up_descriptors(64, 64); in_child(lambda: spin(0.3))",

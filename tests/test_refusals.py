@@ -85,6 +85,12 @@ def test_a_filter_that_kills_between_the_launcher_and_the_program(scaleprof, wri
     )
 
 
+def test_a_process_whose_first_thread_exits_still_ends(run_in_folder, write_script):
+    write_script("import ctypes; ctypes.CDLL(None).pthread_exit(None)")
+    command = [sys.executable, sandbox.__file__, "refuse", "process_vm_readv", *SCALEPROF]
+    assert run_in_folder(*command, "script.py").returncode == 0
+
+
 def test_without_timers(confined):
     run = confined("refuse", "timer_create")
     (warning,) = run.profile["warnings"]

@@ -62,7 +62,7 @@ void discovery_scan(void)
             continue;
         Thread *thread = thread_with_tid(tid);
         if (!thread)
-            thread_add_foreign(tid, copy.thread_id, state, "native thread");
+            thread_add_foreign(tid, copy.thread_id, state, "native thread", false);
         else if (thread->is_foreign)
             STORE(thread->state, state); /* each call into Python can have a new one */
     }

@@ -16,6 +16,7 @@ static struct {
     sem_t asked, answered;
     void (*errand)(void *); /* NULL tells it to end */
     void *argument;
+    int64_t cpu_ns, taken_cpu_ns;
 } runner;
 
 static void await(sem_t *semaphore)
@@ -36,6 +37,7 @@ static void *run_errands(void *unused)
     for (await(&runner.asked); runner.errand; await(&runner.asked)) {
         if (runner.has_own_table)
             runner.errand(runner.argument);
+        runner.cpu_ns = read_clock(CLOCK_THREAD_CPUTIME_ID);
         sem_post(&runner.answered);
     }
     return unused;
@@ -44,6 +46,7 @@ static void *run_errands(void *unused)
 bool errand_run(void (*errand)(void *), void *argument)
 {
     if (!runner.is_running) {
+        runner.cpu_ns = runner.taken_cpu_ns = 0;
         sem_init(&runner.asked, 0, 0);
         sem_init(&runner.answered, 0, 0);
         runner.is_running = own_thread_start(&runner.thread, run_errands);
@@ -55,6 +58,13 @@ bool errand_run(void (*errand)(void *), void *argument)
     sem_post(&runner.asked);
     await(&runner.answered);
     return runner.has_own_table;
+}
+
+int64_t errands_take_cpu(void)
+{
+    int64_t cpu_ns = runner.cpu_ns - runner.taken_cpu_ns;
+    runner.taken_cpu_ns = runner.cpu_ns;
+    return runner.is_running ? cpu_ns : 0;
 }
 
 void errands_stop(void)

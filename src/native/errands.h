@@ -6,6 +6,7 @@
 #define SCALEPROF_ERRANDS_H
 
 #include <stdbool.h>
+#include <stdint.h>
 
 /* Returns once it is done, or false if it cannot be. The first call starts the thread.
  * An errand makes bare system calls: a preloaded I/O library would take our descriptor 0 for the
@@ -14,6 +15,9 @@ bool errand_run(void (*errand)(void *), void *argument);
 
 /* Leaves the calling thread with no descriptors. */
 bool errands_take_own_table(void);
+
+/* What the thread has used since the last call. */
+int64_t errands_take_cpu(void);
 
 void errands_stop(void);
 void errands_forget(void); /* in a forked child */

@@ -7,6 +7,7 @@
 #include "basics.h"
 #include "native_time.h"
 #include "own_state.h"
+#include "settings.h"
 #include "spool.h"
 #include "weights.h"
 
@@ -144,7 +145,7 @@ static bool sample_unless_resting(Thread *thread, const siginfo_t *signal,
     return_walk(walk);
 
     /* The timer counts our time too, so slow samples could leave the program none. */
-    if (now_ns() - now.wall_ns > SLOW_SAMPLE) {
+    if (now_ns() - now.wall_ns > smaller(SLOW_SAMPLE, settings.period_ns / 2)) {
         int64_t cpu_ns = read_clock(thread_clock(thread->tid, CPU_EXACT));
         int64_t rest = smaller((cpu_ns - now.cpu_ns) * REST_PER_WORK, LONGEST_CREDIBLE_GAP / 2);
         thread->rests_until_cpu_ns = cpu_ns + rest;

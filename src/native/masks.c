@@ -34,36 +34,88 @@ static bool set_has_signal(const char *field)
     return strtoull(strchr(field, ':') + 1, NULL, 16) >> (SAMPLE_SIGNAL - 1) & 1;
 }
 
-static SignalStatus read_status(pid_t tid)
+static void read_task_file(pid_t tid, const char *name, char *text, size_t room)
 {
-    char path[64], text[8192];
-    snprintf(path, sizeof path, "/proc/self/task/%d/status", (int)tid);
+    char path[64];
+    snprintf(path, sizeof path, "/proc/self/task/%d/%s", (int)tid, name);
     long descriptor = syscall(SYS_openat, AT_FDCWD, path, O_RDONLY | O_CLOEXEC);
-    if (descriptor < 0)
-        return (SignalStatus){0};
-    long size = syscall(SYS_read, descriptor, text, sizeof text - 1);
-    syscall(SYS_close, descriptor);
+    long size = descriptor < 0 ? 0 : syscall(SYS_read, descriptor, text, room - 1);
+    if (descriptor >= 0)
+        syscall(SYS_close, descriptor);
     text[size > 0 ? size : 0] = '\0';
+}
+
+static SignalStatus read_status(pid_t tid, long *voluntary_switches)
+{
+    char text[8192];
+    read_task_file(tid, "status", text, sizeof text);
     const char *blocked = strstr(text, "\nSigBlk:"), *pending = strstr(text, "\nShdPnd:");
+    const char *switches = strstr(text, "\nvoluntary_ctxt_switches:");
+    *voluntary_switches = switches ? atol(strchr(switches, ':') + 1) : 0;
     if (!blocked || !pending)
         return (SignalStatus){0};
     return (SignalStatus){true, set_has_signal(blocked), set_has_signal(pending)};
 }
 
+/* The number of the system call in which it sleeps, or -1. */
+static long sleeping_call(pid_t tid)
+{
+    char text[32];
+    read_task_file(tid, "syscall", text, sizeof text);
+    return text[0] >= '0' && text[0] <= '9' ? atol(text) : -1;
+}
+
+static bool awaits_signals(long call)
+{
+    return call == SYS_rt_sigtimedwait || call == SYS_rt_sigsuspend;
+}
+
+static bool can_swap_mask(long call)
+{
+    enum { IO_URING_ENTER = 426, EPOLL_PWAIT2 = 441 }; /* older headers lack them */
+    return awaits_signals(call) || call == SYS_ppoll || call == SYS_pselect6 ||
+           call == SYS_epoll_pwait || call == EPOLL_PWAIT2 || call == IO_URING_ENTER;
+}
+
+/* Some calls open the mask while they last. So it counts as open only if it still is after the
+ * thread has run on for a moment, or has slept on in another call. */
+static bool stays_open(pid_t tid, long switches_before)
+{
+    int64_t cpu_ns = read_clock(thread_clock(tid, CPU_EXACT));
+    long call = sleeping_call(tid), switches;
+    if (call < 0)
+        nanosleep(&(struct timespec){.tv_nsec = 200 * MICROSECOND}, NULL);
+    bool has_run = read_clock(thread_clock(tid, CPU_EXACT)) - cpu_ns > 100 * MICROSECOND;
+    SignalStatus status = read_status(tid, &switches);
+    return status.is_known && !status.is_blocked && switches == switches_before &&
+           (call < 0 ? has_run : !can_swap_mask(call));
+}
+
 typedef struct {
     pid_t tid;
+    bool was_blocked;
     SignalStatus answer;
 } Question;
 
 static void answer(void *pointer)
 {
     Question *question = pointer;
-    question->answer = read_status(question->tid);
+    long switches;
+    question->answer = read_status(question->tid, &switches);
+    if (question->was_blocked && question->answer.is_known && !question->answer.is_blocked)
+        question->answer.is_known = stays_open(question->tid, switches);
 }
 
-SignalStatus signal_status_of(pid_t tid)
+SignalStatus signal_status_of(pid_t tid, bool was_blocked)
 {
-    Question question = {.tid = tid};
+    Question question = {.tid = tid, .was_blocked = was_blocked};
     errand_run(answer, &question);
     return question.answer;
+}
+
+bool seems_to_block_signal(pid_t tid)
+{
+    long switches;
+    return awaits_signals(sleeping_call(tid)) || read_status(tid, &switches).is_blocked ||
+           awaits_signals(sleeping_call(tid));
 }

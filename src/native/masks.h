@@ -21,6 +21,9 @@ typedef struct {
 } SignalStatus;
 
 /* Observer only. */
-SignalStatus signal_status_of(pid_t tid);
+SignalStatus signal_status_of(pid_t tid, bool was_blocked);
+
+/* It takes a descriptor for a moment, so it is for when the program has asked for us. */
+bool seems_to_block_signal(pid_t tid);
 
 #endif

@@ -71,7 +71,8 @@ static PyObject *start_here(PyObject *Py_UNUSED(module), PyObject *args)
     threads_expect_own();
     for (Py_ssize_t i = 0; i < PyList_GET_SIZE(threads); i++)
         if (read_thread(threads, i, &thread) && !thread_with_tid(thread.tid))
-            thread_add_foreign(thread.tid, thread.pthread, NULL, thread.name);
+            thread_add_foreign(thread.tid, thread.pthread, NULL, thread.name,
+                               seems_to_block_signal(thread.tid));
     threads_unlock();
     return started();
 }

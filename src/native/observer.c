@@ -160,6 +160,9 @@ static void *observe(void *Py_UNUSED(argument))
         }
         visit_threads();
         tasks_visit();
+        int64_t errands_ns = errands_take_cpu();
+        explained_cpu_ns += errands_ns;
+        ADD(spool->lost_cpu_ns[LOSS_OBSERVER], errands_ns);
         int64_t work_ns = read_clock(CLOCK_THREAD_CPUTIME_ID) - own_cpu_ns;
         own_cpu_ns += work_ns;
         explained_cpu_ns += work_ns;

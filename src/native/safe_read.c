@@ -1,6 +1,7 @@
 #include "safe_read.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <sys/syscall.h>
 #include <sys/uio.h>
 #include <unistd.h>
@@ -22,11 +23,18 @@ bool safe_read_init(void)
     return (!settings.filter_forbids_reads && can_read()) || (memory_file_keep_open() && can_read());
 }
 
+static bool has_no_executable(void)
+{
+    char byte;
+    return syscall(SYS_readlinkat, AT_FDCWD, "/proc/self/exe", &byte, 1) < 0 && errno == ENOENT &&
+           syscall(SYS_faccessat, AT_FDCWD, "/proc/self", F_OK) == 0;
+}
+
 bool safe_read_check(void)
 {
     if (!memory_file_is_used() && can_read())
         return true;
-    if (!memory_file_is_used() && errno == ESRCH)
+    if (memory_file_is_used() ? has_no_executable() : errno == ESRCH)
         return false;
     memory_file_keep_open();
     return true;

@@ -300,7 +300,7 @@ bool thread_follow_native_mask(Thread *thread)
         !(thread->is_armed ? has_missed_signals(thread) : thread->blocks_signal))
         return false;
     thread->mask_read_cpu_ns = thread->observed_cpu_ns;
-    SignalStatus status = signal_status_of(thread->tid);
+    SignalStatus status = signal_status_of(thread->tid, thread->blocks_signal);
     if (thread->is_armed && status.is_blocked) {
         give_way_late(thread);
         return !status.waits_for_process;
@@ -385,12 +385,13 @@ Thread *thread_add_self(const char *name, bool is_main)
 }
 
 void thread_add_foreign(pid_t tid, unsigned long pthread, const PyThreadState *state,
-                        const char *name)
+                        const char *name, bool blocks_signal)
 {
     Thread *thread = add_thread(tid, pthread, state, name, false);
     if (!thread)
         return;
     thread->is_foreign = true;
+    thread->blocks_signal = blocks_signal;
     update_timer(thread);
 }
 

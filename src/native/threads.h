@@ -92,7 +92,7 @@ Thread *thread_with_tid(pid_t tid);
 
 Thread *thread_add_self(const char *name, bool is_main); /* NULL if there is no room */
 void thread_add_foreign(pid_t tid, unsigned long pthread, const PyThreadState *state,
-                        const char *name);
+                        const char *name, bool blocks_signal);
 void thread_remove(Thread *thread);
 
 /* Notes the thread's CPU clock and returns how far it moved since the last call. */
