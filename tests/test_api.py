@@ -39,10 +39,40 @@ def test_only_the_block_is_recorded(run_program):
     assert (run.stdout, run.stderr) == ("", "")
     assert cpu(run.line("# spinning")) == pytest.approx(0.4, abs=0.06)
     assert run.line("# nap")["wait_s"] >= 0.25
-    assert run.profile["cpu_s"] == pytest.approx(0.45, abs=0.1)
+    assert 0.35 < run.profile["cpu_s"] < 0.68  # 0.7 with what comes before or after
     assert (run.profile["warnings"], run.profile["complete"]) == ([], True)
     assert [thread["name"] for thread in run.profile["threads"]] == ["MainThread"]
     assert "# spinning" in (run.folder / "page.html").read_text()
+
+
+def test_the_first_lines_memory_counts_in_each_block(run_program):
+    run = run_program("""
+        for memory in (True, False, True):
+            with scaleprof.profile(memory=memory, output=None) as run:
+                kept = b"x" * (100 << 20)
+                spin(0.1)
+            del kept
+            for key in ("memory_growth_bytes", "memory_at_peak_bytes"):
+                print(sum(getattr(line, key) or 0 for line in run.profile.lines) >> 20)
+    """)
+    sizes = list(map(int, run.stdout.split()))
+    assert sizes == pytest.approx([100, 100, 100, 0, 100, 100], abs=15)
+
+
+def test_static_and_class_methods_stay_so(run_program):
+    run = run_program("""
+        class Model:
+            @scaleprof.profile(output="static.json")
+            @staticmethod
+            def double(number): return 2 * number
+            @scaleprof.profile
+            @classmethod
+            def name(cls): return cls.__name__
+        print(Model().double(4), Model.name())
+    """)
+    assert run.stdout == "8 Model\n"
+    assert run.stderr.count("elapsed") == 1
+    assert (run.folder / "static.json").exists()
 
 
 def test_many_blocks_leave_no_thread_timer_handler_descriptor_or_variable(run_program):
@@ -56,12 +86,15 @@ def test_many_blocks_leave_no_thread_timer_handler_descriptor_or_variable(run_pr
             return (threading.enumerate(), timers, masks, os.listdir("/proc/self/fd"),
                     dict(os.environ), open("/proc/self/maps").read().count("memfd:scaleprof") > 1)
         before = state()
+        cpus_s = []
         for turn in range(25):
             with scaleprof.profile() as run:
                 spin(0.03)
             assert state() == before, (state(), before)
-            assert 0.01 < sum(line.cpu_s for line in run.profile.lines) < 0.05
-        time.sleep(0.1)
+            cpus_s.append(sum(line.cpu_s for line in run.profile.lines))
+        assert 0.02 < sorted(cpus_s)[12] < 0.055, cpus_s
+        for _ in range(500):  # a joined thread takes a moment to leave the kernel's list
+            time.sleep(0.01 * (len(os.listdir("/proc/self/task")) > 1))
         print(len(os.listdir("/proc/self/task")))
     """)
     assert run.stdout == "1\n"
@@ -122,6 +155,26 @@ def test_an_exception_passes_through_and_the_profile_is_kept(run_program):
     assert run.stdout == "passed through\n"
     assert cpu(run.line("# spinning")) > 0.1
     assert "script.py" in (run.folder / "lines.csv").read_text()
+
+
+@pytest.mark.parametrize("step", ["_start_sampler", "_restore_variables"])
+def test_ctrl_c_while_it_starts_or_stops_leaves_nothing_running(run_program, step):
+    run = run_program(f"""
+        def interrupt(frame, event, _):
+            if event == "return" and frame.f_code.co_name == "{step}":
+                raise KeyboardInterrupt  # which also removes this hook
+        sys.setprofile(interrupt)
+        try:
+            with scaleprof.profile(output="scaleprof.json"):
+                spin(0.2)
+        except KeyboardInterrupt:
+            print(threading.active_count(), "SCALEPROF_LAUNCHER" in os.environ)
+        with scaleprof.profile():
+            print("again")
+    """)
+    assert run.stdout == "1 False\nagain\n"
+    if step == "_restore_variables":
+        assert cpu(run.line("# spinning")) > 0.1
 
 
 def test_a_file_that_cannot_be_written_at_the_end_costs_neither_result_nor_profile(

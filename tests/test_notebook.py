@@ -21,7 +21,7 @@ CELLS = {
         "time.sleep(0.3)  # nap\n"
         "kept"
     ),
-    "line": "def local(seconds):\n    %scaleprof --output=line.json spin(seconds)\nlocal(0.2)",
+    "line": "def local(seconds):\n    %scaleprof --output=~/line.json spin(seconds)\nlocal(0.2)",
     "fails": "%%scaleprof\nspin(0.1)\n1 / 0",
     "option": "%scaleprof --memroy spin(0.1)",
     "device": "%scaleprof --device nvidia:99 spin(0.1)",
@@ -46,6 +46,7 @@ def notebook(tmp_path_factory):
     client = nbclient.NotebookClient(book, km=manager, allow_errors=True, timeout=60)
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("IPYTHONDIR", str(folder / "ipython"))
+        patch.setenv("HOME", str(folder))
         client.execute(cwd=str(folder), cleanup_kc=True)
     return folder, {name: cell.outputs for name, cell in zip(CELLS, book.cells, strict=True)}
 

@@ -68,23 +68,33 @@ def test_pages_that_forked_workers_share_count_once(profile_source):
     assert grown_mib(run, "# own") > 80
 
 
+LEAK = """
+    import time
+    kept = []
+    for _ in range(120):
+        kept.append(b"x" * (2 << 20))  # leak
+        time.sleep(0.015)
+"""
+
+
 def test_a_process_that_keeps_growing_is_told_to_use_the_memory_option(profile_source):
-    run = profile_source("""
-        import time
-        kept = []
-        for _ in range(120):
-            kept.append(b"x" * (2 << 20))  # leak
-            time.sleep(0.015)
-    """)
+    run = profile_source(LEAK)
     (finding,) = run.profile["findings"]
     assert (finding["kind"], finding["line"]) == ("memory_growth", run.line("# leak")["line"])
     assert "--memory" in finding["text"]
 
 
-def findings_for(mib_at):
+def test_what_imports_take_is_not_growth(profile_source, write_script):
+    write_script(LEAK, "large_library.py")
+    run = profile_source("import large_library", "--exclude", "large_library.py")
+    assert run.profile["peak_memory_bytes"] > 200 * MIB
+    assert run.profile["findings"] == []
+
+
+def findings_for(mib_at, **other_columns):
     noise = random.Random(1)
     sizes = [(mib_at(step / 100) + noise.uniform(0, 10)) * MIB for step in range(100)]
-    timeline = {"time_s": [1.0 + step for step in range(100)], "rss_bytes": sizes}
+    timeline = {"time_s": [1.0 + step for step in range(100)], "rss_bytes": sizes, **other_columns}
     process = Process(pid=1, role="main", timeline=timeline)
     return find_all(Profile(command=[], elapsed_s=100, lines=[], processes=[process]))
 
@@ -116,6 +126,10 @@ def test_steady_growth_is_found(mib_at):
 )
 def test_loading_once_or_levelling_off_is_not_growth(mib_at):
     assert findings_for(mib_at) == []
+
+
+def test_reading_through_a_mapped_file_is_not_growth():
+    assert findings_for(lambda part: 500 + 3000 * part, private_bytes=[400 * MIB] * 100) == []
 
 
 def followed(steps):

@@ -4,6 +4,7 @@ import argparse
 import ast
 import io
 import linecache
+import os
 import shlex
 from typing import Any
 
@@ -73,7 +74,9 @@ def _parse(line: str) -> tuple[argparse.Namespace, str]:
         elif name in _OPTIONS_WITH_A_VALUE and (has_value or rest):
             if not has_value:
                 value, rest = _next_word(rest)
-            getattr(options, "output" if name == "-o" else name[2:]).append(value)
+            getattr(options, "output" if name == "-o" else name[2:]).append(
+                os.path.expanduser(value)
+            )
         else:
             raise _Refusal(f"{word!r} is no option or lacks its value; the options are {_USAGE}")
     options.device = options.device or None

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from scaleprof._record.in_process import InProcess
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
+_Paths = Path | Iterable[Path] | None
 
 
 class Run:
@@ -69,6 +70,8 @@ class Run:
 
     def __call__(self, function: _Function) -> _Function:
         """With no `output`, the tables are printed after each call."""
+        if isinstance(function, (staticmethod, classmethod)):
+            return cast(_Function, type(function)(self(function.__func__)))
         if inspect.isasyncgenfunction(function) or inspect.isclass(function):
             raise UsageError(f"{function!r} cannot be decorated; use `with scaleprof.profile():`")
         shows = not self._output_names
@@ -129,8 +132,14 @@ class Run:
             if self._depth or self._recording is None:
                 return
             recording, self._recording = self._recording, None
-            self._profile = public(recording.stop())
-            self._deliver(self._profile, shows)
+            try:
+                self._profile = public(recording.stop())
+            except BaseException:  # Ctrl-C must neither cost the profile nor leave it running
+                self._profile = public(recording.stop())
+                raise
+            finally:
+                if self._profile:
+                    self._deliver(self._profile, shows)
 
     def _deliver(self, profile: Profile, shows: bool) -> None:
         """A failure here must not cost the program its result."""
@@ -152,9 +161,9 @@ def profile(
     *,
     device: Choice | Iterable[Choice] | None = None,
     memory: bool = False,
-    include: Path | Iterable[Path] = (),
-    exclude: Path | Iterable[Path] = (),
-    output: Path | Iterable[Path] = (),
+    include: _Paths = None,
+    exclude: _Paths = None,
+    output: _Paths = None,
 ) -> Run: ...
 def profile(
     function: _Function | None = None,
@@ -162,9 +171,9 @@ def profile(
     *,
     device: Choice | Iterable[Choice] | None = None,
     memory: bool = False,
-    include: Path | Iterable[Path] = (),
-    exclude: Path | Iterable[Path] = (),
-    output: Path | Iterable[Path] = (),
+    include: _Paths = None,
+    exclude: _Paths = None,
+    output: _Paths = None,
 ) -> Run | _Function:
     """Profiles a block, as `with scaleprof.profile() as run:`, or each call, as a decorator.
 
@@ -172,13 +181,13 @@ def profile(
     from time to time before it. On entering, a wrong device raises DeviceError, and UsageError
     says why nothing can be recorded, as when the process is being profiled already.
     """
-    if function is not None and not callable(function):
+    if function is not None and not callable(getattr(function, "__func__", function)):
         raise TypeError(f"profile() takes its options by name, as in profile(device={function!r})")
     words = None if device is None else choice_words(device)
     run = Run(words, memory, _names(include), _names(exclude), _names(output))
     return run if function is None else run(function)
 
 
-def _names(given: Path | Iterable[Path]) -> list[str]:
-    paths = [given] if isinstance(given, (str, os.PathLike)) else given
+def _names(given: _Paths) -> list[str]:
+    paths = [given] if isinstance(given, (str, os.PathLike)) else given or ()
     return list(dict.fromkeys(os.fspath(path) for path in paths))

@@ -1,12 +1,13 @@
 """Processes whose resident memory keeps growing. To load a data set once is not that."""
 
+from bisect import bisect
 from collections import defaultdict
 from itertools import accumulate, pairwise
 from typing import NamedTuple
 
 from scaleprof._findings.naming import place_name
 from scaleprof._job import Job, process_name, role_of
-from scaleprof._model import Finding, Process
+from scaleprof._model import Finding, Moment, Process
 from scaleprof._reports.figures import size
 
 _FEWEST_SLICES = 20
@@ -36,16 +37,52 @@ class _Climb(NamedTuple):
 def growing_processes(job: Job) -> list[Finding]:
     """One for each role, largest first."""
     by_role: defaultdict[str, dict[int, _Climb]] = defaultdict(dict)
+    imports = _moments_of_imports(job)
     for index, process in enumerate(job.profile.processes):
-        if process.count == 1 and (climb := _climb(process)):
+        if process.count == 1 and (climb := _climb(_course(process, imports[index]))):
             by_role[role_of(process)][index] = climb
     ranked = sorted(by_role.values(), key=lambda of: -sum(c.gained_bytes for c in of.values()))
     return [_finding(job, climbs) for climbs in ranked]
 
 
-def _climb(process: Process) -> _Climb | None:
-    columns = process.timeline.get("time_s", []), process.timeline.get("rss_bytes", [])
+def _moments_of_imports(job: Job) -> defaultdict[int, list[Moment]]:
+    """By process."""
+    profile = job.profile
+    importing = {(line.file, line.line) for line in profile.lines if line.is_mostly_import}
+    moments: defaultdict[int, list[Moment]] = defaultdict(list)
+    for moment in profile.moments:
+        if job.charged_line(moment.stack) in importing:
+            moments[profile.threads[moment.thread].process].append(moment)
+    return moments
+
+
+def _course(process: Process, imports: list[Moment]) -> list[tuple[float, int]]:
+    """Seconds and bytes, as if all imports had been done before the start."""
+    timeline = process.timeline
+    # To read through a mapped data set raises the resident size too, and harms nothing.
+    columns = (
+        timeline.get("time_s", []),
+        timeline.get("private_bytes", timeline.get("rss_bytes", [])),
+    )
     points = [(at_s, int(rss)) for at_s, rss in zip(*columns, strict=False) if at_s and rss]
+    middles_s = [(before[0] + after[0]) / 2 for before, after in pairwise(points)]
+    skipped = {
+        index
+        for moment in imports
+        for index in range(bisect(middles_s, moment.start_s), bisect(middles_s, moment.end_s))
+    }
+    course, skipped_s, skipped_bytes = points[-1:], 0.0, 0
+    for index in reversed(range(len(middles_s))):
+        (from_s, from_bytes), (to_s, to_bytes) = points[index : index + 2]
+        if index in skipped:
+            skipped_s += to_s - from_s
+            skipped_bytes += to_bytes - from_bytes
+        else:
+            course.append((from_s + skipped_s, max(1, from_bytes + skipped_bytes)))
+    return course[::-1]
+
+
+def _climb(points: list[tuple[float, int]]) -> _Climb | None:
     if len(points) < _FEWEST_SLICES:
         return None
     highest = max(rss for _, rss in points)
@@ -86,8 +123,8 @@ def _finding(job: Job, climbs: dict[int, _Climb]) -> Finding:
     finding = Finding(kind="memory_growth", text=text)
     if any(line.memory_at_peak_bytes is not None for line in profile.lines):
         finding.text += (
-            " No line's allocations pile up, so look at fragmentation, mapped files"
-            " and libraries with allocators of their own."
+            " No line's allocations pile up, so look at arrays that are still being filled,"
+            " fragmentation and libraries with allocators of their own."
         )
         return finding
     grown = {

@@ -17,6 +17,7 @@ class Slice(Generic[Place]):
     cpu_s: float = 0.0
     has_cpu: bool = False  # whether that is known
     rss_bytes: int = 0  # the highest reading
+    private_bytes: int = 0  # likewise, without mapped files and shared memory
     places: dict[Place, list[float]] = field(default_factory=dict)  # CPU and wait seconds
 
     def add_place(self, place: Place, cpu_s: float, wait_s: float) -> None:
@@ -32,6 +33,7 @@ class Slice(Generic[Place]):
         self.cpu_s += other.cpu_s * share
         self.has_cpu = self.has_cpu or other.has_cpu
         self.rss_bytes = max(self.rss_bytes, other.rss_bytes)
+        self.private_bytes = max(self.private_bytes, other.private_bytes)
         for place, (cpu_s, wait_s) in other.places.items():
             self.add_place(place, cpu_s * share, wait_s * share)
 
@@ -67,9 +69,10 @@ class History(Generic[Place]):
             part.cpu_s += cpu_s * share
             part.has_cpu = True
 
-    def add_resident(self, time_s: float, rss_bytes: int) -> None:
+    def add_resident(self, time_s: float, rss_bytes: int, private_bytes: int = 0) -> None:
         part = self._slice_at(time_s)
         part.rss_bytes = max(part.rss_bytes, rss_bytes)
+        part.private_bytes = max(part.private_bytes, private_bytes)
 
     def absorb(self, other: "History[Place]", renamed: Callable[[Place], Place]) -> None:
         while self._width_s < other._width_s:

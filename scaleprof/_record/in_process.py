@@ -28,6 +28,13 @@ _LONGEST_JOIN_S = 2.0
 _current: list["InProcess"] = []
 
 
+class _OwnRecording(Recording):
+    def admit_now(self) -> None:
+        """The collector's thread may not get the GIL until the block's first line has grown."""
+        with self._lock:
+            self.guarded(self.collector.admit)
+
+
 class InProcess:
     def __init__(
         self, device_words: list[str] | None, memory: bool, include: list[str], exclude: list[str]
@@ -40,11 +47,14 @@ class InProcess:
         self._border = Border(include, exclude, None if _notebook() else script)
         self._earlier_threads = set(threading.enumerate())
         self._replaced_variables: dict[str, str | None] = {}
+        self._owns_sampler = False
+        self._ended_s: float | None = None
 
     def start(self, outputs: Sequence[Output]) -> None:
         _follow_forks_and_exit()
         command = [sys.executable, *sys.orig_argv[1:]]
-        self._recording = recording = Recording(command, os.environ, self._border, self._settings)
+        recording = _OwnRecording(command, os.environ, self._border, self._settings)
+        self._recording = recording
         self._checkpoints = Checkpoints(recording.snapshot, outputs)
         _current.append(self)
         try:
@@ -58,15 +68,21 @@ class InProcess:
             os.environ.update(variables)
             recording.follow_this_process()
             recording.guarded(self._checkpoints.start)
+            self._owns_sampler = True
             self._start_sampler()
+            recording.admit_now()
         except BaseException:
-            self._dismantle(time.monotonic())
+            self.stop()
             raise
 
     def stop(self) -> Profile:
-        self._native.stop()
+        """If it is interrupted, it can be called again."""
+        if self._owns_sampler:
+            self._native.stop()
+            self._owns_sampler = False
+        self._ended_s = self._ended_s or time.monotonic()
         try:
-            return self._dismantle(time.monotonic())
+            return self._dismantle(self._ended_s)
         except Exception as error:  # the program comes first
             warning = f"The profile is empty: scaleprof failed with {error!r}."
             return Profile(command=sys.orig_argv, elapsed_s=None, lines=[], warnings=[warning])
@@ -99,7 +115,8 @@ class InProcess:
             self._checkpoints.stop()
             return self._recording.finish(ended_s)
         finally:
-            _current.remove(self)
+            if self in _current:
+                _current.remove(self)
             deadline_s = time.monotonic() + _LONGEST_JOIN_S  # a driver may hang
             for thread in set(threading.enumerate()) - self._earlier_threads:
                 if thread.name.startswith(_OWN_THREADS) and thread.is_alive():

@@ -23,18 +23,20 @@ def timeline(history: History[ThreadPlace], elapsed_s: float) -> dict[str, list[
     if not slices:
         return {}
     columns: dict[str, list[float | None]] = {"time_s": [], "cpu_pct": [], "rss_bytes": []}
-    rss_bytes, last_read = None, max((i for i in slices if slices[i].rss_bytes), default=-1)
+    private: list[float | None] = []
+    read, last_read = None, max((i for i in slices if slices[i].rss_bytes), default=-1)
     for index in range(min(slices), max(slices) + 1):
         part = slices.get(index)
         if part and part.rss_bytes:
-            rss_bytes = part.rss_bytes
+            read = part
         elif not part and index < last_read:  # between the lives of a shared entry
-            rss_bytes = None
+            read = None
         cpu_pct = round(100 * part.cpu_s * count / elapsed_s, 1) if part and part.has_cpu else None
         columns["time_s"].append(round((index + 1) * elapsed_s / count, 4))
         columns["cpu_pct"].append(cpu_pct)
-        columns["rss_bytes"].append(rss_bytes)
-    return columns
+        columns["rss_bytes"].append(read.rss_bytes if read else None)
+        private.append(read.private_bytes if read else None)
+    return {**columns, "private_bytes": private} if any(private) else columns
 
 
 def moments(
