@@ -3,7 +3,7 @@
 import sys
 
 import pytest
-from helpers import cpu
+from helpers import SPIN, cpu
 
 from scaleprof._record import extension
 
@@ -92,6 +92,19 @@ def test_a_task_that_is_older_than_the_block_is_sampled(run_in_folder, write_scr
     run = run_in_folder(sys.executable, "script.py")
     assert run.line("# older")["await_s"] > 0.3
     assert run.line("# newer")["await_s"] > 0.3
+
+
+@pytest.mark.skipif(sys.version_info < (3, 14), reason="needs concurrent.interpreters")
+def test_a_thread_is_followed_into_a_subinterpreter(profile_source, write_script):
+    write_script(SPIN + "spin(0.5)", "inner.py")
+    run = profile_source("""
+        import os
+        from concurrent import interpreters
+        interpreter = interpreters.create()
+        interpreter.exec(f"import runpy; runpy.run_path({os.path.abspath('inner.py')!r})")
+        interpreter.close()
+    """)
+    assert cpu(run.line("# spinning", "inner.py")) == pytest.approx(0.5, abs=0.1)
 
 
 @pytest.mark.skipif(not HAS_JIT, reason="needs the JIT compiler")
