@@ -146,3 +146,9 @@ void churn_in_threads(size_t rounds)
     for (int i = 0; i < 4; i++)
         pthread_join(threads[i], NULL);
 }
+
+void look_up_symbols_for_ever(void)
+{
+    for (void *library = dlopen("libm.so.6", RTLD_NOW);;)
+        dlsym(library, "cos");
+}

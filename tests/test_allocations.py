@@ -121,6 +121,8 @@ def test_operator_new_counts_and_still_throws(profile_source, write_script, prel
     ids=["pools", "malloc", "debug"],
 )
 def test_small_objects_count_once(profile_source, env):
+    if env.get("PYTHONMALLOC") == "malloc" and "t" in sys.abiflags:
+        pytest.skip("a free-threaded Python refuses this allocator")
     run = profile_source(
         """
         import sys
@@ -265,6 +267,19 @@ HOOKED = script(
         return [any(int(a, 16) <= hook < int(b, 16) for a, b in rows) for hook in hooks]
     """
 )
+
+
+def test_a_child_forked_during_a_symbol_lookup_can_import(profile_source, allocating_code):
+    source = """
+        import signal, threading
+        threading.Thread(target=library.look_up_symbols_for_ever, daemon=True).start()
+        for _ in range(60):
+            if not os.fork():
+                signal.alarm(20); import _csv; os._exit(0)
+            if os.wait()[1]: os._exit(1)
+        os._exit(0)
+    """
+    assert profile_source(script(LIBRARY, source), "--memory", env=allocating_code).returncode == 0
 
 
 def test_nothing_is_hooked_without_the_option(profile_source):

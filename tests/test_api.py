@@ -322,3 +322,12 @@ def test_importing_loads_and_starts_nothing():
         "print(threading.active_count(), {'rich', 'jinja2', 'numpy', 'pynvml'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "1 set()\n"
+
+
+def test_hooked_functions_are_still_found_in_sets(run_program):
+    run = run_program("""
+        names = {os.fork: "fork", os._exit: "exit", len: "len"}
+        with scaleprof.profile(): pass
+        print(names[os.fork], names[os._exit], names[len], os.execve in os.supports_fd)
+    """)
+    assert run.stdout == "fork exit len True\n"

@@ -156,7 +156,7 @@ STILL_SAMPLED = {
         spin(0.3)
     """,
     "runs threads on the smallest stacks": """
-        threading.stack_size(32768)
+        threading.stack_size(65536 if sys.version_info >= (3, 14) else 32768)
         for _ in range(30): in_thread(lambda: spin(0.01))
     """,
     "replaces the standard library": """

@@ -7,6 +7,7 @@
 #include "hooks.h"
 #include "tasks.h"
 #include "thread_entry.h"
+#include "type_slots.h"
 
 static Wrapper with_new_module_hooked, with_loop_noticed;
 
@@ -41,11 +42,24 @@ typedef struct {
     PyObject *original;
 } Hook;
 
+#define NUMBER_HOOK(module, name, wrapper) name##_hook,
+enum { HOOKS(NUMBER_HOOK) HOOK_COUNT };
+static Hook hooks[HOOK_COUNT];
+
+/* A built-in's hash depends on its C function, and it may be in a set, as in os.supports_fd. */
+static hashfunc original_hash;
+
+static Py_hash_t hash_as_before(PyObject *function)
+{
+    uintptr_t offset = (uintptr_t)((PyCFunctionObject *)function)->m_ml - (uintptr_t)hooks;
+    return original_hash(offset < sizeof hooks ? hooks[offset / sizeof *hooks].original : function);
+}
+
 #define DEFINE_HOOK(module, name, wrapper)                                                      \
-    static Hook name##_hook;                                                                    \
     static PyObject *call_##name(PyObject *Py_UNUSED(self), PyObject *args, PyObject *keywords) \
     {                                                                                           \
-        return perform_within(wrapper, PyObject_Call, name##_hook.original, args, keywords);    \
+        return perform_within(wrapper, PyObject_Call, hooks[name##_hook].original, args,       \
+                              keywords);                                                        \
     }
 HOOKS(DEFINE_HOOK)
 
@@ -83,7 +97,7 @@ static void hook_module(PyObject *module)
         return;
 #define INSTALL_HOOK(module_name, name, wrapper)       \
     if (strcmp(definition->m_name, #module_name) == 0) \
-        install(module, #name, &name##_hook, call_##name);
+        install(module, #name, &hooks[name##_hook], call_##name);
     HOOKS(INSTALL_HOOK)
     if (strcmp(definition->m_name, "_ctypes") == 0)
         foreign_calls_watch(module);
@@ -108,6 +122,9 @@ static PyObject *with_loop_noticed(Call call)
 
 void hooks_install(void)
 {
+    slot_redirect(&PyCFunction_Type, "__hash__", offsetof(PyTypeObject, tp_hash), hash_as_before,
+                  (void **)&original_hash);
+    PyErr_Clear();
     PyObject *modules = thread_entry_init() ? PyDict_Values(PyImport_GetModuleDict()) : NULL;
     for (Py_ssize_t i = 0; modules && i < PyList_GET_SIZE(modules); i++)
         hook_module(PyList_GET_ITEM(modules, i));

@@ -2,6 +2,7 @@
 
 #include <dlfcn.h>
 #include <errno.h>
+#include <pthread.h>
 #include <string.h>
 #include <sys/auxv.h>
 
@@ -143,40 +144,70 @@ static int read_changes(struct dl_phdr_info *loaded, size_t size, void *changes)
     return 1;
 }
 
-static Changes changes_so_far(void)
+/* A forked child would inherit the lock that dl_iterate_phdr holds, and hang in its next dlopen.
+ * This is no mutex, since the program's own callback of dl_iterate_phdr may call dlsym. */
+static _Atomic int iterating, forking;
+enum { MOST_NAPS = 2000 };
+
+static void nap(void) { syscall(SYS_nanosleep, &(struct timespec){0, MILLISECOND}, NULL); }
+
+static void before_fork(void)
 {
-    Changes changes;
-    dl_iterate_phdr(read_changes, &changes);
-    return changes;
+    forking++;
+    for (int naps = 0; iterating > 0 && naps < MOST_NAPS; naps++)
+        nap();
+}
+
+static void after_fork_in_parent(void) { forking--; }
+static void after_fork_in_child(void) { forking = iterating = 0; }
+
+static bool iterate_unless_forking(Visitor *visit, void *data)
+{
+    iterating++;
+    bool may = forking == 0;
+    if (may)
+        dl_iterate_phdr(visit, data);
+    iterating--;
+    return may;
 }
 
 static bool visit_images(Visitor *visit, Changes expected)
 {
     Round round = {.expected = expected};
-    dl_iterate_phdr(visit, &round);
-    return !round.is_outdated;
+    return iterate_unless_forking(visit, &round) && !round.is_outdated;
 }
 
 /* An image is listed before it is relocated. dladdr waits for a dlopen that is under way in
  * another thread, so all images are whole unless one more has been loaded since. */
-static void update_images(bool rewrites)
+static bool try_to_update_images(bool rewrites)
 {
     enum { ATTEMPTS = 20 };
     int saved_errno = errno;
-    for (int attempt = 0; attempt < ATTEMPTS; attempt++) {
-        Changes changes = changes_so_far();
-        dladdr(&changes, &(Dl_info){0});
-        if (visit_images(learn_image, changes) &&
-            (!rewrites || visit_images(rewrite_image, changes))) {
-            STORE(loads_seen, changes.loads);
+    bool is_done = false;
+    Changes changes;
+    for (int attempt = 0; !is_done && attempt < ATTEMPTS; attempt++) {
+        if (!iterate_unless_forking(read_changes, &changes))
             break;
-        }
+        dladdr(&changes, &(Dl_info){0});
+        is_done = visit_images(learn_image, changes) &&
+                  (!rewrites || visit_images(rewrite_image, changes));
     }
+    if (is_done)
+        STORE(loads_seen, changes.loads);
     errno = saved_errno;
+    return is_done;
+}
+
+static void update_images(bool rewrites)
+{
+    for (int naps = 0; !try_to_update_images(rewrites) && naps < MOST_NAPS; naps++)
+        nap();
 }
 
 void redirects_prepare(const Redirect *given, size_t count)
 {
+    if (!redirects)
+        pthread_atfork(before_fork, after_fork_in_parent, after_fork_in_child);
     redirects = given;
     redirect_count = count;
     update_images(false);
@@ -190,8 +221,10 @@ void redirects_install(void)
 
 void redirects_follow(void)
 {
-    if (LOAD(is_installed) && changes_so_far().loads != LOAD(loads_seen))
-        update_images(true);
+    Changes changes;
+    if (LOAD(is_installed) && iterate_unless_forking(read_changes, &changes) &&
+        changes.loads != LOAD(loads_seen))
+        try_to_update_images(true); /* if that fails, the next call catches up */
 }
 
 void redirects_remove(void)

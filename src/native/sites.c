@@ -146,6 +146,15 @@ static bool find_line(SiteScratch *scratch, const char *instructions, ptrdiff_t 
     return true;
 }
 
+/* A stale pointer can lead to a new code object that still has some of the last one's fields. */
+static bool code_is_unchanged(const PyCodeObject *code, SiteScratch *scratch)
+{
+    const PyCodeObject *first = &scratch->code, *again = &scratch->code_again;
+    return safe_read(&scratch->code_again, code, CODE_HEADER_SIZE) && is_live_code(again) &&
+           memcmp((const PyObject *)first + 1, (const PyObject *)again + 1,
+                  CODE_HEADER_SIZE - sizeof(PyObject)) == 0;
+}
+
 static Lookup read_site(const PyCodeObject *code, ptrdiff_t position, SiteScratch *scratch,
                         Site *site)
 {
@@ -155,7 +164,7 @@ static Lookup read_site(const PyCodeObject *code, ptrdiff_t position, SiteScratc
         return LOOKUP_UNREADABLE;
     *site = (Site){.has_started = code_has_started(copy, position)};
     if (!site->has_started)
-        return LOOKUP_OK;
+        return code_is_unchanged(code, scratch) ? LOOKUP_OK : LOOKUP_UNREADABLE;
 
     uint8_t opcode;
     const char *instructions = code_instructions(code, copy);
@@ -165,7 +174,7 @@ static Lookup read_site(const PyCodeObject *code, ptrdiff_t position, SiteScratc
     site->is_call = opcode_is_call(opcode);
     Lookup result = define_function(copy, &scratch->function);
     site->function = scratch->function.id;
-    return result;
+    return code_is_unchanged(code, scratch) ? result : LOOKUP_UNREADABLE;
 }
 
 /* The same place in the code object's own bytecode, which some thread has likely been seen at. */

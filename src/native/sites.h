@@ -15,7 +15,7 @@ typedef struct {
 
 /* Working space, which is too large for the handler's stack. */
 typedef struct {
-    PyCodeObject code;
+    PyCodeObject code, code_again;
     FunctionRecord function;
     uint8_t line_table[2048];
 } SiteScratch;

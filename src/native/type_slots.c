@@ -19,8 +19,9 @@ static PyObject *family_of(PyTypeObject *type)
 void slot_redirect(PyTypeObject *type, const char *method, size_t offset, void *replacement,
                    void **original)
 {
-    PyObject *descriptor = dict_item(type->tp_dict, method);
-    bool is_compiled = descriptor && Py_IS_TYPE(descriptor, &PyWrapperDescr_Type);
+    PyObject *descriptor = PyObject_GetAttrString((PyObject *)type, method);
+    bool is_compiled = descriptor && Py_IS_TYPE(descriptor, &PyWrapperDescr_Type) &&
+                       PyDescr_TYPE(descriptor) == type;
     PyObject *family = is_compiled ? family_of(type) : NULL;
     if (family) {
         others_stop();
