@@ -130,7 +130,7 @@ class Line(Cost):
 def sample_rate_hz(lines: list[Line]) -> float | None:
     samples = sum(line.samples for line in lines)
     sampled_s = sum(line.cpu_s - line.helper_s for line in lines if line.samples)
-    return round(samples / sampled_s, 1) if sampled_s > 0 else None
+    return round(samples / sampled_s, 1) if sampled_s >= 0.05 else None  # less is chance
 
 
 @dataclass(slots=True, kw_only=True)
@@ -149,7 +149,7 @@ class Process:
     peak_rss_bytes: int | None = None
     profiled: bool = True
     # Lists of equal length, with an entry for each slice of its life: time_s (when the slice
-    # ends), cpu_pct (of one core) and rss_bytes.
+    # ends), cpu_pct (of one core), rss_bytes and private_bytes.
     timeline: dict[str, list[float | None]] = field(default_factory=dict)
 
 

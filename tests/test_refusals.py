@@ -91,6 +91,16 @@ def test_a_process_whose_first_thread_exits_still_ends(run_in_folder, write_scri
     assert run_in_folder(*command, "script.py").returncode == 0
 
 
+@pytest.mark.parametrize(("calls", "warnings"), [("close_range", 0), ("process_vm_readv", 1)])
+def test_the_python_api_under_a_filter_that_kills(run_in_folder, write_script, calls, warnings):
+    block = "import scaleprof\nwith scaleprof.profile(output='scaleprof.json'): spin(0.3)"
+    write_script(script(SPIN, block))
+    run = run_in_folder(sys.executable, sandbox.__file__, "kill", calls, sys.executable, "script.py")
+    assert run.returncode == 0, run.stderr
+    assert cpu(run.line("# spinning")) == pytest.approx(0.3, abs=0.08)
+    assert len(run.profile["warnings"]) == warnings
+
+
 def test_without_timers(confined):
     run = confined("refuse", "timer_create")
     (warning,) = run.profile["warnings"]

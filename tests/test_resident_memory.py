@@ -91,6 +91,18 @@ def test_what_imports_take_is_not_growth(profile_source, write_script):
     assert run.profile["findings"] == []
 
 
+def test_a_program_that_reads_through_a_mapped_file_gets_no_finding(profile_source, tmp_path):
+    (tmp_path / "data").write_bytes(b"x" * (120 << 20))
+    run = profile_source("""
+        import mmap, time
+        with open("data", "rb") as file:
+            data = mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ)
+        while data.read(1 << 20): time.sleep(0.015)
+    """)
+    assert run.profile["peak_memory_bytes"] > 100 * MIB
+    assert run.profile["findings"] == []
+
+
 def findings_for(mib_at, **other_columns):
     noise = random.Random(1)
     sizes = [(mib_at(step / 100) + noise.uniform(0, 10)) * MIB for step in range(100)]

@@ -15,6 +15,7 @@ _NAMES = {
     "cpu_pct": ("CPU", "%"),
     "memory_bytes": ("memory", "bytes"),
     "rss_bytes": ("resident memory", "bytes"),
+    "private_bytes": ("private memory", "bytes"),
     "power_w": ("power", "W"),
     "voltage_v": ("voltage", "V"),
     "temperature_c": ("temperature", "C"),

@@ -19,6 +19,7 @@ from scaleprof._model import Profile
 from scaleprof._outputs import Output
 from scaleprof._record.border import Border
 from scaleprof._record.extension import load_extension
+from scaleprof._record.filters import probe_filter_apart
 from scaleprof._record.recording import Recording
 from scaleprof._record.settings import Settings
 
@@ -28,13 +29,6 @@ _LONGEST_JOIN_S = 2.0
 _current: list["InProcess"] = []
 
 
-class _OwnRecording(Recording):
-    def admit_now(self) -> None:
-        """The collector's thread may not get the GIL until the block's first line has grown."""
-        with self._lock:
-            self.guarded(self.collector.admit)
-
-
 class InProcess:
     def __init__(
         self, device_words: list[str] | None, memory: bool, include: list[str], exclude: list[str]
@@ -42,7 +36,7 @@ class InProcess:
         self.pid = os.getpid()
         self._native = load_extension()
         self._refuse_a_second()
-        self._settings = Settings(device_ids=_device_ids(device_words), memory=memory)
+        self._settings = Settings(device_ids=_device_ids(device_words), memory=memory, filter_flags=probe_filter_apart())
         script = getattr(sys.modules.get("__main__"), "__file__", None)
         self._border = Border(include, exclude, None if _notebook() else script)
         self._earlier_threads = set(threading.enumerate())
@@ -53,7 +47,7 @@ class InProcess:
     def start(self, outputs: Sequence[Output]) -> None:
         _follow_forks_and_exit()
         command = [sys.executable, *sys.orig_argv[1:]]
-        recording = _OwnRecording(command, os.environ, self._border, self._settings)
+        recording = Recording(command, os.environ, self._border, self._settings)
         self._recording = recording
         self._checkpoints = Checkpoints(recording.snapshot, outputs)
         _current.append(self)

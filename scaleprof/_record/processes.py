@@ -87,7 +87,7 @@ class JobProcess:
         self.earlier_cpu_s, self.cpu_s = cpu_s, None
 
     def note_resident(self, time_ns: int, size: procfs.Resident) -> None:
-        self.history.add_resident(time_ns * NANOSECOND, size.total_bytes)
+        self.history.add_resident(time_ns * NANOSECOND, size.total_bytes, size.private_bytes)
         self.peak_rss_bytes = max(size.total_bytes, self.peak_rss_bytes or 0)
         if self.folds:
             # Every worker maps the same libraries and data, which would count once for each.

@@ -73,6 +73,11 @@ class Recording:
         own.begin_at(time.process_time())
         self.guarded(self._start_collecting)
 
+    def admit_now(self) -> None:
+        """In the program's own process, the collector's thread may not get the GIL for long."""
+        with self._lock:
+            self.guarded(self.collector.admit)
+
     def restart(self) -> None:
         """Forgets all that has been recorded, and counts from now."""
         self._catch_up()
