@@ -39,7 +39,7 @@ class Output:
         except OSError as error:
             raise UsageError(
                 f"cannot write {self.name} ({error.strerror}); "
-                "give -o a file in a folder that exists and that you can write to"
+                "name a file in a folder that exists and that you can write to"
             ) from None
         self._claim = Claim(self.path) if is_recording else None
 

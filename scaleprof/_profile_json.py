@@ -12,7 +12,7 @@ from operator import attrgetter, itemgetter
 from typing import Any
 
 from scaleprof._errors import UsageError
-from scaleprof._model import Profile
+from scaleprof._model import OPTIONAL_COSTS, Profile, StackCost
 from scaleprof._profile_file import damaged, foreign
 from scaleprof._profile_file import read_document as read_document
 
@@ -64,8 +64,11 @@ def _plain_list(values: list[Any]) -> list[Any]:
         return [round(x * 1e6) / 1e6 if x and type(x) is float else x for x in values]
     if len(kinds) == 1 and dataclasses.is_dataclass(values[0]):
         names = _key_order(kinds.pop())
-        columns = [_plain_list(list(map(attrgetter(name), values))) for name in names]
-        return [dict(zip(names, row, strict=True)) for row in zip(*columns, strict=True)]
+        columns = {name: _plain_list(list(map(attrgetter(name), values))) for name in names}
+        for name in OPTIONAL_COSTS if type(values[0]) is StackCost else ():
+            if columns[name].count(None) == len(values):  # they would be a fifth of a large file
+                del columns[name]
+        return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
     return [value and _plain(value) for value in values]
 
 
@@ -144,13 +147,19 @@ def _list_reader(expected: Any) -> _Reader:
 
 
 def _are_whole_objects(hints: dict[str, Any], items: list[Any]) -> bool:
-    if set(map(type, items)) != {dict} or set(map(len, items)) != {len(hints)}:
+    if set(map(type, items)) != {dict} or not hints.keys() >= set(chain.from_iterable(items)):
         return False
     try:
-        columns = ((hint, list(map(itemgetter(name), items))) for name, hint in hints.items())
-        return all(need_no_change(hint, column) for hint, column in columns)
+        return all(need_no_change(hint, column(items, name)) for name, hint in hints.items())
     except KeyError:
         return False
+
+
+def column(items: list[Any], name: str) -> list[Any]:
+    """Raises KeyError or TypeError unless each is an object with that key, or may lack it."""
+    if name in OPTIONAL_COSTS:
+        return list(map(dict.get, items, repeat(name)))
+    return list(map(itemgetter(name), items))
 
 
 def need_no_change(expected: Any, values: list[Any]) -> bool:

@@ -189,6 +189,10 @@ def traced(step_s, count):
     return profile
 
 
+def test_a_trace_is_not_called_faster_than_a_sampled_profile():
+    assert "do not tell" in judge(compared(job(50), traced(0.01, 5)), None).text
+
+
 def test_traces_are_judged_by_their_steps_however_many_were_traced():
     longer = compared(traced(0.01, 5), traced(0.01, 20))
     assert not judge(longer, 5).fails

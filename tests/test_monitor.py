@@ -222,3 +222,8 @@ def test_statistics_agree_with_numpy(count, tolerance):
         abs=1e-6 + tolerance * numpy.ptp(values),
         rel=0,
     )
+
+
+def test_its_profile_is_not_turned_into_an_empty_flame_graph(scaleprof, busy_gpu):
+    scaleprof("monitor", "--duration", "0.2", "-o", "out.json", env=busy_gpu)
+    assert_refused(scaleprof("view", "out.json", "-o", "out.folded"), "records no stacks")

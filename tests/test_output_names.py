@@ -54,7 +54,7 @@ def variables(text):
         ("{rank}.json", "RANK=3 WORLD_SIZE=4", "", "3.json"),
         ("{rank}.json", "", "", "0.json"),
         ("{rank}.json", "", "--nnodes 2", f"0.{HOST}.json"),
-        ("{pid}.json", "RANK=3 WORLD_SIZE=4", "", f"{os.getpid()}.json"),
+        pytest.param("{pid}.json", "RANK=3 WORLD_SIZE=4", "", f"{os.getpid()}.json", id="pid"),
         ("a{}b{.json", "", "", "a{}b{.json"),
         ("scaleprof.html", "SLURM_ARRAY_TASK_ID=7", "", "scaleprof.task7.html"),
         ("out7.html", "SLURM_ARRAY_TASK_ID=7", "", "out7.html"),

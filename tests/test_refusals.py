@@ -95,7 +95,9 @@ def test_a_process_whose_first_thread_exits_still_ends(run_in_folder, write_scri
 def test_the_python_api_under_a_filter_that_kills(run_in_folder, write_script, calls, warnings):
     block = "import scaleprof\nwith scaleprof.profile(output='scaleprof.json'): spin(0.3)"
     write_script(script(SPIN, block))
-    run = run_in_folder(sys.executable, sandbox.__file__, "kill", calls, sys.executable, "script.py")
+    run = run_in_folder(
+        sys.executable, sandbox.__file__, "kill", calls, sys.executable, "script.py"
+    )
     assert run.returncode == 0, run.stderr
     assert cpu(run.line("# spinning")) == pytest.approx(0.3, abs=0.08)
     assert len(run.profile["warnings"]) == warnings

@@ -12,6 +12,8 @@ from scaleprof._outputs import Output
 from scaleprof._reports.narrowing import narrowed
 from scaleprof._reports.no_source import without_source
 
+_STACK_FORMATS = (".folded", ".pb", ".speedscope")
+
 
 def refuse_to_replace(inputs: Iterable[str], outputs: list[Output]) -> None:
     written = {output.path for output in outputs}
@@ -24,6 +26,12 @@ def show_and_save(profile: Profile, outputs: list[Output], options: argparse.Nam
     if options.no_source:
         profile = without_source(profile)
     profile.focus = options.process
+    for output in outputs:
+        if not profile.sampled_lines and output.extension.startswith(_STACK_FORMATS):
+            raise UsageError(
+                f"{output.name} would be empty, since `monitor` records no stacks; "
+                "use a name like profile.html or profile.trace.json"
+            )
     narrowed(profile)  # a wrong choice is refused before anything is written
     tables_to = None if options.quiet or options.json else sys.stdout
     if failures := deliver(profile, outputs, options.json, tables_to, top=options.top):

@@ -74,6 +74,6 @@ def _notes(old: Run, new: Run) -> Iterator[str]:
 def _setting(run: Run) -> dict[str, object]:
     return {
         "number of ranks": len({each.rank for each in run.profile.processes} - {None}),
-        "number of devices": len(run.devices),
+        "number of devices that the job may use": len(run.devices),
         "kind of device": " and ".join(sorted({each.name for each in run.devices if each.name})),
     }

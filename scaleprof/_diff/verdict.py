@@ -27,6 +27,8 @@ def judge(comparison: Comparison, limit_pct: float | None) -> Verdict:
     """Raises UsageError if there is a limit, and the profiles cannot be held to it."""
     if limit_pct is not None:
         _check_comparable(comparison)
+    if comparison.old.profile.from_trace != comparison.new.profile.from_trace:
+        return Verdict("A trace and a sampled profile do not tell which job took longer.")
     slowdowns = _slowdowns(comparison)
     real = [each for each in slowdowns if each.change.is_real and each.pct > 0]
     text = _sentence(real, slowdowns)

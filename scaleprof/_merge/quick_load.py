@@ -1,7 +1,6 @@
 """Loads a profile's stacks as columns, without the objects that a merge would only discard."""
 
 import typing
-from operator import itemgetter
 from typing import Any
 
 from scaleprof import _profile_json as reader
@@ -19,7 +18,7 @@ def quick_load(path: str) -> tuple[Profile, dict[str, Columns]] | None:
         if (document["format"], version, type(version)) != (reader.FORMAT, reader.VERSION, int):
             return None
         tables = {
-            table: {name: list(map(itemgetter(name), document[table])) for name in hints}
+            table: {name: reader.column(document[table], name) for name in hints}
             for table, hints in _HINTS.items()
         }
         if not all(type(document.pop(table)) is list for table in TABLES):

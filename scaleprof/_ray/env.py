@@ -144,7 +144,7 @@ def _checked_outputs(names: _Name | Iterable[_Name]) -> list["Output"]:
     try:
         return [Output(name) for name in _names(names)]
     except UsageError as error:
-        raise ValueError(str(error).replace("give -o a file", "give a file")) from None
+        raise ValueError(str(error)) from None
 
 
 def _before_disconnect(finish: Callable[[], None]) -> None:

@@ -24,6 +24,7 @@ def probe_filter_apart() -> str:
             stdin=subprocess.DEVNULL,
             capture_output=True,
             text=True,
+            close_fds=False,  # which would call close_range
             timeout=20,
         ).stdout.strip()
     except (OSError, subprocess.SubprocessError):

@@ -36,7 +36,9 @@ class InProcess:
         self.pid = os.getpid()
         self._native = load_extension()
         self._refuse_a_second()
-        self._settings = Settings(device_ids=_device_ids(device_words), memory=memory, filter_flags=probe_filter_apart())
+        self._settings = Settings(
+            device_ids=_device_ids(device_words), memory=memory, filter_flags=probe_filter_apart()
+        )
         script = getattr(sys.modules.get("__main__"), "__file__", None)
         self._border = Border(include, exclude, None if _notebook() else script)
         self._earlier_threads = set(threading.enumerate())
