@@ -28,7 +28,8 @@ def test_pool_workers_are_profiled(profile_source, method):
     pids = [process["pid"] for process in profile["processes"]]
     assert sum(process["profiled"] for process in profile["processes"]) >= 3
     assert all(process["parent_pid"] in pids for process in profile["processes"][1:])
-    assert "<string>" not in [row["file"] for row in profile["lines"] if row["wait_s"] > 0.4]
+    waiting = [row for row in profile["lines"] if row["wait_s"] - row["import_wait_s"] > 0.4]
+    assert "<string>" not in [row["file"] for row in waiting]  # its imports may wait for a core
     assert sum(row["parked_s"] for row in profile["lines"]) > 1.0
 
 

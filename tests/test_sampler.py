@@ -281,14 +281,14 @@ def test_a_very_deep_stack_keeps_its_innermost_frames(profile_source):
 
 def test_code_at_a_reused_address_keeps_its_own_name(profile_source):
     run = profile_source("""
-        import time
+        import gc, time
         data, addresses = list(range(9000)), set()
         for number in range(20):
             end = time.thread_time() + 0.04
             code = compile("while time.thread_time() < end: -1 in data", f"<{number}>", "exec")
             addresses.add(id(code))
             exec(code)
-            del code
+            del code; gc.collect(0)  # without the GIL, only the collector frees code
         print(len(addresses))
     """)
     assert int(run.stdout) < 20
