@@ -2,7 +2,7 @@
 
 Each tool is compared with plain runs of the same Python, in alternating runs (see turns.py).
 Figures are medians with 95% intervals. Exits 1 where scaleprof misses a target.
-A slowdown is that of the work itself, without start-up or reports.
+A slowdown is that of the work itself, without start-up, its first 0.4 s, or reports.
 The first run installs the peers in a cache folder; CPython 3.15 comes through micromamba.
 Run it on an otherwise idle machine with two cores or more. It takes about 13 minutes.
 """
@@ -34,6 +34,7 @@ HERE = Path(__file__).resolve().parent
 _CALLS = 500_000
 _STEPS = 40
 _FEWEST_PAIRS = 3
+_WARM_UP_S = 0.4  # a thread's first samples include a trial of the fine timer
 _ACCURACY_RUNS = {"scaleprof": 3, "tachyon": 3}  # those that the target is about
 
 
@@ -66,6 +67,9 @@ class Trial(NamedTuple):
         with start([tool.python(), path]) as plain:
             if tool.may_stop:
                 with start(tool.command(path)) as profiled:
+                    warmed_s = 0.0
+                    while warmed_s < _WARM_UP_S:
+                        warmed_s += profiled(requests[0])
                     return [
                         slowdown_in_turns(partial(plain, each), partial(profiled, each), rounds)
                         for each in requests
@@ -83,7 +87,7 @@ def summary(values: list[float]) -> Result:
 
 
 def call_heavy(trial: Trial, parked: int = 0) -> Result:
-    pair = partial(trial.slowdowns, "call_heavy.py", [_CALLS], PARKED_THREADS=str(parked))
+    pair = partial(trial.slowdowns, "call_heavy.py", [_CALLS], 2, PARKED_THREADS=str(parked))
     return summary([pair()[0] for _ in trial.repeats()])
 
 

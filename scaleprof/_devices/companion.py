@@ -148,7 +148,7 @@ class Companion:
                 self._ledger.finish(ended_s)
 
     def report(self) -> DeviceReport:
-        """The figures so far. Before stop(), those of the lines are a few seconds behind."""
+        """The figures so far. Before stop(), those of the lines may be 30 s behind."""
         try:
             with self._lock:
                 report = self._ledger.report()

@@ -19,7 +19,7 @@ from scaleprof._record.settings import Settings
 from scaleprof._record.spool import REFUSED_FINE_TIMERS, REFUSED_READS
 
 _BOOTSTRAP_FOLDER = os.path.join(os.path.dirname(os.path.abspath(__file__)), "bootstrap")
-_COLLECT_PERIOD_S = 0.1
+_LONGEST_ANSWER_S = 0.1
 _ANSWER_PERIOD_S = 0.015
 
 _NO_READS = (
@@ -116,7 +116,7 @@ class Recording:
         """Otherwise a wait that still lasts is reported once a second."""
         with self._lock:
             self.collector.ask_for_open_waits()
-        deadline_s = time.monotonic() + _COLLECT_PERIOD_S  # a stopped process never answers
+        deadline_s = time.monotonic() + _LONGEST_ANSWER_S  # a stopped process never answers
         while time.monotonic() < deadline_s:
             with self._lock:
                 if not self.collector.awaits_open_waits():
@@ -143,8 +143,9 @@ class Recording:
                 if time.monotonic() < next_round_s:
                     self.guarded(collector.admit)
                 else:
-                    next_round_s = time.monotonic() + _COLLECT_PERIOD_S
+                    began_s = time.monotonic()
                     self.guarded(collector.collect)
+                    next_round_s = began_s + collector.period_s
                 moving_pids = collector.resident.moving_pids()
             collector.resident.watch(moving_pids, self.doorway.descriptor, next_round_s)
 
