@@ -15,7 +15,7 @@ from scaleprof._model import (
     StackCost,
     ThreadGroup,
 )
-from scaleprof._record.fold import Group, ThreadPlace
+from scaleprof._record.groups import Group, ThreadPlace
 from scaleprof._record.processes import JobProcess
 from scaleprof._record.roles import Identity, identify
 from scaleprof._record.settings import Settings

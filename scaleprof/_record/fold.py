@@ -3,14 +3,15 @@
 import contextlib
 import os
 import re
-from collections import defaultdict, deque
+from collections import deque
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from scaleprof._activity import Span, ThreadKey
 from scaleprof._landmarks import CHILD
 from scaleprof._model import Cost
 from scaleprof._record.event_loops import EventLoops
+from scaleprof._record.groups import Group, ThreadPlace
 from scaleprof._record.growth import Growth
 from scaleprof._record.heap import Heap
 from scaleprof._record.history import History
@@ -27,49 +28,11 @@ from scaleprof._record.stacks import StackNode, StackTable
 NANOSECOND = 1e-9
 
 _MOST_THREAD_GROUPS = 256
-_IDLE_DAEMON_CPU_SHARE = 0.01
 
 # A running thread's CPU clock reaches the process's clock up to a scheduler tick late.
 _HELPER_LAG_NS = 5_000_000
 # A thread that holds the GIL all along gives a sample at least this often.
 _GIL_HOLDER_LAG_NS = 20_000_000
-
-
-@dataclass(eq=False)
-class Group:
-    """Threads whose names differ only in their numbers."""
-
-    name: str
-    is_main: bool
-    count: int = 0
-    running: int = 0
-    costs: defaultdict[StackNode, Cost] = field(default_factory=lambda: defaultdict(Cost))
-    # Time of threads that ended before any sample, for the next of their kind that has one.
-    unseen_cpu_ns: int = 0
-    unseen_wait_ns: int = 0
-
-    @property
-    def is_idle_daemon(self) -> bool:
-        """Whether its threads did next to nothing and were not waited for."""
-        cpu_s = sum(cost.cpu_s for cost in self.costs.values())
-        wait_s = sum(cost.wait_s for cost in self.costs.values())
-        never_ended = self.running == self.count and not self.is_main
-        return never_ended and cpu_s < wait_s * _IDLE_DAEMON_CPU_SHARE
-
-    def absorb(self, other: "Group") -> None:
-        """Both have ended. Whether they were idle daemons is settled first, each by itself."""
-        for group in (self, other):
-            if group.running and group.is_idle_daemon:
-                for cost in group.costs.values():
-                    cost.parked_s = cost.wait_s
-            group.running = 0
-        self.count += other.count
-        for node, cost in other.costs.items():
-            self.costs[node].add(cost)
-
-
-# A group's stack, as far as the line that is charged.
-ThreadPlace = tuple[Group, StackNode]
 
 
 @dataclass(eq=False, slots=True)

@@ -8,7 +8,8 @@ from dataclasses import dataclass, field
 from scaleprof._landmarks import RANK
 from scaleprof._ranks import Rank, rank_in
 from scaleprof._record import procfs
-from scaleprof._record.fold import NANOSECOND, Fold, ThreadPlace
+from scaleprof._record.fold import NANOSECOND, Fold
+from scaleprof._record.groups import ThreadPlace
 from scaleprof._record.history import History
 from scaleprof._record.roles import identify
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from scaleprof._activity import LineKey
 from scaleprof._landmarks import BRIEF_CALLS
-from scaleprof._record.fold import Group
+from scaleprof._record.groups import Group
 from scaleprof._record.stacks import Function, StackNode
 
 # Each is a share of all time or of the job's CPU time, since long waits must not hide hot code.

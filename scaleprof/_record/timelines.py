@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 
 from scaleprof._model import Moment
-from scaleprof._record.fold import ThreadPlace
+from scaleprof._record.groups import ThreadPlace
 from scaleprof._record.history import FINEST_SLICE_S, MOST_SLICES, History
 
 _MOMENTS_PER_SLICE = 2

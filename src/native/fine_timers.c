@@ -9,6 +9,7 @@
 #include "errands.h"
 #include "settings.h"
 #include "spool.h"
+#include "timers.h"
 
 /* In CPU time. Brief bursts in step with the tick may never meet it. */
 #define LONGEST_WITHOUT_SIGNAL (30 * MILLISECOND)

@@ -9,6 +9,7 @@
 #include "own_state.h"
 #include "settings.h"
 #include "spool.h"
+#include "timers.h"
 #include "weights.h"
 
 #if defined(__x86_64__)

@@ -12,6 +12,7 @@
 #include "own_threads.h"
 #include "spool.h"
 #include "tasks.h"
+#include "timers.h"
 #include "waits.h"
 
 #define ROUND_PERIOD (10 * MILLISECOND)

@@ -3,30 +3,19 @@
 #include <pthread.h>
 
 #include "basics.h"
-#include "fine_timers.h"
-#include "settings.h"
 #include "spool.h"
-
-#ifndef sigev_notify_thread_id
-#define sigev_notify_thread_id _sigev_un._tid
-#endif
+#include "timers.h"
 
 enum { MAX_THREADS = 16384, LARGEST_TRUSTED_STACK = 8 << 20, SLOT_HINTS = 4096 };
 
 #define OWN_PREFIX "scaleprof-"
-
-/* Timers are checked on scheduler ticks. Taking the very first lets short threads be seen. */
-#define FIRST_SAMPLE_AFTER (10 * MICROSECOND)
-
-/* More CPU time than this with no signal suggests a mask. The slowest kernels tick at 10 ms. */
-#define LONGEST_SIGNAL_SILENCE (12 * MILLISECOND)
 
 /* Never freed: a handler may be running at any time. Untouched slots cost no memory. */
 static Thread slots[MAX_THREADS];
 static _Atomic int slot_count;
 static uint32_t threads_ever;
 static int64_t observed_cpu_ns;
-static bool signal_is_ours, hosts_own_threads;
+static bool hosts_own_threads;
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 
 void threads_lock(void) { pthread_mutex_lock(&lock); }
@@ -37,7 +26,8 @@ void threads_forget_all(void)
     memset(slots, 0, (size_t)slot_count * sizeof *slots);
     slot_count = 0;
     observed_cpu_ns = 0;
-    signal_is_ours = hosts_own_threads = false;
+    hosts_own_threads = false;
+    timers_forget();
     lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
 }
 
@@ -143,176 +133,13 @@ int64_t thread_observe(Thread *thread, int64_t cpu_ns)
     thread->observed_cpu_ns = cpu_ns;
     observed_cpu_ns += ran;
     if (!thread->is_armed && ran > 0) {
-        Loss cause = thread->is_own          ? LOSS_OBSERVER
-                     : thread->blocks_signal ? LOSS_SIGNAL_BLOCKED
-                     : signal_is_ours        ? LOSS_NO_TIMER
-                                             : LOSS_SIGNAL_TAKEN;
+        Loss cause = thread->is_own               ? LOSS_OBSERVER
+                     : thread->blocks_signal      ? LOSS_SIGNAL_BLOCKED
+                     : thread_lacks_timer(thread) ? LOSS_NO_TIMER
+                                                  : LOSS_SIGNAL_TAKEN;
         ADD(spool->lost_cpu_ns[cause], ran);
     }
     return ran;
-}
-
-/* ---- Timers ---- */
-
-static void set_timer(Thread *thread, bool running)
-{
-    /* Beside a fine timer it must see every tick, to tell which of them came in the kernel. */
-    int64_t period_ns = smaller(larger(settings.period_ns, MILLISECOND), CPU_TIMER_PERIOD);
-    if (thread->fine_timer)
-        period_ns = FIRST_SAMPLE_AFTER;
-    struct itimerspec schedule = {0};
-    if (!running)
-        fine_timer_remove(thread);
-    else
-        schedule = (struct itimerspec){.it_interval = as_timespec(period_ns),
-                                       .it_value = as_timespec(FIRST_SAMPLE_AFTER)};
-    if (thread->has_timer)
-        timer_settime(thread->timer, 0, &schedule, NULL);
-}
-
-static void create_timer(Thread *thread)
-{
-    struct sigevent event = {.sigev_notify = SIGEV_THREAD_ID, .sigev_signo = SAMPLE_SIGNAL};
-    event.sigev_value.sival_ptr = thread;
-    event.sigev_notify_thread_id = thread->tid;
-    clockid_t clock = thread_clock(thread->tid, CPU_EXACT);
-    thread->has_timer = !thread->is_own && timer_create(clock, &event, &thread->timer) == 0;
-}
-
-static void delete_timer(Thread *thread)
-{
-    fine_timer_remove(thread);
-    if (thread->has_timer)
-        timer_delete(thread->timer);
-    thread->has_timer = false;
-}
-
-static void update_timer(Thread *thread)
-{
-    bool wanted = thread->has_timer && signal_is_ours && !thread->blocks_signal;
-    if (wanted == thread->is_armed)
-        return;
-    Mark now = thread_read_clocks(thread), *sampled = &thread->sampled;
-    if (wanted) { /* what ran unsampled must not land on the next line that is sampled */
-        sampled->wall_ns += now.wall_ns - thread->disarmed.wall_ns;
-        sampled->cpu_ns += now.cpu_ns - thread->disarmed.cpu_ns;
-        sampled->all_ticks_ns += now.all_ticks_ns - thread->disarmed.all_ticks_ns;
-        sampled->user_ticks_ns += now.user_ticks_ns - thread->disarmed.user_ticks_ns;
-        sampled->voluntary_switches = -1;
-    } else {
-        thread->disarmed = now;
-    }
-    thread->is_armed = wanted;
-    set_timer(thread, wanted && !thread->is_held); /* else thread_follow_mask starts it */
-}
-
-bool thread_lacks_timer(const Thread *thread)
-{
-    return !thread->has_timer && signal_is_ours && !thread->blocks_signal && !thread->is_own;
-}
-
-void thread_set_fine_timer(Thread *thread, void *timer, int64_t period_ns)
-{
-    thread->fine_timer = timer;
-    STORE(thread->fine_period_ns, period_ns);
-    set_timer(thread, thread->is_armed && !thread->is_held);
-}
-
-void threads_set_signal_is_ours(bool is_ours)
-{
-    if (is_ours == signal_is_ours)
-        return;
-    signal_is_ours = is_ours;
-    for (int slot = 0; slot < slot_count; slot++) {
-        if (!slots[slot].tid)
-            continue;
-        /* Stopping it is not enough. From Linux 6.13 a timer's discarded signal is queued again
-         * when a handler comes back, and its thread may have blocked it by then. */
-        (is_ours ? create_timer : delete_timer)(&slots[slot]);
-        update_timer(&slots[slot]);
-    }
-}
-
-/* The timer ran on behind a mask, so nothing since the last sample has a line. */
-static void give_way_late(Thread *thread)
-{
-    thread->blocks_signal = true;
-    update_timer(thread);
-    thread->disarmed = thread->sampled;
-    ADD(spool->lost_cpu_ns[LOSS_SIGNAL_BLOCKED],
-        larger(thread->observed_cpu_ns - thread->sampled.cpu_ns, 0));
-}
-
-/* A thread's own queue is served before the process's, so ours comes first if it is there. */
-static void take_back_own_signal(void)
-{
-    sigset_t ours = sample_signal_alone();
-    siginfo_t taken;
-    for (int timers = 2; timers > 0; timers--) {
-        if (sigtimedwait(&ours, &taken, &(struct timespec){0}) <= 0)
-            return;
-        if (!thread_of_signal(&taken)) {
-            kill(getpid(), SAMPLE_SIGNAL);
-            return;
-        }
-    }
-}
-
-void thread_check_mask(Thread *own)
-{
-    if (!own->is_armed || !own_mask_blocks_signal())
-        return;
-    give_way_late(own);
-    if (signal_waits_here())
-        take_back_own_signal();
-}
-
-void thread_hold_timer(Thread *own)
-{
-    thread_check_mask(own);
-    own->is_held = true;
-    if (own->is_armed)
-        set_timer(own, false);
-}
-
-void thread_follow_mask(Thread *own)
-{
-    own->is_held = false;
-    own->blocks_signal = own_mask_blocks_signal();
-    bool was_armed = own->is_armed;
-    update_timer(own);
-    if (was_armed && own->is_armed)
-        set_timer(own, true);
-}
-
-/* A long system call is silent too, but earns no user time. */
-static bool has_missed_signals(const Thread *thread)
-{
-    int64_t user_ns = read_clock(thread_clock(thread->tid, CPU_USER_TICKS));
-    return user_ns - thread->sampled.user_ticks_ns > LONGEST_SIGNAL_SILENCE;
-}
-
-bool thread_follow_native_mask(Thread *thread)
-{
-    int64_t known_at_ns = larger(thread->mask_read_cpu_ns, LOAD(thread->signalled_cpu_ns));
-    if (thread->is_held || thread->is_own ||
-        thread->observed_cpu_ns - known_at_ns < LONGEST_SIGNAL_SILENCE ||
-        !(thread->is_armed ? has_missed_signals(thread) : thread->blocks_signal))
-        return false;
-    thread->mask_read_cpu_ns = thread->observed_cpu_ns;
-    SignalStatus status = signal_status_of(thread->tid, thread->blocks_signal);
-    if (thread->is_armed && status.is_blocked) {
-        give_way_late(thread);
-        return !status.waits_for_process;
-    }
-    if (thread->is_armed) {
-        /* From Linux 6.13 a timer stops for good if its signal is ignored for a moment. */
-        set_timer(thread, true);
-    } else if (status.is_known && !status.is_blocked) {
-        thread->blocks_signal = false;
-        update_timer(thread);
-    }
-    return false;
 }
 
 /* ---- Coming and going ---- */
@@ -349,8 +176,7 @@ static Thread *add_thread(pid_t tid, unsigned long pthread, const PyThreadState 
     if (!thread->is_own)
         spool_write(RECORD_THREAD_START, &record, sizeof record);
 
-    if (signal_is_ours)
-        create_timer(thread);
+    timer_add(thread);
     return thread;
 }
 
@@ -392,12 +218,12 @@ void thread_add_foreign(pid_t tid, unsigned long pthread, const PyThreadState *s
         return;
     thread->is_foreign = true;
     thread->blocks_signal = blocks_signal;
-    update_timer(thread);
+    timer_update(thread);
 }
 
 void thread_remove(Thread *thread)
 {
-    delete_timer(thread);
+    timer_remove(thread);
 
     ThreadEndRecord record = {.thread = thread->number};
     int64_t cpu_ns = read_clock(thread_clock(thread->tid, CPU_EXACT)), wall_ns = now_ns();

@@ -1,4 +1,4 @@
-/* The threads that run Python code, and the CPU timer of each. */
+/* The threads that run Python code, and their clocks. */
 #ifndef SCALEPROF_THREADS_H
 #define SCALEPROF_THREADS_H
 
@@ -104,17 +104,5 @@ int64_t threads_observed_cpu(void);
 /* Charges up to `most` of the thread's waiting to `standing_at`. */
 void thread_report_wait(Thread *thread, int64_t wall_ns, int64_t most, int64_t end_ns,
                         uint32_t flags);
-
-/* Timers run only while our handler is installed and their thread lets the signal through. */
-void threads_set_signal_is_ours(bool is_ours);
-bool thread_lacks_timer(const Thread *thread); /* only because the kernel has refused it one */
-void thread_set_fine_timer(Thread *thread, void *timer, int64_t period_ns);
-void thread_hold_timer(Thread *own);  /* before a change of mask */
-void thread_follow_mask(Thread *own); /* after it */
-void thread_check_mask(Thread *own);  /* in case native code has changed it */
-
-/* Observer. Follows a mask that native code has changed. Tells whether a signal of ours may be
- * stuck behind it, and none of the program's is. */
-bool thread_follow_native_mask(Thread *thread);
 
 #endif

@@ -3,6 +3,7 @@
 
 #include "basics.h"
 #include "spool.h"
+#include "timers.h"
 #include "weights.h"
 
 #define LONGEST_UNREPORTED_WAIT SECOND

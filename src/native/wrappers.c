@@ -5,6 +5,7 @@
 #include "observer.h"
 #include "sampler.h"
 #include "thread_entry.h"
+#include "timers.h"
 
 PyObject *perform_within(Wrapper *wrapper, ternaryfunc how, PyObject *callee, PyObject *args,
                          PyObject *keywords)

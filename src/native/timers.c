@@ -1,0 +1,188 @@
+#include "timers.h"
+
+#include "basics.h"
+#include "fine_timers.h"
+#include "settings.h"
+#include "spool.h"
+
+#ifndef sigev_notify_thread_id
+#define sigev_notify_thread_id _sigev_un._tid
+#endif
+
+/* Timers are checked on scheduler ticks. Taking the very first lets short threads be seen. */
+#define FIRST_SAMPLE_AFTER (10 * MICROSECOND)
+
+/* More CPU time than this with no signal suggests a mask. The slowest kernels tick at 10 ms. */
+#define LONGEST_SIGNAL_SILENCE (12 * MILLISECOND)
+
+static bool signal_is_ours;
+
+void timers_forget(void) { signal_is_ours = false; }
+
+static void set_timer(Thread *thread, bool running)
+{
+    /* Beside a fine timer it must see every tick, to tell which of them came in the kernel. */
+    int64_t period_ns = smaller(larger(settings.period_ns, MILLISECOND), CPU_TIMER_PERIOD);
+    if (thread->fine_timer)
+        period_ns = FIRST_SAMPLE_AFTER;
+    struct itimerspec schedule = {0};
+    if (!running)
+        fine_timer_remove(thread);
+    else
+        schedule = (struct itimerspec){.it_interval = as_timespec(period_ns),
+                                       .it_value = as_timespec(FIRST_SAMPLE_AFTER)};
+    if (thread->has_timer)
+        timer_settime(thread->timer, 0, &schedule, NULL);
+}
+
+static void create_timer(Thread *thread)
+{
+    struct sigevent event = {.sigev_notify = SIGEV_THREAD_ID, .sigev_signo = SAMPLE_SIGNAL};
+    event.sigev_value.sival_ptr = thread;
+    event.sigev_notify_thread_id = thread->tid;
+    clockid_t clock = thread_clock(thread->tid, CPU_EXACT);
+    thread->has_timer = !thread->is_own && timer_create(clock, &event, &thread->timer) == 0;
+}
+
+void timer_add(Thread *thread)
+{
+    if (signal_is_ours)
+        create_timer(thread);
+}
+
+void timer_remove(Thread *thread)
+{
+    fine_timer_remove(thread);
+    if (thread->has_timer)
+        timer_delete(thread->timer);
+    thread->has_timer = false;
+}
+
+void timer_update(Thread *thread)
+{
+    bool wanted = thread->has_timer && signal_is_ours && !thread->blocks_signal;
+    if (wanted == thread->is_armed)
+        return;
+    Mark now = thread_read_clocks(thread), *sampled = &thread->sampled;
+    if (wanted) { /* what ran unsampled must not land on the next line that is sampled */
+        sampled->wall_ns += now.wall_ns - thread->disarmed.wall_ns;
+        sampled->cpu_ns += now.cpu_ns - thread->disarmed.cpu_ns;
+        sampled->all_ticks_ns += now.all_ticks_ns - thread->disarmed.all_ticks_ns;
+        sampled->user_ticks_ns += now.user_ticks_ns - thread->disarmed.user_ticks_ns;
+        sampled->voluntary_switches = -1;
+    } else {
+        thread->disarmed = now;
+    }
+    thread->is_armed = wanted;
+    set_timer(thread, wanted && !thread->is_held); /* else thread_follow_mask starts it */
+}
+
+bool thread_lacks_timer(const Thread *thread)
+{
+    return !thread->has_timer && signal_is_ours && !thread->blocks_signal && !thread->is_own;
+}
+
+void thread_set_fine_timer(Thread *thread, void *timer, int64_t period_ns)
+{
+    thread->fine_timer = timer;
+    STORE(thread->fine_period_ns, period_ns);
+    set_timer(thread, thread->is_armed && !thread->is_held);
+}
+
+void threads_set_signal_is_ours(bool is_ours)
+{
+    if (is_ours == signal_is_ours)
+        return;
+    signal_is_ours = is_ours;
+    for (int slot = 0; slot < threads_slot_count(); slot++) {
+        Thread *thread = thread_in_slot(slot);
+        if (!thread)
+            continue;
+        /* Stopping it is not enough. From Linux 6.13 a timer's discarded signal is queued again
+         * when a handler comes back, and its thread may have blocked it by then. */
+        (is_ours ? create_timer : timer_remove)(thread);
+        timer_update(thread);
+    }
+}
+
+/* The timer ran on behind a mask, so nothing since the last sample has a line. */
+static void give_way_late(Thread *thread)
+{
+    thread->blocks_signal = true;
+    timer_update(thread);
+    thread->disarmed = thread->sampled;
+    ADD(spool->lost_cpu_ns[LOSS_SIGNAL_BLOCKED],
+        larger(thread->observed_cpu_ns - thread->sampled.cpu_ns, 0));
+}
+
+/* A thread's own queue is served before the process's, so ours comes first if it is there. */
+static void take_back_own_signal(void)
+{
+    sigset_t ours = sample_signal_alone();
+    siginfo_t taken;
+    for (int timers = 2; timers > 0; timers--) {
+        if (sigtimedwait(&ours, &taken, &(struct timespec){0}) <= 0)
+            return;
+        if (!thread_of_signal(&taken)) {
+            kill(getpid(), SAMPLE_SIGNAL);
+            return;
+        }
+    }
+}
+
+void thread_check_mask(Thread *own)
+{
+    if (!own->is_armed || !own_mask_blocks_signal())
+        return;
+    give_way_late(own);
+    if (signal_waits_here())
+        take_back_own_signal();
+}
+
+void thread_hold_timer(Thread *own)
+{
+    thread_check_mask(own);
+    own->is_held = true;
+    if (own->is_armed)
+        set_timer(own, false);
+}
+
+void thread_follow_mask(Thread *own)
+{
+    own->is_held = false;
+    own->blocks_signal = own_mask_blocks_signal();
+    bool was_armed = own->is_armed;
+    timer_update(own);
+    if (was_armed && own->is_armed)
+        set_timer(own, true);
+}
+
+/* A long system call is silent too, but earns no user time. */
+static bool has_missed_signals(const Thread *thread)
+{
+    int64_t user_ns = read_clock(thread_clock(thread->tid, CPU_USER_TICKS));
+    return user_ns - thread->sampled.user_ticks_ns > LONGEST_SIGNAL_SILENCE;
+}
+
+bool thread_follow_native_mask(Thread *thread)
+{
+    int64_t known_at_ns = larger(thread->mask_read_cpu_ns, LOAD(thread->signalled_cpu_ns));
+    if (thread->is_held || thread->is_own ||
+        thread->observed_cpu_ns - known_at_ns < LONGEST_SIGNAL_SILENCE ||
+        !(thread->is_armed ? has_missed_signals(thread) : thread->blocks_signal))
+        return false;
+    thread->mask_read_cpu_ns = thread->observed_cpu_ns;
+    SignalStatus status = signal_status_of(thread->tid, thread->blocks_signal);
+    if (thread->is_armed && status.is_blocked) {
+        give_way_late(thread);
+        return !status.waits_for_process;
+    }
+    if (thread->is_armed) {
+        /* From Linux 6.13 a timer stops for good if its signal is ignored for a moment. */
+        set_timer(thread, true);
+    } else if (status.is_known && !status.is_blocked) {
+        thread->blocks_signal = false;
+        timer_update(thread);
+    }
+    return false;
+}
