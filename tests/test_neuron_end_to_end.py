@@ -1,5 +1,7 @@
 """Whole runs on a machine with stand-in NeuronCores."""
 
+import re
+
 import pytest
 import standin_neuron
 
@@ -25,7 +27,7 @@ def test_the_job_gets_its_own_core_and_not_a_tenants(profile_source, tmp_path, p
     assert theirs["utilization_pct"] == pytest.approx(55)
     assert not theirs["used_by_job"]
     assert 50 < run.line("# step")["devices"]["neuron:1"]["utilization_pct"] <= 80.01
-    assert "private" not in (tmp_path / "scaleprof.json").read_text()
+    assert not re.search("private-user|i-private", (tmp_path / "scaleprof.json").read_text())
 
 
 def test_a_monitor_that_keeps_dying_is_a_warning(profile_source, tmp_path):

@@ -1,7 +1,10 @@
 """`scaleprof [run]`: profiles a program."""
 
 import argparse
+import contextlib
+import importlib
 import sys
+import threading
 
 from scaleprof._cli.checkpoints import Checkpoints
 from scaleprof._cli.device_options import DEVICE_OPTIONS, add_device_options, choose_devices
@@ -64,9 +67,17 @@ def run(arguments: list[str]) -> int:
     launcher = Launcher(target.command, choice.environment, border, settings)
     checkpoints = Checkpoints(lambda: _as_asked(launcher.snapshot(), options), outputs)
 
+    preloading = threading.Thread(target=_preload, args=[outputs, options.quiet], daemon=True)
+
     def when_started() -> None:
         checkpoints.start()
         let_go(programs_own)
+        preloading.start()
+
+    def before_delivery() -> None:
+        checkpoints.stop()
+        if preloading.is_alive():
+            preloading.join()
 
     profile = launcher.run(
         stdout_to_stderr=options.json, when_started=when_started, when_recorded=checkpoints.save_now
@@ -75,9 +86,18 @@ def run(arguments: list[str]) -> int:
     profile.focus = options.process
     tables_to = None if options.quiet else sys.stderr
     deliver_or_rescue(
-        profile, outputs, options.json, tables_to, first=checkpoints.stop, top=options.top
+        profile, outputs, options.json, tables_to, first=before_delivery, top=options.top
     )
     return end_as_program(profile)
+
+
+def _preload(outputs: list[Output], is_quiet: bool) -> None:
+    """The reports' libraries are slow to import, and the launcher has time while it waits."""
+    with contextlib.suppress(Exception):  # the delivery tells of it
+        if any(output.extension == ".html" for output in outputs):
+            importlib.import_module("scaleprof._page.render")
+        if not is_quiet:
+            importlib.import_module("scaleprof._reports.terminal")
 
 
 def _as_asked(profile: Profile, options: argparse.Namespace) -> Profile:

@@ -1,6 +1,5 @@
 """The figures that tell a job's processes and threads apart."""
 
-import statistics
 from collections import defaultdict
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -150,6 +149,8 @@ def rank_cells(row: RankRow, is_summary: bool) -> dict[str, str]:
     def extreme(rank: int) -> str:
         ties = sum(pct == pcts[rank] for pct in pcts.values())
         return f"{figures.percent(pcts[rank])} ({f'rank {rank}' if ties == 1 else f'{ties} ranks'})"
+
+    import statistics  # it is slow to import, and most runs never get here
 
     median = figures.percent(statistics.median(pcts.values()))
     return {"least": extreme(least), "median": median, "most": extreme(most)}

@@ -1,6 +1,5 @@
 """The terminal's table of a trace's training steps."""
 
-import statistics
 from collections.abc import Iterator
 
 from rich.console import RenderableType
@@ -34,6 +33,8 @@ def step_parts(profile: Profile, top: int | None, encoding: str) -> Iterator[Ren
     table = plain_table(list(names), list(values))
     for cells in zip(*names.values(), *values.values(), strict=True):
         table.add_row(*(Text(encodable(cell, encoding)) for cell in cells))
+
+    import statistics  # it is slow to import, and most runs never get here
 
     median = figures.fine_seconds(statistics.median(step.duration_s for step in steps))
     which = f"the {len(slowest):,} slowest of {len(steps):,}; " if len(slowest) < len(steps) else ""

@@ -125,17 +125,43 @@ static bool take_sample(Walk *walk, Thread *thread, Mark now, SampleKind kind,
         return false; /* caught while relinking frames: the next sample carries this time */
     if (!weights_note_stack(thread, now, kind, result == LOOKUP_OK ? walk->stack : NO_STACK))
         return false;
-    struct rusage usage = {0};
-    now.voluntary_switches = getrusage(RUSAGE_THREAD, &usage) == 0 ? usage.ru_nvcsw : -2;
-    now.page_faults = usage.ru_minflt + usage.ru_majflt;
     write_sample(walk, result, thread, now, kind, context);
     return true;
+}
+
+/* With cold caches, system calls are most of a sample's cost, so the usual one makes only two. */
+static Mark read_own_clocks(const Thread *thread, bool follows_tick)
+{
+    struct rusage usage = {.ru_nvcsw = -2};
+    bool has_usage = getrusage(RUSAGE_THREAD, &usage) == 0;
+    Mark now = {
+        .wall_ns = now_ns(),
+        .user_ticks_ns = read_clock(thread_clock(0, CPU_USER_TICKS)),
+        .voluntary_switches = usage.ru_nvcsw,
+        .page_faults = usage.ru_minflt + usage.ru_majflt,
+    };
+    /* The tick has just brought the sum up to date. Its two parts are only estimates. */
+    now.cpu_ns = (usage.ru_utime.tv_sec + usage.ru_stime.tv_sec) * SECOND +
+                 (usage.ru_utime.tv_usec + usage.ru_stime.tv_usec) * MICROSECOND;
+    const Mark *before = &thread->sampled;
+    int64_t user_ns = now.user_ticks_ns - before->user_ticks_ns, slack_ns = settings.tick_ns / 8;
+    bool ran_in_user_mode = has_usage && follows_tick &&
+                            now.voluntary_switches == before->voluntary_switches &&
+                            labs(now.wall_ns - before->wall_ns - user_ns) < slack_ns &&
+                            labs(now.cpu_ns - before->cpu_ns - user_ns) < slack_ns;
+    if (ran_in_user_mode && !LOAD(thread->fine_period_ns)) {
+        now.all_ticks_ns = before->all_ticks_ns + user_ns;
+    } else {
+        now.all_ticks_ns = read_clock(thread_clock(0, CPU_ALL_TICKS));
+        now.cpu_ns = read_clock(CLOCK_THREAD_CPUTIME_ID);
+    }
+    return now;
 }
 
 static bool sample_unless_resting(Thread *thread, const siginfo_t *signal,
                                   const ucontext_t *context)
 {
-    Mark now = thread_read_clocks(thread);
+    Mark now = read_own_clocks(thread, signal->si_code == SI_TIMER);
     STORE(thread->signalled_cpu_ns, now.cpu_ns);
     SampleKind kind = weights_note_signal(thread, now, signal->si_code != SI_TIMER);
     bool is_wanted = kind != NO_SAMPLE && now.cpu_ns >= thread->rests_until_cpu_ns;

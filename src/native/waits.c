@@ -109,5 +109,8 @@ Sighting waits_visit(Thread *thread, bool reports_open_wait)
         thread_report_wait(thread, wall_ns, INT64_MAX, wall_ns, SAMPLE_STANDING);
     if (has_moved_on && stack && ran < MILLISECOND)
         return FROM_WAIT_TO_WAIT;
-    return stack || has_moved_on || (ran > 0 && off_cpu > 3 * MILLISECOND) ? WAITS : AS_BEFORE;
+    /* The handler takes waits for a core, so what is owed has been missed. */
+    bool was_missed = off_cpu > MILLISECOND &&
+                      thread_owed_wait(thread, wall_ns, cpu_ns) > off_cpu + MILLISECOND;
+    return stack || has_moved_on || was_missed ? WAITS : AS_BEFORE;
 }
