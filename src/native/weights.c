@@ -119,6 +119,10 @@ Weight weights_take(Thread *thread, Mark now, SampleKind kind)
     } else {
         int64_t most_ns = larger(owed_ns, 0) + 2 * settings.tick_ns; /* ticks pass while disarmed */
         weight.system_ns = smaller(tally->due_system_ns, most_ns);
+        /* On a crowded core ticks miss some, and a long stay in the kernel has no other samples. */
+        int64_t backlog_ns = owed_ns - weight.system_ns - tally->due_user_ns -
+                             LOAD(thread->fine_period_ns) - 2 * settings.tick_ns;
+        weight.system_ns += larger(backlog_ns, 0) / 2;
         if (is_in_step)
             weight.system_ns = larger(owed_ns - tally->spread_system_ns - tally->due_user_ns -
                                           LOAD(thread->fine_period_ns) / 2,
