@@ -135,6 +135,8 @@ class Fold:
         self.settle()
         self._threads.clear()
         self._recent_native.clear()
+        # They refer back to this fold, which would then outlast its use until a collection.
+        self._heap, self._event_loops = Heap(lambda *_: None), EventLoops(lambda *_: None)
 
     def absorb(self, other: "Fold") -> None:
         """Takes over the costs of another process. Both have finished."""
