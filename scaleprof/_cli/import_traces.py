@@ -7,8 +7,7 @@ import os
 import sys
 
 from scaleprof._cli.options import Parser, tell
-from scaleprof._cli.saved import refuse_to_replace, show_and_save
-from scaleprof._outputs import Output
+from scaleprof._cli.saved import outputs_of_result, refuse_to_replace, show_and_save
 from scaleprof._trace.border import Border
 from scaleprof._trace.files import find_files
 from scaleprof._trace.progress import ProgressBar
@@ -18,9 +17,7 @@ from scaleprof._trace.source import MOST_UNPACKED_GB, Source
 def import_traces(arguments: list[str]) -> int:
     parser = _parser()
     options = parser.parse_intermixed_args(arguments)
-    outputs = [Output(name, is_recording=False) for name in dict.fromkeys(options.output)]
-    if options.quiet and not outputs and not options.json:
-        parser.error("with --quiet the result would go nowhere, so give -o FILE")
+    outputs = outputs_of_result(parser, options)
     files = find_files(options.traces)
     paths = [file.path for file in files]
     refuse_to_replace(paths, outputs)
@@ -57,14 +54,7 @@ def _parser() -> Parser:
     )
     parser.add_report_options()
     parser.add_process_option()
-    for name, side in (("--include", "your own"), ("--exclude", "a library's")):
-        parser.add_argument(
-            name,
-            action="append",
-            default=[],
-            metavar="CODE",
-            help=f"count the frames of a package, folder, file or glob as {side}; can be repeated",
-        )
+    parser.add_border_options()
     parser.add_argument(
         "--max-unpacked-gb",
         type=_gigabytes,

@@ -4,10 +4,9 @@ import contextlib
 import gc
 
 from scaleprof._cli.options import Parser
-from scaleprof._cli.saved import refuse_to_replace, show_and_save
+from scaleprof._cli.saved import outputs_of_result, refuse_to_replace, show_and_save
 from scaleprof._merge import Merger
 from scaleprof._merge.reading import load_profiles
-from scaleprof._outputs import Output
 
 
 def merge(arguments: list[str]) -> int:
@@ -23,9 +22,7 @@ def merge(arguments: list[str]) -> int:
     )
     options = parser.parse_intermixed_args(arguments)
 
-    outputs = [Output(name, is_recording=False) for name in dict.fromkeys(options.output)]
-    if options.quiet and not outputs and not options.json:
-        parser.error("with --quiet the result would go nowhere, so give -o FILE")
+    outputs = outputs_of_result(parser, options)
     refuse_to_replace(options.profiles, outputs)
 
     gc.disable()  # millions of objects and no cycles: it would only scan them again and again

@@ -78,6 +78,16 @@ class Parser(argparse.ArgumentParser):
             help="narrow all but the saved profile to a role, a rank or a pid; can be repeated",
         )
 
+    def add_border_options(self) -> None:
+        for name, effect in (("--include", "as your own"), ("--exclude", "as a library")):
+            self.add_argument(
+                name,
+                action="append",
+                default=[],
+                metavar="CODE",
+                help=f"treat a package, folder, file or glob {effect}; can be repeated",
+            )
+
     def error(self, message: str) -> NoReturn:
         raise UsageError(f"{message}; see `{self.prog} --help`")
 

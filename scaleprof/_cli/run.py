@@ -115,14 +115,7 @@ def _parse(arguments: list[str]) -> tuple[argparse.Namespace, list[str]]:
     parser.add_process_option()
     add_device_options(parser)
     add_recording_options(parser)
-    for name, effect in (("--include", "as your own"), ("--exclude", "as a library")):
-        parser.add_argument(
-            name,
-            action="append",
-            default=[],
-            metavar="CODE",
-            help=f"treat a package, folder, file or glob {effect}; can be repeated",
-        )
+    parser.add_border_options()
     count = _count_own_arguments(arguments)
     options = parser.parse_args(arguments[:count])
     if count >= len(arguments):

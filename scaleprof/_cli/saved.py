@@ -6,6 +6,7 @@ import sys
 from collections.abc import Iterable
 
 from scaleprof._cli.deliver import deliver
+from scaleprof._cli.options import Parser
 from scaleprof._errors import UsageError
 from scaleprof._model import Profile
 from scaleprof._outputs import Output
@@ -13,6 +14,14 @@ from scaleprof._reports.narrowing import narrowed
 from scaleprof._reports.no_source import without_source
 
 _STACK_FORMATS = (".folded", ".pb", ".speedscope")
+
+
+def outputs_of_result(parser: Parser, options: argparse.Namespace) -> list[Output]:
+    """For a command that makes a new profile, which must end up somewhere."""
+    outputs = [Output(name, is_recording=False) for name in dict.fromkeys(options.output)]
+    if options.quiet and not outputs and not options.json:
+        parser.error("with --quiet the result would go nowhere, so give -o FILE")
+    return outputs
 
 
 def refuse_to_replace(inputs: Iterable[str], outputs: list[Output]) -> None:

@@ -49,9 +49,10 @@ class Launcher:
             args=[lambda: self._keep_window(program.started_s, when_recorded)],
             daemon=True,
         )
-        has_window = settings.delay_s or settings.duration_s is not None
-        for step in (recording.companion.start, when_started, *[timing.start] * bool(has_window)):
-            recording.guarded(step)
+        recording.guarded(recording.companion.start)
+        recording.guarded(when_started)
+        if settings.delay_s or settings.duration_s is not None:
+            recording.guarded(timing.start)
         ending = program.wait()
 
         self._has_ended.set()

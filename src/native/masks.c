@@ -1,6 +1,5 @@
 #include "masks.h"
 
-#include <fcntl.h>
 #include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -8,6 +7,7 @@
 
 #include "basics.h"
 #include "errands.h"
+#include "proc_text.h"
 
 sigset_t sample_signal_alone(void)
 {
@@ -38,11 +38,7 @@ static void read_task_file(pid_t tid, const char *name, char *text, size_t room)
 {
     char path[64];
     snprintf(path, sizeof path, "/proc/self/task/%d/%s", (int)tid, name);
-    long descriptor = syscall(SYS_openat, AT_FDCWD, path, O_RDONLY | O_CLOEXEC);
-    long size = descriptor < 0 ? 0 : syscall(SYS_read, descriptor, text, room - 1);
-    if (descriptor >= 0)
-        syscall(SYS_close, descriptor);
-    text[size > 0 ? size : 0] = '\0';
+    read_proc_text(path, text, room);
 }
 
 static SignalStatus read_status(pid_t tid, long *voluntary_switches)

@@ -1,9 +1,9 @@
 #include "resident.h"
 
-#include <fcntl.h>
 #include <poll.h>
 
 #include "basics.h"
+#include "proc_text.h"
 
 #define SHORTEST_PERIOD (10 * MILLISECOND)
 
@@ -17,14 +17,9 @@ typedef struct {
 
 static bool read_pages(Reading *reading)
 {
-    char text[128];
-    snprintf(text, sizeof text, "/proc/%d/statm", reading->pid);
-    int descriptor = open(text, O_RDONLY | O_CLOEXEC);
-    if (descriptor < 0)
-        return false;
-    ssize_t size = read(descriptor, text, sizeof text - 1);
-    close(descriptor);
-    text[size > 0 ? size : 0] = '\0';
+    char path[32], text[128];
+    snprintf(path, sizeof path, "/proc/%d/statm", reading->pid);
+    read_proc_text(path, text, sizeof text);
     reading->time_ns = now_ns();
     return sscanf(text, "%*s %lld %lld", &reading->resident_pages, &reading->shared_pages) == 2;
 }

@@ -1,11 +1,11 @@
 #include "settings.h"
 
-#include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/prctl.h>
 
 #include "basics.h"
+#include "proc_text.h"
 
 enum { LOWEST_RATE = 10, HIGHEST_RATE = 10000 };
 
@@ -17,11 +17,7 @@ int filter_count(void)
         return 0;
     static const char field[] = "\nSeccomp_filters:";
     char text[4096];
-    long descriptor = syscall(SYS_openat, AT_FDCWD, "/proc/self/status", O_RDONLY | O_CLOEXEC);
-    long size = descriptor < 0 ? 0 : syscall(SYS_read, descriptor, text, sizeof text - 1);
-    if (descriptor >= 0)
-        syscall(SYS_close, descriptor);
-    text[larger(size, 0)] = '\0';
+    read_proc_text("/proc/self/status", text, sizeof text);
     const char *found = strstr(text, field);
     return found ? atoi(found + strlen(field)) : 1;
 }
