@@ -3,11 +3,29 @@
 Field names are the JSON's keys, which docs/profile-format.md defines. None means unknown.
 """
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 
 
-@dataclass(slots=True, kw_only=True)
-class Cost:
+class _Value:
+    """Compares and prints by field. Generating that for each class would slow every start."""
+
+    __slots__ = ()
+
+    def _by_name(self) -> dict[str, object]:
+        return {each.name: getattr(self, each.name) for each in fields(self)}  # type: ignore[arg-type]
+
+    def __eq__(self, other: object) -> bool:
+        return type(other) is type(self) and self._by_name() == other._by_name()
+
+    def __repr__(self) -> str:
+        shown = ", ".join(f"{name}={value!r}" for name, value in self._by_name().items())
+        return f"{type(self).__name__}({shown})"
+
+
+@dataclass(slots=True, kw_only=True, eq=False, repr=False)
+class Cost(_Value):
+    """The time and memory of a line or a stack."""
+
     python_s: float = 0.0
     native_s: float = 0.0
     system_s: float = 0.0
@@ -99,8 +117,8 @@ def _remainder(whole_s: float, part_s: float) -> float:
     return whole_s - part_s if not part_s or whole_s - part_s > 1e-5 else 0.0
 
 
-@dataclass(slots=True, kw_only=True)
-class LineDevice:
+@dataclass(slots=True, kw_only=True, eq=False, repr=False)
+class LineDevice(_Value):
     """A device's state while one line ran or waited."""
 
     utilization_pct: float | None = None
@@ -116,8 +134,10 @@ class LineDevice:
     kernel_s: float | None = None
 
 
-@dataclass(slots=True, kw_only=True)
+@dataclass(slots=True, kw_only=True, eq=False, repr=False)
 class Line(Cost):
+    """One line of source, over all processes."""
+
     file: str
     line: int
     function: str | None = None
@@ -133,8 +153,8 @@ def sample_rate_hz(lines: list[Line]) -> float | None:
     return round(samples / sampled_s, 1) if sampled_s >= 0.05 else None  # less is chance
 
 
-@dataclass(slots=True, kw_only=True)
-class Process:
+@dataclass(slots=True, kw_only=True, eq=False, repr=False)
+class Process(_Value):
     """One process, or `count` short-lived ones of one role under the pid of the first."""
 
     pid: int
@@ -153,8 +173,8 @@ class Process:
     timeline: dict[str, list[float | None]] = field(default_factory=dict)
 
 
-@dataclass(slots=True, kw_only=True)
-class Statistics:
+@dataclass(slots=True, kw_only=True, eq=False, repr=False)
+class Statistics(_Value):
     """Of one kind of reading, as `monitor` recorded it."""
 
     count: int
@@ -167,8 +187,10 @@ class Statistics:
     max: float | None = None
 
 
-@dataclass(slots=True, kw_only=True)
-class Device:
+@dataclass(slots=True, kw_only=True, eq=False, repr=False)
+class Device(_Value):
+    """One accelerator, over the whole run."""
+
     id: str
     host: str | None = None
     uuid: str | None = None
@@ -205,24 +227,26 @@ def total_energy_j(devices: list[Device]) -> float | None:
     return sum(known) if known else None
 
 
-@dataclass(slots=True, kw_only=True)
-class Frame:
+@dataclass(slots=True, kw_only=True, eq=False, repr=False)
+class Frame(_Value):
+    """A line of a function, as stacks share it."""
+
     file: str
     line: int
     function: str
     is_user_code: bool = True
 
 
-@dataclass(slots=True, kw_only=True)
-class Stack:
+@dataclass(slots=True, kw_only=True, eq=False, repr=False)
+class Stack(_Value):
     """A frame on top of an earlier stack. Both are indexes into the profile's lists."""
 
     frame: int
     caller: int | None = None
 
 
-@dataclass(slots=True, kw_only=True)
-class ThreadGroup:
+@dataclass(slots=True, kw_only=True, eq=False, repr=False)
+class ThreadGroup(_Value):
     """The threads of one process whose names differ only in their numbers."""
 
     process: int
@@ -232,15 +256,17 @@ class ThreadGroup:
     wall_s: float | None = None  # summed over the threads
 
 
-@dataclass(slots=True, kw_only=True)
+@dataclass(slots=True, kw_only=True, eq=False, repr=False)
 class StackCost(Cost):
+    """What one group of threads spent on one stack."""
+
     thread: int
     stack: int
     waits_for: str | None = None  # the kind of wait, whether the thread sleeps or spins in it
 
 
-@dataclass(slots=True, kw_only=True)
-class Moment:
+@dataclass(slots=True, kw_only=True, eq=False, repr=False)
+class Moment(_Value):
     """One of the few stacks on which a process spent most of a slice of time."""
 
     start_s: float
@@ -251,14 +277,16 @@ class Moment:
     wait_s: float = 0.0
 
 
-@dataclass(slots=True, kw_only=True)
-class Place:
+@dataclass(slots=True, kw_only=True, eq=False, repr=False)
+class Place(_Value):
+    """A line, by name alone."""
+
     file: str
     line: int
 
 
-@dataclass(slots=True, kw_only=True)
-class Kernel:
+@dataclass(slots=True, kw_only=True, eq=False, repr=False)
+class Kernel(_Value):
     """From a trace: all runs of one kernel on one device."""
 
     device: str
@@ -271,8 +299,8 @@ class Kernel:
     launched_by: Place | None = None  # the line that launched most of its time
 
 
-@dataclass(slots=True, kw_only=True)
-class Step:
+@dataclass(slots=True, kw_only=True, eq=False, repr=False)
+class Step(_Value):
     """From a trace: one training step of one process, on one device if it used any."""
 
     process: int
@@ -285,8 +313,10 @@ class Step:
     copy_s: float | None = None
 
 
-@dataclass(slots=True, kw_only=True)
-class Finding:
+@dataclass(slots=True, kw_only=True, eq=False, repr=False)
+class Finding(_Value):
+    """Something to fix, in a sentence."""
+
     kind: str
     file: str | None = None
     line: int | None = None
@@ -296,8 +326,10 @@ class Finding:
     devices: list[str] = field(default_factory=list)
 
 
-@dataclass(slots=True, kw_only=True)
-class Profile:
+@dataclass(slots=True, kw_only=True, eq=False, repr=False)
+class Profile(_Value):
+    """One run, or several that were merged."""
+
     command: list[str]
     exit_code: int | None = None
     complete: bool = True

@@ -13,6 +13,8 @@ from scaleprof._model import Profile
 from scaleprof._output_claims import Claim
 from scaleprof._output_names import filled_in, kept_apart, private_name
 
+DEFAULT_OUTPUTS = ("scaleprof.json", "scaleprof.html")
+
 
 class Output:
     def __init__(

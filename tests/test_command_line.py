@@ -244,3 +244,13 @@ def test_a_checkpoint_can_be_asked_for():
     assert saved.get(timeout=30) == "profile"
     checkpoints.stop()
     assert saved.empty()
+
+
+@pytest.mark.parametrize(
+    "options",
+    [["-qo", "a.json"], ["-q", "-oa.json"], ["-qoa.json"], ["--output=a.json", "--rate", "100"]],
+)
+def test_a_value_is_never_taken_for_the_script(scaleprof, write_script, tmp_path, options):
+    write_script("import sys; print(sys.argv[1:])")
+    assert scaleprof(*options, "script.py", "-o", "b.json").stdout == "['-o', 'b.json']\n"
+    assert files_in(tmp_path) == ["a.json", "script.py"]

@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import math
 import sys
 from typing import NoReturn
 
@@ -88,8 +89,21 @@ class Parser(argparse.ArgumentParser):
                 help=f"treat a package, folder, file or glob {effect}; can be repeated",
             )
 
+    def takes_a_value(self, word: str) -> bool:
+        """Whether the word after this option is its value, as after `-o` or `-qo`."""
+        counts = {name: each.nargs for each in self._actions for name in each.option_strings}
+        *flags, last = [word] if word.startswith("--") else [f"-{letter}" for letter in word[1:]]
+        return all(counts.get(flag) == 0 for flag in flags) and counts.get(last, 0) != 0
+
     def error(self, message: str) -> NoReturn:
         raise UsageError(f"{message}; see `{self.prog} --help`")
+
+
+def positive_number(text: str) -> float:
+    with contextlib.suppress(ValueError):
+        if 0 < (number := float(text)) < math.inf:
+            return number
+    raise argparse.ArgumentTypeError(f"{text!r} is not a number above 0, such as 30 or 0.5")
 
 
 def _count(text: str) -> int:

@@ -6,7 +6,6 @@ import contextlib
 from scaleprof._errors import UsageError
 from scaleprof._record.settings import DEFAULT_RATE_HZ, RATES_HZ, Settings
 
-RECORDING_OPTIONS_WITH_A_VALUE = ("--rate", "--delay", "--duration")
 _MOST_SECONDS = 1e9
 
 

@@ -7,32 +7,16 @@ import sys
 import threading
 
 from scaleprof._cli.checkpoints import Checkpoints
-from scaleprof._cli.device_options import DEVICE_OPTIONS, add_device_options, choose_devices
+from scaleprof._cli.device_options import add_device_options, choose_devices
 from scaleprof._cli.finish import deliver_or_rescue, end_as_program
 from scaleprof._cli.options import Parser
-from scaleprof._cli.recording_options import (
-    RECORDING_OPTIONS_WITH_A_VALUE,
-    add_recording_options,
-    settings_from,
-)
+from scaleprof._cli.recording_options import add_recording_options, settings_from
 from scaleprof._cli.target import parse_target
 from scaleprof._model import Profile
-from scaleprof._outputs import Output
+from scaleprof._outputs import DEFAULT_OUTPUTS, Output
 from scaleprof._record.extension import load_extension
 from scaleprof._record.inherited import inherited_descriptors, let_go
 from scaleprof._reports.no_source import without_source
-
-_DEFAULT_OUTPUTS = ["scaleprof.json", "scaleprof.html"]
-_OPTIONS_WITH_A_VALUE = (
-    "-o",
-    "--output",
-    "--include",
-    "--exclude",
-    "--process",
-    "--top",
-    *DEVICE_OPTIONS,
-    *RECORDING_OPTIONS_WITH_A_VALUE,
-)
 
 _USAGE = """%(prog)s [run] [OPTIONS] SCRIPT [ARGS]
        %(prog)s [run] [OPTIONS] -m MODULE [ARGS]
@@ -53,7 +37,7 @@ scaleprof.html. The exit status is the program's."""
 def run(arguments: list[str]) -> int:
     options, words = _parse(arguments)
     target = parse_target(words)
-    names = options.output or ([] if options.json else _DEFAULT_OUTPUTS)
+    names = options.output or ([] if options.json else DEFAULT_OUTPUTS)
     outputs = [Output(name) for name in dict.fromkeys(names)]
     programs_own = [0, *([] if options.json else [1]), *inherited_descriptors()]
     load_extension()  # says why, where the modules below would fail to import
@@ -116,19 +100,19 @@ def _parse(arguments: list[str]) -> tuple[argparse.Namespace, list[str]]:
     add_device_options(parser)
     add_recording_options(parser)
     parser.add_border_options()
-    count = _count_own_arguments(arguments)
+    count = _count_own_arguments(parser, arguments)
     options = parser.parse_args(arguments[:count])
     if count >= len(arguments):
         parser.error("give a script, `-m MODULE` or `-- COMMAND` to profile")
     return options, arguments[count:]
 
 
-def _count_own_arguments(arguments: list[str]) -> int:
+def _count_own_arguments(parser: Parser, arguments: list[str]) -> int:
     """argparse would look for our options among the program's arguments too."""
     count = 0
     while count < len(arguments):
         word = arguments[count]
         if word in ("-", "--") or word.startswith("-m") or not word.startswith("-"):
             break
-        count += 2 if word in (*_OPTIONS_WITH_A_VALUE, "-qo") else 1
+        count += 2 if parser.takes_a_value(word) else 1
     return count

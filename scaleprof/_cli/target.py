@@ -4,13 +4,12 @@ import importlib.machinery
 import importlib.util
 import os
 import sys
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from scaleprof._errors import UsageError
 
 
-@dataclass(frozen=True)
-class Target:
+class Target(NamedTuple):
     command: list[str]
     script: str | None = None
 

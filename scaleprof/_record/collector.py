@@ -27,7 +27,7 @@ _LARGE_BATCH_BYTES = 64 << 10  # a spool holds 2 MiB
 _NO_OBSERVER = "it could not start the thread that times its waits (see `ulimit -u` and `-v`)"
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class _OpenSpool:
     reader: "SpoolReader"
     fold: Fold

@@ -35,7 +35,7 @@ _HELPER_LAG_NS = 5_000_000
 _GIL_HOLDER_LAG_NS = 20_000_000
 
 
-@dataclass(eq=False, slots=True)
+@dataclass(eq=False, repr=False, slots=True)
 class _Thread:
     key: ThreadKey
     group: Group

@@ -5,7 +5,7 @@ import socket
 import struct
 import time
 from collections.abc import Iterator
-from dataclasses import dataclass
+from typing import NamedTuple
 
 _MESSAGE_START = struct.Struct("<ii")  # outcome and parent pid; see src/native/sampler.c
 _PEER = struct.Struct("iII")
@@ -19,8 +19,7 @@ _REFUSALS = {
 }
 
 
-@dataclass(frozen=True)
-class Greeting:
+class Greeting(NamedTuple):
     pid: int
     parent_pid: int
     folder: str

@@ -9,7 +9,7 @@ from scaleprof._record.stacks import StackNode
 _IDLE_DAEMON_CPU_SHARE = 0.01
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class Group:
     """Threads whose names differ only in their numbers."""
 

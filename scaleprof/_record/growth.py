@@ -18,7 +18,7 @@ _MOST_STAYS = 2048
 _RECENT_HOLDERS = 8
 
 
-@dataclass(slots=True)
+@dataclass(eq=False, repr=False, slots=True)
 class _Holder(Generic[Place]):
     """A place that has made the process grow."""
 

@@ -12,7 +12,7 @@ FINEST_SLICE_S = 0.025
 _MOST_PLACES = 12
 
 
-@dataclass(slots=True)
+@dataclass(eq=False, repr=False, slots=True)
 class Slice(Generic[Place]):
     cpu_s: float = 0.0
     has_cpu: bool = False  # whether that is known

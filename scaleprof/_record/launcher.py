@@ -20,7 +20,7 @@ class Launcher:
     ) -> None:
         self._command = command
         self._environment = environment
-        settings = replace(settings, filter_flags=load_extension().probe_filter())
+        settings = settings._replace(filter_flags=load_extension().probe_filter())
         self._settings = settings
         self._recording = Recording(command, environment, border, settings)
         self._has_ended = threading.Event()

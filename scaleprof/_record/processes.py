@@ -22,7 +22,7 @@ _MOST_LISTED_SHORT_LIVES = 8  # of one kind
 _BARELY_SAMPLED_STACKS = 3
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class JobProcess:
     pid: int
     parent_pid: int | None

@@ -1,13 +1,12 @@
 """What to record."""
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 DEFAULT_RATE_HZ = 250
 RATES_HZ = range(10, 10_001)
 
 
-@dataclass(frozen=True, kw_only=True)
-class Settings:
+class Settings(NamedTuple):
     device_ids: list[str] | None = None  # None for all that the program can see
     memory: bool = False
     delay_s: float = 0.0

@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Callable
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from scaleprof._activity import LineKey
 from scaleprof._landmarks import AGENT, role_shown_by, starts_a_process
@@ -45,8 +45,7 @@ _IMPORT_MACHINERY = "<frozen importlib._bootstrap"
 _COMPREHENSIONS = ("<genexpr>", "<listcomp>", "<setcomp>", "<dictcomp>")
 
 
-@dataclass(frozen=True, slots=True)
-class Function:
+class Function(NamedTuple):
     name: str
     file: str
     in_user_file: bool
