@@ -42,6 +42,19 @@ def test_a_cache_that_others_can_write_to_is_not_read(tmp_path):
     assert render(tmp_path) == first
 
 
+def test_the_cache_drops_its_oldest_templates_and_nothing_else(tmp_path):
+    folder = tmp_path / "scaleprof"
+    folder.mkdir(0o700)
+    for second, name in enumerate(["notes", *(f"template-{number}" for number in range(150))]):
+        (folder / name).touch()
+        os.utime(folder / name, (second, second))
+    count, page = render(tmp_path)
+    kept = {file.name for file in folder.iterdir()}
+    assert kept > {"notes", *(f"template-{number}" for number in range(50 + count, 150))}
+    assert len(kept) == 101
+    assert render(tmp_path) == (0, page)
+
+
 def test_the_page_needs_no_cache():
     count, page = render(os.devnull)
     assert count > 0

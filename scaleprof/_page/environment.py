@@ -1,7 +1,7 @@
 """Loads the templates of every HTML page."""
 
 import functools
-from pathlib import Path
+import os
 
 import jinja2
 from markupsafe import Markup
@@ -11,25 +11,27 @@ from scaleprof._page.template_cache import template_cache
 from scaleprof._reports import figures, labels, summary
 from scaleprof._reports.text import printable
 
-_PACKAGE = Path(__file__).resolve().parent.parent
+_PACKAGE = os.path.dirname(os.path.dirname(os.path.realpath(__file__)))
 # An installed package holds the templates; a checkout has them beside the package.
-_TEMPLATE_FOLDERS = (_PACKAGE / "templates", _PACKAGE.parent / "templates")
+_LOADER = jinja2.FileSystemLoader(
+    [os.path.join(folder, "templates") for folder in (_PACKAGE, os.path.dirname(_PACKAGE))]
+)
 
 
 def template(name: str) -> jinja2.Template:
-    """It escapes all that it prints, and can use `figures`, `labels`, `summary` and `version`."""
+    """It escapes all that it prints, and can use the globals below."""
     return _environment().get_template(name)
 
 
-def file_text(name: str) -> str:
-    """A file of the templates' folder, as it is."""
-    return jinja2.FileSystemLoader(_TEMPLATE_FOLDERS).get_source(_environment(), name)[0]
+def file_text(name: str) -> Markup:
+    """A file of the templates' folder, as it is. That is quicker than to include it."""
+    return Markup(_LOADER.get_source(_environment(), name)[0])
 
 
 @functools.cache
 def _environment() -> jinja2.Environment:
     environment = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(_TEMPLATE_FOLDERS),
+        loader=_LOADER,
         bytecode_cache=template_cache(),
         autoescape=True,
         finalize=_printable_value,
@@ -40,6 +42,7 @@ def _environment() -> jinja2.Environment:
     )
     environment.globals.update(
         figures=figures,
+        file_text=file_text,
         labels=labels,
         summary=summary,
         version=__version__,

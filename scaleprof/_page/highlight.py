@@ -3,38 +3,29 @@
 import functools
 from typing import TYPE_CHECKING
 
-from pygments.token import (
-    Comment,
-    Keyword,
-    Name,
-    Number,
-    Operator,
-    String,
-    _TokenType,
-    is_token_subtype,
-)
-
 from scaleprof._reports import labels
 from scaleprof._reports.text import printable
 
 if TYPE_CHECKING:
     from pygments.lexer import Lexer
+    from pygments.token import _TokenType
 
 # Plain text, then any number of (style class, its text, plain text).
 Pieces = list[str]
 
 _LONGEST_ROW = 400  # generated code can hold megabytes on one line
-_CLASSES = (
-    (Comment, "c"),
-    (String, "s"),
-    (Number, "n"),
-    (Keyword, "k"),
-    (Operator.Word, "k"),
-    (Name.Function, "f"),
-    (Name.Class, "f"),
-    (Name.Decorator, "f"),
-    (Name.Builtin, "b"),
-)
+# By the first parts of the name of a token's type.
+_CLASSES = {
+    ("Comment",): "c",
+    ("Literal", "String"): "s",
+    ("Literal", "Number"): "n",
+    ("Keyword",): "k",
+    ("Operator", "Word"): "k",
+    ("Name", "Function"): "f",
+    ("Name", "Class"): "f",
+    ("Name", "Decorator"): "f",
+    ("Name", "Builtin"): "b",
+}
 
 
 def plain(row: str) -> Pieces:
@@ -46,7 +37,7 @@ def highlighted(rows: list[str]) -> list[Pieces]:
     shown = [_shown(row) for row in rows]
     text = "".join("\n" if len(row) > _LONGEST_ROW else row + "\n" for row in shown)
     done: list[Pieces] = [[""]]
-    for _, token, value in _lexer().get_tokens_unprocessed(text):
+    for _, token, value in lexer().get_tokens_unprocessed(text):
         first, *rest = value.split("\n")
         _append(done[-1], _class_of(token), first)
         for part in rest:
@@ -72,12 +63,12 @@ def _append(pieces: Pieces, style: str, text: str) -> None:
 
 
 @functools.cache
-def _lexer() -> "Lexer":
-    from pygments.lexers.python import PythonLexer  # slow, and of no use without source text
+def lexer() -> "Lexer":
+    """Takes as long to make as all else that a small page needs, so only source text asks."""
+    from pygments.lexers.python import PythonLexer
 
     return PythonLexer()
 
 
-@functools.cache
-def _class_of(token: _TokenType) -> str:
-    return next((style for kind, style in _CLASSES if is_token_subtype(token, kind)), "")
+def _class_of(token: "_TokenType") -> str:
+    return _CLASSES.get(token[:1]) or _CLASSES.get(token[:2], "")

@@ -10,6 +10,9 @@ from jinja2.bccache import Bucket
 
 from scaleprof import __version__
 
+_PREFIX = "template-"
+_MOST_FILES = 100  # each installation and version has up to 17 of its own
+
 
 class _OptionalCache(jinja2.FileSystemBytecodeCache):
     """A damaged file or a full disk costs only the time to compile."""
@@ -21,6 +24,15 @@ class _OptionalCache(jinja2.FileSystemBytecodeCache):
     def dump_bytecode(self, bucket: Bucket) -> None:
         with contextlib.suppress(OSError):
             super().dump_bytecode(bucket)
+            self._drop_oldest()
+
+    def _drop_oldest(self) -> None:
+        with os.scandir(self.directory) as entries:
+            files = [entry for entry in entries if entry.name.startswith(_PREFIX)]
+        if len(files) > _MOST_FILES:
+            files.sort(key=lambda file: file.stat().st_mtime_ns)
+            for file in files[:-_MOST_FILES]:
+                os.unlink(file)
 
 
 def template_cache() -> jinja2.BytecodeCache | None:
@@ -39,7 +51,7 @@ def template_cache() -> jinja2.BytecodeCache | None:
         return None
     # Jinja itself checks the template's text and Python's version.
     versions = f"{__version__}-jinja{jinja2.__version__}-{sys.implementation.cache_tag}"
-    return _OptionalCache(folder, f"template-%s-{versions}")
+    return _OptionalCache(folder, f"{_PREFIX}%s-{versions}")
 
 
 def _is_own(folder: str) -> bool:

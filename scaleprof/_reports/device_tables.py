@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, TextIO
 from rich.console import RenderableType
 from rich.text import Text
 
-from scaleprof._accelerator import Accelerator
 from scaleprof._model import Device, Profile
 from scaleprof._reports import figures, summary
 from scaleprof._reports.screen import print_parts
@@ -15,6 +14,8 @@ from scaleprof._reports.text import encodable
 
 if TYPE_CHECKING:
     from rich.table import Table
+
+    from scaleprof._accelerator import Accelerator
 
 DEVICE_STYLE = "green"
 
@@ -44,7 +45,7 @@ def plain_table(text_headings: list[str], figure_headings: list[str]) -> "Table"
     return table
 
 
-def print_inventory(accelerators: list[Accelerator], absences: list[str], stream: TextIO) -> None:
+def print_inventory(accelerators: "list[Accelerator]", absences: list[str], stream: TextIO) -> None:
     def parts(width: int, encoding: str) -> Iterator[RenderableType]:
         table = plain_table(["index", "id", "name"], ["memory"])
         for each in accelerators:

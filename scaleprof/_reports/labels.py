@@ -3,7 +3,6 @@
 import shlex
 from collections import Counter
 from collections.abc import Iterable, Mapping
-from pathlib import PurePosixPath
 from string import ascii_lowercase
 
 from scaleprof._landmarks import BRIEF_CALLS
@@ -45,7 +44,7 @@ def location(line: Line, file_names: Mapping[str, str]) -> str:
         return line.file
     if is_operator(line):
         return line.file[1:-1]
-    name = file_names.get(line.file) or PurePosixPath(line.file).name
+    name = file_names.get(line.file) or line.file.rpartition("/")[2]
     return f"{name}:{line.line}{FUNCTION_MARK * line.stands_for_function}"
 
 
@@ -95,5 +94,5 @@ def _endings(file: str) -> list[str]:
     """The ends of a path, shortest first. A name such as "<string>" has only itself."""
     if file.startswith("<"):
         return [file]
-    parts = PurePosixPath(file).parts
-    return [str(PurePosixPath(*parts[start:])) for start in reversed(range(len(parts)))]
+    parts = file.rstrip("/").split("/")
+    return ["/".join(parts[start:]) for start in reversed(range(len(parts)))]

@@ -7,12 +7,13 @@ from dataclasses import replace
 from scaleprof._model import Process, Profile
 
 _LEFT_OUT = "<source left out>"
-_PYTHON = re.compile(r"(?:.*/)?(?:python|pypy)[\d.]*t?")
-_CODE_OPTION = re.compile(r"-[A-VYZabd-ln-z]*c")  # -W, -X and -m take the rest as their value
-_OPTION_WITH_A_VALUE = re.compile(r"-[A-VYZabd-ln-z]*[WX]|--check-hash-based-pycs")
+# Not compiled here, since every run imports this module and few call it.
+_PYTHON = r"(?:.*/)?(?:python|pypy)[\d.]*t?"
+_CODE_OPTION = r"-[A-VYZabd-ln-z]*c"  # -W, -X and -m take the rest as their value
+_OPTION_WITH_A_VALUE = r"-[A-VYZabd-ln-z]*[WX]|--check-hash-based-pycs"
 # A shell's script is one word, in which the end of the code cannot be told.
-_CODE_IN_A_SCRIPT = re.compile(
-    r"(\bpython[\d.]*t?(?:\s+-[WX]\s+[^-\s]\S*|\s+-[^m\s]\S*)*?\s+-[A-VYZabd-ln-z]*c).+", re.DOTALL
+_CODE_IN_A_SCRIPT = (
+    r"(?s)(\bpython[\d.]*t?(?:\s+-[WX]\s+[^-\s]\S*|\s+-[^m\s]\S*)*?\s+-[A-VYZabd-ln-z]*c).+"
 )
 
 
@@ -49,9 +50,9 @@ def _without_quotes(warning: str, profile: Profile) -> str:
 
 def _without_code(command: list[str]) -> list[str]:
     """The program of `python -c` stands in its command."""
-    words = [_CODE_IN_A_SCRIPT.sub(rf"\1 {_LEFT_OUT}", word) for word in command]
+    words = [re.sub(_CODE_IN_A_SCRIPT, rf"\1 {_LEFT_OUT}", word) for word in command]
     for start, word in enumerate(command):
-        if _PYTHON.fullmatch(word):
+        if re.fullmatch(_PYTHON, word):
             _blank_code(words, start + 1)
     return words
 
@@ -59,7 +60,7 @@ def _without_code(command: list[str]) -> list[str]:
 def _blank_code(words: list[str], index: int) -> None:
     """`index` is that of the interpreter's first argument."""
     while index < len(words) and words[index].startswith("-"):
-        if option := _CODE_OPTION.match(words[index]):
+        if option := re.match(_CODE_OPTION, words[index]):
             if option[0] != words[index]:
                 words[index] = option[0] + _LEFT_OUT
             elif index + 1 < len(words):
@@ -67,4 +68,4 @@ def _blank_code(words: list[str], index: int) -> None:
             return
         if words[index].startswith("-m"):
             return
-        index += 2 if _OPTION_WITH_A_VALUE.fullmatch(words[index]) else 1
+        index += 2 if re.fullmatch(_OPTION_WITH_A_VALUE, words[index]) else 1

@@ -1,21 +1,15 @@
 """The terminal report: one short screen."""
 
-import textwrap
 from collections.abc import Iterator
 from typing import TextIO
 
 from rich.console import RenderableType
 from rich.text import Text
 
-from scaleprof._model import Line, Profile
+from scaleprof._model import Profile
 from scaleprof._reports import figures, labels, summary
-from scaleprof._reports.by_process import ByProcess
-from scaleprof._reports.columns import Place, Section, plan_layout, table_rows
 from scaleprof._reports.device_tables import device_parts
-from scaleprof._reports.process_table import process_parts
 from scaleprof._reports.screen import print_parts
-from scaleprof._reports.sections import Sections
-from scaleprof._reports.step_table import step_parts
 from scaleprof._reports.text import encodable
 
 _COMMAND_ROWS = 2
@@ -43,14 +37,19 @@ class _Report:
         self._top = top
         self._width = width
         self._encoding = encoding
-        self._file_names = labels.short_file_names(profile.lines)
 
     def parts(self) -> Iterator[RenderableType]:
         yield from self._header()
         yield from self._findings()
         yield from device_parts(self._profile, self._encoding, self._top)
         if self._profile.sampled_lines:
-            yield from self._lines()
+            yield Text()
+            yield from self._lines() if self._profile.lines else [Text(summary.NO_LINES)]
+
+    def _lines(self) -> Iterator[RenderableType]:
+        from scaleprof._reports.line_tables import line_parts  # most of the report's modules
+
+        return line_parts(self._profile, self._top, self._width, self._encoding)
 
     def _safe(self, text: str) -> str:
         return encodable(text, self._encoding)
@@ -87,6 +86,8 @@ class _Report:
         findings = self._profile.findings
         if not findings:
             return
+        import textwrap
+
         yield Text()
         yield Text("Findings", "bold")
         shown = findings[: max(self._top or 0, _MOST_FINDINGS)]
@@ -103,48 +104,3 @@ class _Report:
             yield Text(f"{left_out} left out.", "dim")
         if not self._profile.devices:
             yield Text()
-
-    def _lines(self) -> Iterator[RenderableType]:
-        yield Text()
-        if not self._profile.lines:
-            yield Text(summary.NO_LINES)
-            return
-        by_process = ByProcess(self._profile)
-        sections = Sections(self._profile, self._top, by_process, self._width, self._encoding)
-        yield from self._tables(sections.tables)
-        steps = list(step_parts(self._profile, self._top, self._encoding))
-        roles = (
-            process_parts(by_process, self._encoding, self._top) if self._profile.threads else ()
-        )
-        for parts in filter(None, (steps, list(roles))):
-            yield from parts
-            yield Text()
-        for legend in sections.legends:
-            yield Text(legend, "dim")
-        if sections.left_out:
-            hint = "" if self._top else "; --top N or --all shows more"
-            yield Text(f"{figures.counted(sections.left_out, 'more line')} left out{hint}.", "dim")
-
-    def _tables(self, sections: list[Section]) -> Iterator[Text]:
-        if not sections:
-            return
-        places = [[self._place(line) for line in section.lines] for section in sections]
-        layout = plan_layout(
-            [place for of_section in places for place in of_section],
-            [section.columns for section in sections],
-            self._width,
-            max((section.heading for section in sections), key=len),
-        )
-        for index, section in enumerate(sections):
-            if index:
-                yield Text()
-            yield Text.assemble((section.title, "bold"), (f" ({section.meaning})", "dim"))
-            yield from table_rows(places[index], section.columns, layout, section.heading)
-        yield Text()
-
-    def _place(self, line: Line) -> Place:
-        return Place(
-            location=self._safe(labels.location(line, self._file_names)),
-            function=self._safe(labels.function_beside(line)),
-            source=self._safe(labels.source_text(line)),
-        )
