@@ -92,5 +92,5 @@ def test_an_import_does_not_outrank_the_real_fault():
 def test_an_idle_line_has_the_cause_of_its_wait(monkeypatch):
     cause = Place(file="/job/data.py", line=131)
     wait = Finding(kind="loader_wait", file="/job/train.py", line=88, cause=cause, text="")
-    monkeypatch.setattr("scaleprof._findings.loader_waits", lambda *_: [wait])
+    monkeypatch.setattr("scaleprof._findings.search.loader_waits", lambda *_: [wait])
     assert [finding.cause for finding in findings(LOOP)] == [cause, None, cause]

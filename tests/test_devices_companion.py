@@ -20,7 +20,7 @@ from scaleprof._devices.backend import (
 )
 from scaleprof._devices.companion import Companion
 from scaleprof._devices.notices import compact_ids
-from scaleprof._devices.vendors import start_thread
+from scaleprof._devices.threads import start_thread
 
 OUR_PROCESS = ProcessUse(pid=7, memory_bytes=100, utilization_pct=20)
 
@@ -253,6 +253,19 @@ def test_threads_are_born_with_signals_blocked():
     assert blocked() == before
 
 
-def test_importing_the_companion_loads_no_vendor_library():
-    code = "import sys, scaleprof._devices.companion; print('pynvml' in sys.modules)"
-    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "False\n"
+def test_without_a_vendor_the_code_for_watching_is_not_loaded():
+    code = (
+        "import sys; from scaleprof._devices.companion import Companion; "
+        "c = Companion(0, None, environment={}, make_backends=list); c.start(); c.stop(1); "
+        "print(*sys.modules)"
+    )
+    loaded = set(subprocess.check_output([sys.executable, "-c", code], text=True).split())
+    assert not loaded & {"pynvml", "ctypes", "scaleprof._devices.backend"}
+
+
+def test_a_fault_in_the_search_for_vendors_is_a_warning():
+    companion = Companion(0, None, environment={}, make_backends=lambda: 1 / 0)
+    companion.start()
+    [warning] = stopped(companion).warnings
+    assert "ZeroDivisionError" in warning
+    assert not companion.wants_spans

@@ -24,7 +24,8 @@ companion = Companion(time.monotonic(), {7: 7}.get, environment=os.environ)
 companion.start()
 time.sleep(0.3)
 companion.stop(time.monotonic())
-print(json.dumps(dataclasses.asdict(companion.report())))
+report = companion.report()
+print(json.dumps([list(map(dataclasses.asdict, report.devices)), report.warnings]))
 """
 
 
@@ -32,8 +33,7 @@ def watch(variables):
     command = [sys.executable, "-c", WATCH]
     result = subprocess.run(command, env=os.environ | variables, capture_output=True, timeout=60)
     assert (result.returncode, result.stderr) == (0, b"")
-    report = json.loads(result.stdout)
-    return report["devices"], report["warnings"]
+    return tuple(json.loads(result.stdout))
 
 
 def add_process(variables, pid, **settings):

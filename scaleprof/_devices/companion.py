@@ -1,53 +1,29 @@
-"""Watches the devices while the program runs."""
+"""Watches the devices while the program runs, and loads the code for it only if any may exist."""
+
+from __future__ import annotations
 
 import threading
 import time
 from collections.abc import Callable, Collection, Iterator, Mapping
-from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field
+from contextlib import contextmanager
 from functools import partial
+from typing import TYPE_CHECKING
 
-from scaleprof._activity import SPAN_DELAY_S, Span
-from scaleprof._devices.assignment import assigned_device
-from scaleprof._devices.attribution import load_fit
-from scaleprof._devices.backend import (
-    FULL_POLL_PERIOD_S,
-    Backend,
-    BackendError,
-    DeviceIdentity,
-    DeviceLostError,
-    Reading,
-)
-from scaleprof._devices.holders import in_initial_pid_namespace
-from scaleprof._devices.ledger import DeviceReport, Ledger
-from scaleprof._devices.ownership import Ownership
-from scaleprof._devices.poller import LAST_READING_WAIT_S, Outcome, Poller
+from scaleprof._activity import Span
+from scaleprof._devices.report import DeviceReport
 from scaleprof._devices.threads import start_thread
 from scaleprof._devices.vendors import installed_backends
-from scaleprof._record import procfs
 
-__all__ = ["Companion", "DeviceReport"]
+if TYPE_CHECKING:
+    from scaleprof._devices.backend import Backend, DeviceIdentity, Reading
+    from scaleprof._devices.watch import Watch
 
 # From the start of the run. A driver that is not kept loaded takes seconds to start.
 DISCOVERY_WAIT_S = 5.0
-_CLOSE_WAIT_S = 0.5
-# Readings wait for their spans, but not for ever.
-_LONGEST_SPAN_SILENCE_S = 30.0
-
-
-@dataclass(slots=True)
-class _Vendor:
-    backend: Backend
-    rank: int
-    found_ids: list[str] = field(default_factory=list)
-    watched: list[DeviceIdentity] = field(default_factory=list)
-    why_unwatched: str | None = None
-    opened: threading.Event = field(default_factory=threading.Event)
-    closed: threading.Event = field(default_factory=threading.Event)
 
 
 class Companion:
-    """Watches the devices for one run. Its faults become warnings, never exceptions.
+    """Watches the devices for one run. Its faults become a warning, never an exception.
 
     Times are time.monotonic() seconds. job_process_of(pid) gives the process of the job
     whose lines answer for that pid, or None if the pid is not the job's; without it there is
@@ -63,209 +39,105 @@ class Companion:
         device_ids: Collection[str] | None = None,
         make_backends: Callable[[], list[Backend]] | None = None,
     ) -> None:
-        self._ownership = None if job_process_of is None else Ownership(job_process_of)
+        self._started_s = self._discovery_deadline_s = started_s
+        self._job_process_of = job_process_of
         self._environment = dict(environment)
         self._device_ids = None if device_ids is None else frozenset(device_ids)
         self._make_backends = make_backends or partial(installed_backends, device_ids)
-        self._started_s = started_s
-        self._ledger = self._new_ledger()
-        self._lock = threading.RLock()  # guards the ledger; never held during a driver call
-        self._vendors: list[_Vendor] = []
-        self._vendors_known = threading.Event()
+        self._watch: Watch | None = None
+        self._early_spans: list[Span] = []
+        self._lock = threading.Lock()  # guards the handover to the watch
+        self._has_looked = threading.Event()
         self._stopping = threading.Event()
-        self._is_finished = False
-        self._discovery_deadline_s = started_s
-        self._last_delivery_s = started_s
-        self._driving_pids: set[int] | None = set()
-        self._driving_known_until_s = started_s
+        self._faults: list[str] = []
 
     def start(self) -> None:
         self._discovery_deadline_s = time.monotonic() + DISCOVERY_WAIT_S
         if self._device_ids is None or self._device_ids:
-            with self._faults_as_warnings():
-                start_thread(self._start_vendors, "scaleprof-devices")
+            with self._faults_as_warning():
+                start_thread(self._look_for_vendors, "scaleprof-devices")
                 return
-        self._vendors_known.set()
+        self._has_looked.set()
 
     def restart(self, started_s: float) -> None:
         """Forgets the readings and spans so far."""
-        with self._faults_as_warnings(), self._lock:
-            self._started_s = self._last_delivery_s = started_s
-            self._ledger = self._new_ledger()
-            for vendor in self._vendors:
-                self._add_devices(vendor)
+        with self._faults_as_warning(), self._lock:
+            self._started_s, self._early_spans = started_s, []
+            if self._watch:
+                self._watch.restart(started_s)
 
     def wait_for_discovery(self) -> list[DeviceIdentity]:
         """The watched devices, less those of a vendor that takes too long to open."""
-        self._vendors_known.wait(self._discovery_deadline_s - time.monotonic())
-        for vendor in self._vendors:
-            vendor.opened.wait(self._discovery_deadline_s - time.monotonic())
+        self._has_looked.wait(self._discovery_deadline_s - time.monotonic())
+        if self._watch:
+            self._watch.wait_until_open(self._discovery_deadline_s)
         return self.watched()
 
     def watched(self) -> list[DeviceIdentity]:
         """The watched devices of the vendors that have opened so far."""
-        return [identity for vendor in self._vendors for identity in vendor.watched]
+        return self._watch.watched() if self._watch else []
 
     def latest(self) -> dict[str, tuple[float, Reading]]:
         """Each device's newest reading and its time. That of a lost device is empty."""
-        with self._lock:
-            return self._ledger.latest()
+        return self._watch.latest() if self._watch else {}
 
     @property
     def wants_spans(self) -> bool:
-        return not self._vendors_known.is_set() or any(
-            not vendor.opened.is_set() or vendor.watched for vendor in self._vendors
-        )
+        return not self._has_looked.is_set() or bool(self._watch and self._watch.may_have_devices)
 
     def is_driven_by(self, pid: int) -> bool:
         """Whether the process may hold a device that has been busy."""
-        if time.monotonic() >= self._driving_known_until_s:
-            self._driving_known_until_s = time.monotonic() + FULL_POLL_PERIOD_S
-            with self._lock:
-                self._driving_pids = self._ledger.driving_pids()
-        return self._driving_pids is None or pid in self._driving_pids
+        return bool(self._watch and self._watch.is_driven_by(pid))
 
     def add_spans(self, spans: list[Span]) -> None:
-        with self._faults_as_warnings(), self._lock:
-            self._ledger.add_spans(spans)
-            # One delivery behind, so that a collector that stalled can catch up first.
-            self._ledger.advance(self._last_delivery_s - SPAN_DELAY_S)
-            self._last_delivery_s = time.monotonic()
+        with self._faults_as_warning(), self._lock:
+            if self._watch:
+                self._watch.add_spans(spans)
+            elif time.monotonic() < self._discovery_deadline_s:
+                self._early_spans += spans
 
     def stop(self, ended_s: float) -> None:
         """Takes a last reading and closes the books. All spans must have been added."""
-        with self._faults_as_warnings():
+        with self._faults_as_warning():
             self._stopping.set()
             self.wait_for_discovery()
-            deadline_s = time.monotonic() + LAST_READING_WAIT_S + _CLOSE_WAIT_S
-            for vendor in self._vendors:
-                if vendor.opened.is_set():
-                    vendor.closed.wait(deadline_s - time.monotonic())
-                else:
-                    vendor.why_unwatched = "its driver did not answer"
-            with self._lock:
-                self._is_finished = True
-                self._ledger.finish(ended_s)
+            if self._watch:
+                self._watch.finish(ended_s)
 
     def report(self) -> DeviceReport:
         """The figures so far. Before stop(), those of the lines may be 30 s behind."""
-        try:
-            with self._lock:
-                report = self._ledger.report()
-        except Exception as error:
-            return DeviceReport(warnings=[_fault_warning(error)])
-        watched_ids = {device.id for device in report.devices}
-        # A vendor that nobody asked for is not missed.
-        if self._device_ids is None or self._device_ids - watched_ids:
-            report.warnings[:0] = [
-                f"{vendor.backend.vendor} devices are not watched: {vendor.why_unwatched}."
-                for vendor in self._vendors
-                if vendor.why_unwatched
-            ]
+        report = DeviceReport([], {}, [])
+        with self._faults_as_warning():
+            if self._watch:
+                report = self._watch.report()
+        report.warnings[:0] = self._faults
         return report
 
-    def _start_vendors(self) -> None:
-        with self._faults_as_warnings():
-            backends = self._make_backends()
-            self._vendors = [_Vendor(backend, rank) for rank, backend in enumerate(backends)]
-            for vendor in self._vendors:
-                start_thread(partial(self._watch, vendor), "scaleprof-vendor")
-        self._vendors_known.set()
+    def _look_for_vendors(self) -> None:
+        with self._faults_as_warning():
+            if backends := self._make_backends():
+                from scaleprof._devices.watch import Watch
 
-    def _watch(self, vendor: _Vendor) -> None:
-        with self._faults_as_warnings():
-            self._open(vendor)
-        vendor.opened.set()
-        if device_ids := [identity.id for identity in vendor.watched]:
-            with self._faults_as_warnings():
-                if self._ownership:
-                    start_thread(_load_fit_quietly, "scaleprof-import")
-                poller = Poller(vendor.backend, device_ids, self._take, self._stopping)
-                for device_id in poller.run(self._fold_readings_without_spans):
-                    with self._lock:
-                        self._ledger.add_silence(device_id)
-        with suppress(Exception):
-            vendor.backend.close()
-        vendor.closed.set()
-
-    def _open(self, vendor: _Vendor) -> None:
-        backend = vendor.backend
-        try:
-            identities = backend.open()
-        except BackendError as error:
-            vendor.why_unwatched = None if error.is_routine else str(error)
-            return
-        wanted: Collection[str] | None = self._device_ids
-        if wanted is None:
-            wanted = backend.visible_ids(self._environment) if identities else ()
-        with self._lock:
-            if not self._is_finished:
-                vendor.found_ids = [identity.id for identity in identities]
-                vendor.watched = [identity for identity in identities if identity.id in wanted]
-                self._add_devices(vendor)
-
-    def _new_ledger(self) -> Ledger:
-        return Ledger(
-            self._started_s,
-            pids_are_comparable=in_initial_pid_namespace(),
-            assigned_device=self._assigned_device,
-        )
-
-    def _add_devices(self, vendor: _Vendor) -> None:
-        for identity in vendor.watched:
-            self._ledger.add_device(identity, vendor.backend.poll_period_s, vendor.rank)
-
-    def _take(self, device_id: str, time_s: float, outcome: Outcome) -> None:
-        try:  # not _faults_as_warnings(), which is too slow for every reading
-            job_pids = self._job_pids(outcome, time_s) if isinstance(outcome, Reading) else None
-            with self._lock:
-                if self._is_finished or time_s <= self._started_s:
-                    return
-                if outcome is None:
-                    self._ledger.add_nothing_new(device_id)
-                elif isinstance(outcome, Reading):
-                    self._ledger.add_reading(device_id, time_s, outcome, job_pids)
-                else:
-                    cause = str(outcome) if isinstance(outcome, DeviceLostError) else repr(outcome)
-                    self._ledger.add_loss(device_id, time_s, cause)
-        except Exception as error:
-            self._warn_of_fault(error)
-
-    def _job_pids(self, reading: Reading, time_s: float) -> dict[int, int | None] | None:
-        if reading.processes is None or self._ownership is None:
-            return None
-        job_pids = self._ownership.job_pids(reading.processes, time_s)
-        # A process of the job that has just ended can no longer be told from another tenant.
-        if self._stopping.is_set() and set(job_pids.values()) == {None}:
-            return None
-        return job_pids
-
-    def _assigned_device(self, pid: int) -> str | None:
-        vendor = next((vendor for vendor in self._vendors if vendor.watched), None)
-        if vendor is None:
-            return None
-        return assigned_device(procfs.environment(pid) or {}, vendor.backend, vendor.found_ids)
-
-    def _fold_readings_without_spans(self) -> None:
-        with self._faults_as_warnings(), self._lock:
-            self._ledger.advance(time.monotonic() - _LONGEST_SPAN_SILENCE_S)
+                with self._lock:
+                    self._watch = Watch(
+                        self._started_s,
+                        self._job_process_of,
+                        self._environment,
+                        self._device_ids,
+                        self._stopping,
+                        self._warn_of_fault,
+                    )
+                    self._watch.start(backends, self._early_spans)
+        self._has_looked.set()
 
     def _warn_of_fault(self, error: Exception) -> None:
-        with self._lock:
-            self._ledger.notices.add_general("fault", _fault_warning(error))
+        self._faults = self._faults or [
+            f"Device figures may be incomplete: watching the devices failed with {error!r}."
+        ]
 
     @contextmanager
-    def _faults_as_warnings(self) -> Iterator[None]:
+    def _faults_as_warning(self) -> Iterator[None]:
         try:
             yield
         except Exception as error:
             self._warn_of_fault(error)
-
-
-def _load_fit_quietly() -> None:
-    with suppress(Exception):  # the fit's first use reports it
-        load_fit()
-
-
-def _fault_warning(error: Exception) -> str:
-    return f"Device figures may be incomplete: watching the devices failed with {error!r}."

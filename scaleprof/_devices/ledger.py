@@ -2,16 +2,15 @@
 
 import math
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
-from scaleprof._activity import SPAN_DELAY_S, LineKey, Span
+from scaleprof._activity import SPAN_DELAY_S, Span
 from scaleprof._devices.attribution import Attribution
 from scaleprof._devices.backend import POLL_PERIOD_S, DeviceIdentity, Reading
 from scaleprof._devices.holders import Holders, Placement
 from scaleprof._devices.notices import Notices
+from scaleprof._devices.report import DeviceReport
 from scaleprof._devices.stays import BATCH_S, StayLog, Stint
-from scaleprof._model import Device, LineDevice
 
 if TYPE_CHECKING:
     from scaleprof._devices.account import Account
@@ -20,13 +19,6 @@ if TYPE_CHECKING:
 _DISCOVERY_S = 10.0
 _NO_READING = Reading()
 _GAP = "; device figures leave out the gap"
-
-
-@dataclass(slots=True)
-class DeviceReport:
-    devices: list[Device] = field(default_factory=list)
-    lines: dict[LineKey, dict[str, LineDevice]] = field(default_factory=dict)
-    warnings: list[str] = field(default_factory=list)
 
 
 class Ledger:
@@ -38,7 +30,7 @@ class Ledger:
         assigned_device: Callable[[int], str | None] | None = None,
     ) -> None:
         """assigned_device(pid) is the device that a process's rank points to, if any."""
-        self.notices = Notices(started_s)
+        self._notices = Notices(started_s)
         self._started_s = started_s
         self._ended_s = math.inf
         self._placement = Placement(pids_are_comparable, assigned_device)
@@ -72,7 +64,7 @@ class Ledger:
         reading, impossible = account.plausibility.weed(reading)
         for name, value in impossible:
             what = f"gave an impossible {name} of {value:g}"
-            self.notices.add(device_id, name, time_s, what, "; such readings are left out")
+            self._notices.add(device_id, name, time_s, what, "; such readings are left out")
         if account.is_overdue(time_s):
             self.add_silence(device_id)
         account.add_reading(time_s, reading)
@@ -84,12 +76,12 @@ class Ledger:
 
     def add_loss(self, device_id: str, time_s: float, cause: str) -> None:
         consequence = f" ({cause}){_GAP}" if cause else _GAP
-        self.notices.add(device_id, "unreachable", time_s, "was lost", consequence)
+        self._notices.add(device_id, "unreachable", time_s, "was lost", consequence)
         self._accounts[device_id].add_reading(time_s, _NO_READING)
 
     def add_silence(self, device_id: str) -> None:
         since_s = self._accounts[device_id].last_reading_s
-        self.notices.add(device_id, "unreachable", since_s, "stopped answering", _GAP)
+        self._notices.add(device_id, "unreachable", since_s, "stopped answering", _GAP)
 
     def add_spans(self, spans: list[Span]) -> None:
         for span in spans:
@@ -149,7 +141,7 @@ class Ledger:
         }
 
     def report(self) -> DeviceReport:
-        report, attribution = DeviceReport(warnings=self.notices.warnings()), self._attribution
+        report, attribution = DeviceReport([], {}, self._notices.warnings()), self._attribution
         if self._ended_s == math.inf:
             attribution = attribution.provisional(self._accounts.values())
         for account in self._in_order():
@@ -158,7 +150,7 @@ class Ledger:
             if device.used_by_job is not False and sums.seconds:
                 for line, figure in attribution.complete(device, sums, account).items():
                     report.lines.setdefault(line, {})[device.id] = figure
-        report.warnings += filter(None, [attribution.fault])
+        report.warnings.extend(filter(None, [attribution.fault]))
         return report
 
     def _in_order(self) -> Iterable["Account"]:

@@ -18,12 +18,8 @@ class _Trouble:
 class Notices:
     def __init__(self, started_s: float) -> None:
         self._started_s = started_s
-        self._general: dict[str, str] = {}
         self._troubles: list[_Trouble] = []
         self._told: set[tuple[str, str]] = set()
-
-    def add_general(self, kind: str, warning: str) -> None:
-        self._general.setdefault(kind, warning)
 
     def add(self, device_id: str, kind: str, time_s: float, what: str, consequence: str) -> None:
         """Notes a device's first trouble of a kind, as "<device> <what> at <time><consequence>"."""
@@ -38,7 +34,7 @@ class Notices:
         self._troubles.append(_Trouble(time_s, what, consequence, [device_id]))
 
     def warnings(self) -> list[str]:
-        warnings = list(self._general.values())
+        warnings = []
         for trouble in self._troubles:
             what = trouble.what
             if len(trouble.device_ids) > 1 and what.startswith("was "):

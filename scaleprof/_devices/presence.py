@@ -1,5 +1,6 @@
 """Whether a vendor may be in the machine at all. Its backend is slow to import."""
 
+import os
 import shutil
 import sys
 
@@ -17,10 +18,12 @@ def find_tool(name: str, usual_folder: str) -> str | None:
 def may_have_nvml() -> bool:
     if sys.platform != "linux" or "pynvml" in sys.modules:
         return True
-    import ctypes
-
     try:
-        ctypes.CDLL("libnvidia-ml.so.1")
+        from _ctypes import dlopen  # ctypes itself takes five times as long to import
+
+        dlopen("libnvidia-ml.so.1")
+    except ImportError:  # a Python built without libffi; the backend will say so
+        return os.path.exists("/proc/driver/nvidia")
     except OSError:
         return False
     return True

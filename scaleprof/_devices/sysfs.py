@@ -1,11 +1,9 @@
 """Reads the kernel's small text files, any of which may be missing, refused or half written."""
 
 import os
-import re
 
 _LARGEST_FILE_BYTES = 16384
-# Longer numbers than the kernel's 64 bits are garbage.
-_INTEGER = re.compile(r"-?[0-9]{1,20}")
+_MOST_DIGITS = 20  # longer numbers than the kernel's 64 bits are garbage
 
 
 def sysfs_path(relative_path: str) -> str:
@@ -29,7 +27,7 @@ def read_text(path: str) -> str | None:
 
 
 def parse_integer(text: str | None) -> int | None:
-    return int(text) if text and _INTEGER.fullmatch(text) else None
+    return int(text) if text and _is_digits(text.removeprefix("-")) else None
 
 
 def read_integer(*alternatives: str) -> int | None:
@@ -51,7 +49,9 @@ def list_folder(path: str) -> list[str]:
 
 def numbered_entries(folder: str, prefix: str = "") -> list[int]:
     """The N of each entry that is named prefix + N, in rising order."""
-    pattern = re.compile(f"{prefix}([0-9]+)")
-    return sorted(
-        int(match[1]) for name in list_folder(folder) if (match := pattern.fullmatch(name))
-    )
+    rests = (name.removeprefix(prefix) for name in list_folder(folder) if name.startswith(prefix))
+    return sorted(int(rest) for rest in rests if _is_digits(rest))
+
+
+def _is_digits(text: str) -> bool:
+    return text.isascii() and text.isdigit() and len(text) <= _MOST_DIGITS

@@ -2,12 +2,12 @@
 
 from collections.abc import Iterable
 from importlib import import_module
+from typing import TYPE_CHECKING
 
 from scaleprof._devices import presence
-from scaleprof._devices.backend import Backend
-from scaleprof._devices.threads import start_thread
 
-__all__ = ["installed_backends", "start_thread"]
+if TYPE_CHECKING:
+    from scaleprof._devices.backend import Backend
 
 # By the prefix of their ids, which is also their module's name, in the order of the listing.
 _BACKENDS = {
@@ -18,7 +18,7 @@ _BACKENDS = {
 }
 
 
-def installed_backends(device_ids: Iterable[str] | None = None) -> list[Backend]:
+def installed_backends(device_ids: Iterable[str] | None = None) -> list["Backend"]:
     """A new backend for each vendor, or for those of these ids. No other's library is loaded."""
     wanted = _BACKENDS if device_ids is None else {each.partition(":")[0] for each in device_ids}
     return [

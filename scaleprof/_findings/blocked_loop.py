@@ -3,11 +3,11 @@
 from collections import defaultdict
 
 from scaleprof._activity import LineKey
+from scaleprof._findings import LEAST_LOST_S
 from scaleprof._findings.naming import place_name
 from scaleprof._job import Job
-from scaleprof._model import Cost, Finding, Profile
+from scaleprof._model import Cost, Finding
 
-_LEAST_S = 0.15
 _LEAST_SHARE_OF_THREAD = 0.02
 _MOST_FINDINGS = 3
 
@@ -23,8 +23,8 @@ _OTHER_WAIT = "waits in a blocking call", _IN_A_THREAD
 _COMPUTING = "computes with no `await`", "run it in an executor, or `await` in between"
 
 
-def blocked_loops(profile: Profile) -> list[Finding]:
-    job = Job(profile)
+def blocked_loops(job: Job) -> list[Finding]:
+    profile = job.profile
     by_thread: defaultdict[LineKey, defaultdict[int, Cost]] = defaultdict(lambda: defaultdict(Cost))
     for cost in profile.stack_costs:
         if cost.loop_blocked_s:
@@ -36,7 +36,7 @@ def blocked_loops(profile: Profile) -> list[Finding]:
         thread, worst = max(costs.items(), key=lambda item: item[1].loop_blocked_s or 0.0)
         lost_s = worst.loop_blocked_s or 0.0
         share = lost_s / max(lost_s, job.steady_wall_of[thread])
-        if lost_s >= _LEAST_S and share >= _LEAST_SHARE_OF_THREAD:
+        if lost_s >= LEAST_LOST_S and share >= _LEAST_SHARE_OF_THREAD:
             cause, remedy = _cause_and_remedy(worst)
             text = (
                 f"{place_name(profile, *line)} blocks the event loop for {lost_s:.1f} s "

@@ -9,7 +9,7 @@ from collections.abc import Callable
 
 from scaleprof._devices.backend import POLL_PERIOD_S
 from scaleprof._devices.companion import Companion
-from scaleprof._devices.vendors import start_thread
+from scaleprof._devices.threads import start_thread
 from scaleprof._model import Process, Profile, total_energy_j
 from scaleprof._monitor.rows import Row, RowSink
 from scaleprof._monitor.statistics import StatisticsSink
