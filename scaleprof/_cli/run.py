@@ -1,15 +1,13 @@
 """`scaleprof [run]`: profiles a program."""
 
 import argparse
-import contextlib
-import importlib
 import sys
-import threading
 
 from scaleprof._cli.checkpoints import Checkpoints
 from scaleprof._cli.device_options import add_device_options, choose_devices
 from scaleprof._cli.finish import deliver_or_rescue, end_as_program
 from scaleprof._cli.options import Parser
+from scaleprof._cli.preloading import Preloading
 from scaleprof._cli.recording_options import add_recording_options, settings_from
 from scaleprof._cli.target import parse_target
 from scaleprof._model import Profile
@@ -50,8 +48,7 @@ def run(arguments: list[str]) -> int:
     settings = settings_from(options, choice.ids)
     launcher = Launcher(target.command, choice.environment, border, settings)
     checkpoints = Checkpoints(lambda: _as_asked(launcher.snapshot(), options), outputs)
-
-    preloading = threading.Thread(target=_preload, args=[outputs, options.quiet], daemon=True)
+    preloading = Preloading(outputs, has_tables=not options.quiet)
 
     def when_started() -> None:
         checkpoints.start()
@@ -60,8 +57,7 @@ def run(arguments: list[str]) -> int:
 
     def before_delivery() -> None:
         checkpoints.stop()
-        if preloading.is_alive():
-            preloading.join()
+        preloading.stop()
 
     profile = launcher.run(
         stdout_to_stderr=options.json, when_started=when_started, when_recorded=checkpoints.save_now
@@ -73,15 +69,6 @@ def run(arguments: list[str]) -> int:
         profile, outputs, options.json, tables_to, first=before_delivery, top=options.top
     )
     return end_as_program(profile)
-
-
-def _preload(outputs: list[Output], is_quiet: bool) -> None:
-    """The reports' libraries are slow to import, and the launcher has time while it waits."""
-    with contextlib.suppress(Exception):  # the delivery tells of it
-        if any(output.extension == ".html" for output in outputs):
-            importlib.import_module("scaleprof._page.render")
-        if not is_quiet:
-            importlib.import_module("scaleprof._reports.terminal")
 
 
 def _as_asked(profile: Profile, options: argparse.Namespace) -> Profile:
