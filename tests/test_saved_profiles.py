@@ -38,9 +38,8 @@ def assert_holds(whole, part):
         assert whole == part
 
 
-@pytest.mark.parametrize("name", ["version_1.json", "version_1_with_findings.json"])
-def test_a_version_1_profile_opens_whole(scaleprof, name):
-    saved = VERSION_1.with_name(name)
+@pytest.mark.parametrize("saved", sorted(VERSION_1.parent.iterdir()), ids=lambda path: path.stem)
+def test_a_saved_profile_opens_whole(scaleprof, saved):
     run = scaleprof("view", saved, "--json", "-o", "page.html")
     assert_holds(json.loads(run.stdout), json.loads(saved.read_text()))
 
