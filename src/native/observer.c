@@ -135,8 +135,9 @@ static bool sleep_until(int64_t deadline_ns)
 /* A child that a thread forked ends when its last thread does, with no call of exit. */
 static bool is_left_alone(void)
 {
-    return !interpreter_is_finalizing() &&
-           !PyInterpreterState_ThreadHead(PyInterpreterState_Main());
+    PyInterpreterState *interpreter = PyInterpreterState_Main(); /* NULL late in finalization */
+    return interpreter && !interpreter_is_finalizing() &&
+           !PyInterpreterState_ThreadHead(interpreter);
 }
 
 /* A long rest loses that much if the process is killed, so one costly round does not earn it. */
