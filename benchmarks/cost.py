@@ -20,20 +20,24 @@ sys.path.insert(0, str(ROOT / "tests"))
 import standin_nvml  # noqa: E402
 
 from scaleprof._cli.checkpoints import FIRST_AFTER_S  # noqa: E402
+from scaleprof._record.settings import DEFAULT_RATE_HZ  # noqa: E402
 
 WORKLOAD = str(Path(__file__).resolve().with_name("cost_workload.py"))
 MOST_HANDLER_US = 10.0
 MOST_ADDED_MB = 10.0
 
 
-def run(*arguments: object, profiled: bool = True, gpus: int = 0) -> dict[str, float]:
+def run(
+    *arguments: object, profiled: bool = True, gpus: int = 0, rate_hz: int = DEFAULT_RATE_HZ
+) -> dict[str, float]:
     with tempfile.TemporaryDirectory() as folder:
         environment = dict(os.environ)
         if gpus:
             settings = [{"memory_bytes": 1 << 30}] * gpus
             library = standin_nvml.build(folder)
             environment |= standin_nvml.environment(library, Path(folder, "log"), settings)
-        python = [sys.executable, *(["-m", "scaleprof", "-q"] if profiled else [])]
+        launcher = ["-m", "scaleprof", "-q", f"--rate={rate_hz}"]
+        python = [sys.executable, *(launcher if profiled else [])]
         command = [*python, WORKLOAD, *map(str, arguments), f"--gpus={gpus}"]
         figures = json.loads(subprocess.check_output(command, cwd=folder, env=environment))
         if profiled:
@@ -47,12 +51,12 @@ def verdict(is_met: bool, text: str) -> bool:
     return is_met
 
 
-def interruptions(depth: int) -> tuple[float, float]:
+def interruptions(depth: int, rate_hz: int = DEFAULT_RATE_HZ) -> tuple[float, float]:
     """Microseconds added for each sample, and the percentage of the thread's time that is."""
     costs = []
     for _ in range(5):
         plain = run("interruptions", f"--depth={depth}", "--seconds=1", profiled=False)
-        profiled = run("interruptions", f"--depth={depth}", "--seconds=1")
+        profiled = run("interruptions", f"--depth={depth}", "--seconds=1", rate_hz=rate_hz)
         added = profiled["lost_share"] - plain["lost_share"]
         costs.append((1e6 * added / profiled["rate_hz"], 100 * added))
     return statistics.median_low(costs)
@@ -77,6 +81,7 @@ def check_handler(_: float) -> Iterator[bool]:
     yield verdict(own_us < MOST_HANDLER_US, f"handler at 40 frames: {own_us:.1f} us")
     sample_us, shallow_pct = interruptions(40)
     print(f"  with the kernel's work for timers and signals: {sample_us:.1f} us a sample")
+    print(f"  at 50 Hz the thread loses {interruptions(40, rate_hz=50)[1]:.2f}%")
     _, deep_pct = interruptions(5000)
     text = f"the thread loses {shallow_pct:.2f}% at 40 frames and {deep_pct:.2f}% at 5,000"
     yield verdict(deep_pct < shallow_pct * 5000 / 40, text)

@@ -91,3 +91,17 @@ def test_the_highest_rate_interrupts_no_system_call_and_takes_no_descriptor(prof
 @pytest.mark.parametrize("rate", ["0", "9", "10001", "1.5", "fast"])
 def test_a_bad_rate_is_refused(profile_source, rate):
     assert_refused(profile_source("print('ran')", "--rate", rate), "from 10 to 10000")
+
+
+def test_a_low_rate_is_not_biased_by_work_of_its_period(profile_source):
+    source = """
+        import time
+        now = time.thread_time
+        while now() < 3:
+            start = now() // 0.02 * 0.02
+            while now() < start + 0.01: sum(range(3000))  # first half
+            while now() < start + 0.02: sum(range(3000))  # second half
+    """
+    run = profile_source(source, "--rate=50")
+    first, second = cpu(run.line("# first half")), cpu(run.line("# second half"))
+    assert first / (first + second) == pytest.approx(0.5, abs=0.17)

@@ -66,7 +66,8 @@ static bool is_wanted(const Thread *thread)
     if (thread->fine_timer)
         return LOAD(test->trial_ended_cpu_ns) <= thread->fine_since_cpu_ns;
     int64_t seen_ns = larger(LOAD(thread->signalled_cpu_ns), thread->fine_since_cpu_ns);
-    return thread->observed_cpu_ns - seen_ns > LONGEST_WITHOUT_SIGNAL && has_met_no_tick(thread);
+    return thread->observed_cpu_ns - seen_ns > LONGEST_WITHOUT_SIGNAL + timer_slowness_ns() &&
+           has_met_no_tick(thread);
 }
 
 static bool is_due(const Thread *thread)

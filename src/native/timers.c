@@ -13,23 +13,36 @@
 #define FIRST_SAMPLE_AFTER (10 * MICROSECOND)
 
 /* More CPU time than this with no signal suggests a mask. The slowest kernels tick at 10 ms. */
-#define LONGEST_SIGNAL_SILENCE (12 * MILLISECOND)
+#define LONGEST_SIGNAL_SILENCE (12 * MILLISECOND + timer_slowness_ns())
+
+enum { DETUNED_BY_ONE_IN = 50 }; /* or up to twice that */
 
 static bool signal_is_ours;
 
 void timers_forget(void) { signal_is_ours = false; }
 
+/* A period of several ticks is put off by chance, so that no work can keep step with it. */
+static int64_t next_period(const Thread *thread)
+{
+    if (thread->fine_timer) /* it must see every tick, to tell which of them came in the kernel */
+        return FIRST_SAMPLE_AFTER;
+    if (settings.period_ns <= CPU_TIMER_PERIOD)
+        return larger(settings.period_ns, MILLISECOND);
+    uint64_t chance = hash_with(0, (uint64_t)now_ns());
+    int64_t least_ns = settings.period_ns / DETUNED_BY_ONE_IN;
+    int64_t off_ns = least_ns + (int64_t)(chance % (uint64_t)least_ns);
+    return settings.period_ns + (chance >> 63 ? off_ns : -off_ns);
+}
+
+int64_t timer_slowness_ns(void) { return larger(settings.period_ns - CPU_TIMER_PERIOD, 0) * 9 / 8; }
+
 static void set_timer(Thread *thread, bool running)
 {
-    /* Beside a fine timer it must see every tick, to tell which of them came in the kernel. */
-    int64_t period_ns = smaller(larger(settings.period_ns, MILLISECOND), CPU_TIMER_PERIOD);
-    if (thread->fine_timer)
-        period_ns = FIRST_SAMPLE_AFTER;
     struct itimerspec schedule = {0};
     if (!running)
         fine_timer_remove(thread);
     else
-        schedule = (struct itimerspec){.it_interval = as_timespec(period_ns),
+        schedule = (struct itimerspec){.it_interval = as_timespec(next_period(thread)),
                                        .it_value = as_timespec(FIRST_SAMPLE_AFTER)};
     if (thread->has_timer)
         timer_settime(thread->timer, 0, &schedule, NULL);

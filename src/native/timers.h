@@ -8,6 +8,7 @@ void timer_add(Thread *thread);
 void timer_update(Thread *thread); /* starts or stops it, as is due */
 void timer_remove(Thread *thread);
 void timers_forget(void); /* in a forked child */
+int64_t timer_slowness_ns(void); /* how much later than by default a signal can come */
 
 /* Timers run only while our handler is installed and their thread lets the signal through. */
 void threads_set_signal_is_ours(bool is_ours);

@@ -14,7 +14,7 @@ static bool fine_timer_is_working(const Thread *thread, Mark now)
     return period_ns && silence_ns <= MOST_SILENT_PERIODS * (period_ns + settings.tick_ns);
 }
 
-/* For rates below the timers', a random wait keeps samples from falling in step with the work. */
+/* For rates below a fine timer's, a random wait keeps samples from falling in step with the work. */
 static bool has_waited_enough(const Thread *thread, int64_t waited_ns)
 {
     if (settings.period_ns <= CPU_TIMER_PERIOD)
@@ -55,7 +55,11 @@ SampleKind weights_note_signal(Thread *thread, Mark now, bool is_from_fine_timer
         tally->fine_user_ticks_ns = now.user_ticks_ns;
     if (fine_timer_is_working(thread, now))
         return note_tick_beside_fine_timer(tally, user_ns, kernel_ns);
-    bool is_due = has_waited_enough(thread, now.cpu_ns - thread->sampled.cpu_ns);
+    int64_t waited_ns = now.cpu_ns - thread->sampled.cpu_ns;
+    /* Alone it keeps the rate by itself, but fires at once whenever it is started again. */
+    bool is_due = LOAD(thread->fine_period_ns)
+                      ? has_waited_enough(thread, waited_ns)
+                      : waited_ns >= (settings.period_ns - CPU_TIMER_PERIOD) / 2 - settings.tick_ns;
     return is_due ? SAMPLE_OF_ALL : NO_SAMPLE;
 }
 
