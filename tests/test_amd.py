@@ -7,7 +7,7 @@ import shutil
 import pytest
 from standin_sysfs import GIB, Machine, write_files
 
-from scaleprof._devices import rocm_smi
+from scaleprof._devices import presence, rocm_smi
 from scaleprof._devices.amd import AmdBackend
 from scaleprof._devices.backend import (
     BackendError,
@@ -16,6 +16,7 @@ from scaleprof._devices.backend import (
     ProcessUse,
     Reading,
 )
+from scaleprof._devices.vendors import installed_backends
 from scaleprof._errors import UsageError
 
 
@@ -24,7 +25,8 @@ def machine(tmp_path, monkeypatch):
     machine = Machine(tmp_path)
     monkeypatch.setenv("SCALEPROF_SYSFS", str(machine.sysfs))
     monkeypatch.setenv("PATH", str(tmp_path))
-    monkeypatch.setattr(rocm_smi, "ROCM_TOOLS_FOLDER", str(tmp_path))
+    for module in (presence, rocm_smi):
+        monkeypatch.setattr(module, "ROCM_TOOLS_FOLDER", str(tmp_path))
     return machine
 
 
@@ -53,6 +55,19 @@ def refuse(patch, error_number, *name_parts):
         return real_open(path, *arguments, **keywords)
 
     patch.setattr(os, "open", refusing_open)
+
+
+def test_only_the_backends_of_the_cards_vendors_are_made(machine):
+    def vendors():
+        return [backend.vendor for backend in installed_backends(["amd:0", "intel:0"])]
+
+    machine.add_card("0000:01:00.0", "0x1a03", "ast")
+    machine.add_pci_device("0000:00:01.0", "0x8086", pci_class="0x060400")
+    assert vendors() == []
+    machine.add_pci_device("0000:03:00.0", "0x1002", pci_class="0x120000")
+    assert vendors() == ["AMD"]
+    machine.add_intel("0000:4d:00.0").set(vendor=None, **{"class": None})
+    assert vendors() == ["AMD", "Intel"]
 
 
 def test_identity_and_readings(card):

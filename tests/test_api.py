@@ -177,6 +177,35 @@ def test_ctrl_c_while_it_starts_or_stops_leaves_nothing_running(run_program, ste
         assert cpu(run.line("# spinning")) > 0.1
 
 
+@pytest.mark.parametrize("start", ["with run:", "@run\n            def work():"])
+def test_ctrl_c_in_the_blocks_last_operation_still_ends_it(run_program, start):
+    run = run_program(f"""
+        import _thread, collections
+        pressing = collections.defaultdict(_thread.interrupt_main)  # as `a @ b`, it is no call
+        run = scaleprof.profile(output="scaleprof.json")
+        try:
+            {start}
+                spin(0.2)
+                pressing[0]
+            work()
+        except KeyboardInterrupt:
+            print(threading.active_count(), run.profile.complete)
+    """)
+    assert run.stdout == "1 True\n"
+    assert cpu(run.line("# spinning")) > 0.1
+
+
+def test_an_exit_that_is_never_called_ends_nothing(run_program):
+    run = run_program("""
+        import contextlib
+        with contextlib.ExitStack() as stack:
+            run = stack.enter_context(scaleprof.profile(output="scaleprof.json"))
+            assert hasattr(run, "__exit__")
+            spin(0.2)
+    """)
+    assert cpu(run.line("# spinning")) > 0.1
+
+
 def test_a_file_that_cannot_be_written_at_the_end_costs_neither_result_nor_profile(
     run_program, tmp_path
 ):

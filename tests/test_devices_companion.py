@@ -8,6 +8,7 @@ import time
 from collections import Counter
 
 import pytest
+from helpers import wait_until
 
 from scaleprof._devices import companion as companion_module
 from scaleprof._devices import poller
@@ -82,13 +83,6 @@ def started(*backends, job_process_of={7: 7}.get, environment=None, device_ids=N
 def stopped(companion):
     companion.stop(time.monotonic())
     return companion.report()
-
-
-def wait_until(condition):
-    deadline_s = time.monotonic() + 20
-    while not condition():
-        assert time.monotonic() < deadline_s
-        time.sleep(0.005)
 
 
 def ids_of(devices):

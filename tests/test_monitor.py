@@ -172,9 +172,9 @@ def test_a_terminal_gets_a_live_view(busy_gpu, arguments, live_text):
 @pytest.mark.parametrize(
     ("arguments", "cause"),
     [
-        (["--interval", "0"], "positive number"),
-        (["--interval", "nan"], "positive number"),
-        (["--duration", "soon"], "positive number"),
+        (["--interval", "0"], "number above 0"),
+        (["--interval", "nan"], "number above 0"),
+        (["--duration", "soon"], "number above 0"),
         (["-o", "out.xlsx"], "profile.csv"),
         (["-o", "out.speedscope.json"], "names no format"),
         (["-o", "nowhere/out.csv"], "cannot write"),

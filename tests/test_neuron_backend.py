@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 import standin_neuron
+from helpers import wait_until
 from standin_neuron import set_core, set_fault
 
 from scaleprof._devices import neuron, neuron_monitor
@@ -39,14 +40,6 @@ def machine(tmp_path, monkeypatch):
     backend.close()
 
 
-def eventually(look, timeout_s=15):
-    deadline_s = time.monotonic() + timeout_s
-    while not (seen := look()):
-        assert time.monotonic() < deadline_s, "it did not happen in time"
-        time.sleep(0.005)
-    return seen
-
-
 def outcome(backend, core=0):
     """A reading, None, or the cause of a loss."""
     try:
@@ -62,7 +55,7 @@ def measured(backend, core=0):
         reading = outcome(backend, core)
         return isinstance(reading, Reading) and reading.utilization_pct is not None and reading
 
-    return eventually(look)
+    return wait_until(look)
 
 
 def is_running(pid):
@@ -142,7 +135,7 @@ def test_a_group_error_is_unknown_while_it_lasts(machine):
     reading = measured(backend)
     assert (reading.utilization_pct, reading.memory_bytes) == (80, None)
     set_fault(None)
-    eventually(lambda: measured(backend).memory_bytes == 4096)
+    wait_until(lambda: measured(backend).memory_bytes == 4096)
 
 
 @pytest.mark.parametrize(
@@ -162,7 +155,7 @@ def test_a_monitor_that_is_of_no_use_gives_the_reason(
     with pytest.raises(BackendError) as raised:
         backend.open()
     assert (str(raised.value), raised.value.is_routine) == (f"neuron-monitor {reason}", is_routine)
-    eventually(lambda: not any(is_running(s["pid"]) for s in standin_neuron.starts(tmp_path)))
+    wait_until(lambda: not any(is_running(s["pid"]) for s in standin_neuron.starts(tmp_path)))
 
 
 def test_a_tool_that_cannot_be_executed_gives_the_reason(machine, tmp_path):
@@ -186,7 +179,7 @@ def test_a_failed_monitor_is_a_gap_and_is_restarted(machine, tmp_path, monkeypat
     monkeypatch.setattr(neuron_monitor, "RESTART_DELAYS_S", (0.5,))
     set_core(0, 80)
     backend.open()
-    eventually(lambda: outcome(backend) == f"neuron-monitor {cause}")
+    wait_until(lambda: outcome(backend) == f"neuron-monitor {cause}")
     assert measured(backend).utilization_pct == 80
     assert [is_running(start["pid"]) for start in standin_neuron.starts(tmp_path)] == [False, True]
 
@@ -195,7 +188,7 @@ def test_restarts_are_few(machine, tmp_path):
     backend = machine()
     backend.open()
     set_fault("die")
-    eventually(lambda: "after 3 restarts" in str(outcome(backend)))
+    wait_until(lambda: "after 3 restarts" in str(outcome(backend)))
     time.sleep(0.3)
     assert "exited with status 3" in outcome(backend)
     assert len(standin_neuron.starts(tmp_path)) == 4
@@ -205,7 +198,7 @@ def test_a_driver_lost_later_is_not_idleness(machine):
     backend = machine()
     backend.open()
     set_fault("no_driver")
-    eventually(lambda: "driver is not loaded" in str(outcome(backend)))
+    wait_until(lambda: "driver is not loaded" in str(outcome(backend)))
 
 
 def test_the_monitor_shares_nothing_with_us_and_ends_on_close(machine, tmp_path):
@@ -225,9 +218,9 @@ def test_the_monitor_shares_nothing_with_us_and_ends_on_close(machine, tmp_path)
     assert os.read(read_end, 1) == b""
     os.close(read_end)
     os.kill(pid, signal.SIGTERM)
-    eventually(lambda: len(standin_neuron.starts(tmp_path)) == 2)
+    wait_until(lambda: len(standin_neuron.starts(tmp_path)) == 2)
     backend.close()
-    eventually(lambda: not any(is_running(s["pid"]) for s in standin_neuron.starts(tmp_path)))
+    wait_until(lambda: not any(is_running(s["pid"]) for s in standin_neuron.starts(tmp_path)))
 
 
 def test_a_hung_monitor_dies_with_a_killed_profiler(machine, tmp_path):
@@ -238,7 +231,7 @@ def test_a_hung_monitor_dies_with_a_killed_profiler(machine, tmp_path):
     )
     assert subprocess.run([sys.executable, "-c", source], timeout=60).returncode == -9
     (start,) = standin_neuron.starts(tmp_path)
-    eventually(lambda: not is_running(start["pid"]))
+    wait_until(lambda: not is_running(start["pid"]))
 
 
 def test_visible_cores_in_all_their_forms(machine):
@@ -276,7 +269,7 @@ def test_recorded_training_with_old_tools(machine):
     assert [(core.name, core.total_memory_bytes) for core in backend.open()] == [(None, None)] * 2
     figures = {"utilization_pct": 1.3128372400154966, "memory_bytes": 102265560}
     last = Reading(**figures, processes=(ProcessUse(pid=16851, own_pid=16851, **figures),))
-    eventually(lambda: outcome(backend) == last)
+    wait_until(lambda: outcome(backend) == last)
     assert measured(backend, 1).memory_bytes == 32768
 
 

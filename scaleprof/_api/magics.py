@@ -1,6 +1,5 @@
 """`%scaleprof` and `%%scaleprof`, for IPython and Jupyter."""
 
-import argparse
 import ast
 import io
 import linecache
@@ -15,24 +14,24 @@ from IPython.display import display
 from scaleprof._api.runs import profile
 from scaleprof._errors import UsageError
 
-_OPTIONS_WITH_A_VALUE = ("-o", "--output", "--device", "--include", "--exclude")
-_USAGE = "[--memory] [--device D] [--include CODE] [--exclude CODE] [-o FILE]"
+# Each can be repeated, and is the argument of profile() with the same name.
+_VALUE_NAMES = {"--device": "D", "--include": "CODE", "--exclude": "CODE", "-o": "FILE"}
+_USAGE = " ".join(["[--memory]", *(f"[{name} {value}]" for name, value in _VALUE_NAMES.items())])
+_HELP = f"""Profiles a statement or a cell, and shows the page.
+
+%scaleprof {_USAGE} STATEMENT
+%%scaleprof {_USAGE}
+"""
 
 
 def register(shell: Any) -> None:
     def scaleprof(line: str, cell: str | None = None, local_ns: Any = None) -> Any:
-        """Profiles a statement or a cell, and shows the page.
-
-        %scaleprof [OPTIONS] STATEMENT
-        %%scaleprof [OPTIONS]
-
-        The options are --memory, --device D, --include CODE, --exclude CODE and -o FILE.
-        """
         try:
             return _profile(shell, line, cell, local_ns)
         except _Refusal as error:
             raise MagicError(f"{error}.") from None
 
+    scaleprof.__doc__ = _HELP
     shell.register_magic_function(no_var_expand(needs_local_scope(scaleprof)), "line_cell")
 
 
@@ -52,34 +51,37 @@ def _profile(shell: Any, line: str, cell: str | None, local_names: Any) -> Any:
     else:  # the comment keeps the lines' numbers as the cell has them
         body, last = _compile(shell, f"# %%scaleprof {line}\n{cell}", f"Cell In[{number}]")
     try:
-        run = profile(**vars(options)).__enter__()
+        run = profile(**options)
+        leave = run.__exit__
+        run.__enter__()
     except UsageError as error:
         raise _Refusal(error) from None
     try:
         exec(body, shell.user_global_ns, local_names)
         return eval(last, shell.user_global_ns, local_names) if last else None
     finally:  # an interrupted cell is the one whose profile is wanted most
-        run.__exit__()
-        display(run.profile)
+        try:
+            leave()
+        finally:
+            display(run.profile)
 
 
-def _parse(line: str) -> tuple[argparse.Namespace, str]:
-    options = argparse.Namespace(memory=False, device=[], include=[], exclude=[], output=[])
+def _parse(line: str) -> tuple[dict[str, Any], str]:
+    options: dict[str, Any] = {}
     rest = line.strip()
     while rest.startswith(("--", "-o ")):
         word, rest = _next_word(rest)
         name, has_value, value = word.partition("=")
+        name = "-o" if name == "--output" else name
         if word == "--memory":
-            options.memory = True
-        elif name in _OPTIONS_WITH_A_VALUE and (has_value or rest):
+            options["memory"] = True
+        elif name in _VALUE_NAMES and (has_value or rest):
             if not has_value:
                 value, rest = _next_word(rest)
-            getattr(options, "output" if name == "-o" else name[2:]).append(
-                os.path.expanduser(value)
-            )
+            keyword = "output" if name == "-o" else name[2:]
+            options.setdefault(keyword, []).append(os.path.expanduser(value))
         else:
             raise _Refusal(f"{word!r} is no option or lacks its value; the options are {_USAGE}")
-    options.device = options.device or None
     return options, rest
 
 

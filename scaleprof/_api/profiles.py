@@ -8,9 +8,8 @@ import sys
 from typing import TextIO
 
 from scaleprof import _model
+from scaleprof._api.paths import Path
 from scaleprof._errors import UsageError
-
-Path = str | os.PathLike[str]
 
 # With no allow-same-origin, the page can reach neither the notebook nor its server.
 _FRAME = (

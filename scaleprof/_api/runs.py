@@ -10,7 +10,9 @@ from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any, TypeVar, cast, overload
 
 from scaleprof._api.devices import Choice, choice_words
-from scaleprof._api.profiles import Path, Profile, public
+from scaleprof._api.exits import sure_call, sure_exit
+from scaleprof._api.paths import Path, Paths, names_in
+from scaleprof._api.profiles import Profile, public
 from scaleprof._errors import UsageError
 
 if TYPE_CHECKING:
@@ -18,7 +20,6 @@ if TYPE_CHECKING:
     from scaleprof._record.in_process import InProcess
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
-_Paths = Path | Iterable[Path] | None
 
 
 class Run:
@@ -65,6 +66,7 @@ class Run:
                 self._depth += 1
         return self
 
+    @sure_exit
     def __exit__(self, *exception: object) -> None:
         self._leave(shows=False)
 
@@ -76,26 +78,31 @@ class Run:
             raise UsageError(f"{function!r} cannot be decorated; use `with scaleprof.profile():`")
         shows = not self._output_names
 
-        def call(*arguments: Any, **keywords: Any) -> Any:
+        def enter() -> Callable[[], None]:
+            leave = sure_call(functools.partial(self._leave, shows))
             self.__enter__()
+            return leave
+
+        def call(*arguments: Any, **keywords: Any) -> Any:
+            leave = enter()
             try:
                 return function(*arguments, **keywords)
             finally:
-                self._leave(shows)
+                leave()
 
         async def await_call(*arguments: Any, **keywords: Any) -> Any:
-            self.__enter__()
+            leave = enter()
             try:
                 return await function(*arguments, **keywords)
             finally:
-                self._leave(shows)
+                leave()
 
         def iterate(*arguments: Any, **keywords: Any) -> Any:
-            self.__enter__()
+            leave = enter()
             try:
                 return (yield from function(*arguments, **keywords))
             finally:
-                self._leave(shows)
+                leave()
 
         wrapper: Callable[..., Any] = call
         if inspect.iscoroutinefunction(function):
@@ -161,9 +168,9 @@ def profile(
     *,
     device: Choice | Iterable[Choice] | None = None,
     memory: bool = False,
-    include: _Paths = None,
-    exclude: _Paths = None,
-    output: _Paths = None,
+    include: Paths | None = None,
+    exclude: Paths | None = None,
+    output: Paths | None = None,
 ) -> Run: ...
 def profile(
     function: _Function | None = None,
@@ -171,9 +178,9 @@ def profile(
     *,
     device: Choice | Iterable[Choice] | None = None,
     memory: bool = False,
-    include: _Paths = None,
-    exclude: _Paths = None,
-    output: _Paths = None,
+    include: Paths | None = None,
+    exclude: Paths | None = None,
+    output: Paths | None = None,
 ) -> Run | _Function:
     """Profiles a block, as `with scaleprof.profile() as run:`, or each call, as a decorator.
 
@@ -184,10 +191,5 @@ def profile(
     if function is not None and not callable(getattr(function, "__func__", function)):
         raise TypeError(f"profile() takes its options by name, as in profile(device={function!r})")
     words = None if device is None else choice_words(device)
-    run = Run(words, memory, _names(include), _names(exclude), _names(output))
+    run = Run(words, memory, names_in(include), names_in(exclude), names_in(output))
     return run if function is None else run(function)
-
-
-def _names(given: _Paths) -> list[str]:
-    paths = [given] if isinstance(given, (str, os.PathLike)) else given or ()
-    return list(dict.fromkeys(os.fspath(path) for path in paths))

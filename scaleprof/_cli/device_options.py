@@ -7,8 +7,6 @@ from typing import NamedTuple
 
 from scaleprof._errors import DeviceError
 
-DEVICE_OPTIONS = ("--device", "--run-on")
-
 
 class DeviceChoice(NamedTuple):
     ids: list[str] | None  # to watch; None for all that the program can see
@@ -16,11 +14,9 @@ class DeviceChoice(NamedTuple):
 
 
 def add_device_options(parser: argparse.ArgumentParser) -> None:
-    effects = (
-        "watch only D: an index or id from `scaleprof devices`, or none; can be repeated",
-        "as --device, and also confine the program to D",
-    )
-    for name, effect in zip(DEVICE_OPTIONS, effects, strict=True):
+    watch = "watch only D: an index or id from `scaleprof devices`, or none; can be repeated"
+    confine = "as --device, and also confine the program to D"
+    for name, effect in (("--device", watch), ("--run-on", confine)):
         parser.add_argument(name, action="append", default=[], metavar="D", help=effect)
 
 

@@ -6,7 +6,7 @@ import sys
 
 from scaleprof._cli.device_options import add_device_options, choose_devices
 from scaleprof._cli.finish import deliver_or_rescue, end_as_program
-from scaleprof._cli.options import Parser, tell
+from scaleprof._cli.options import Parser, positive_number, tell
 from scaleprof._cli.target import parse_target
 from scaleprof._errors import UsageError
 from scaleprof._outputs import Output
@@ -60,13 +60,17 @@ def _parse(arguments: list[str]) -> tuple[argparse.Namespace, list[str]]:
     add_device_options(parser)
     parser.add_argument(
         "--interval",
-        type=_seconds,
+        type=positive_number,
         default=0.5,
         metavar="S",
         help="seconds between recorded readings (default: 0.5)",
     )
     parser.add_argument(
-        "--duration", type=_seconds, default=math.inf, metavar="S", help="stop after S seconds"
+        "--duration",
+        type=positive_number,
+        default=math.inf,
+        metavar="S",
+        help="stop after S seconds",
     )
     count = arguments.index("--") if "--" in arguments else len(arguments)
     options, unknown = parser.parse_known_args(arguments[:count])
@@ -77,13 +81,3 @@ def _parse(arguments: list[str]) -> tuple[argparse.Namespace, list[str]]:
     if options.run_on and not command:
         parser.error("--run-on needs a command to confine")
     return options, command
-
-
-def _seconds(text: str) -> float:
-    try:
-        seconds = float(text)
-    except ValueError:
-        seconds = math.nan
-    if not 0 < seconds < math.inf:
-        raise argparse.ArgumentTypeError(f"{text!r} is not a positive number of seconds")
-    return seconds

@@ -3,7 +3,7 @@
 import copy
 import dataclasses
 import math
-import platform
+import os
 from collections import deque
 from collections.abc import Mapping
 
@@ -97,7 +97,7 @@ class Account:
             used_by_job = None  # the job may have taken it since
         device = Device(
             **dataclasses.asdict(self.identity),
-            host=platform.node(),
+            host=os.uname().nodename,
             used_by_job=used_by_job,
             follows_job=used_by_job is True,
             peak_memory_bytes=sums.peak_memory_bytes,

@@ -10,6 +10,7 @@ from scaleprof._devices.amd_kfd import Kfd, KfdNode
 from scaleprof._devices.amd_visibility import Agent
 from scaleprof._devices.backend import POLL_PERIOD_S, BackendError, DeviceIdentity, Reading
 from scaleprof._devices.drm_cards import find_cards, why_no_cards
+from scaleprof._devices.presence import AMD_PCI_ID
 from scaleprof._devices.rocm_smi import (
     ROCM_SMI_POLL_PERIOD_S,
     RocmSmi,
@@ -18,7 +19,6 @@ from scaleprof._devices.rocm_smi import (
     find_rocm_smi,
 )
 
-_PCI_VENDOR = "1002"
 _DRIVERS = ("amdgpu",)
 _UNIQUE_ID = re.compile(r"(0x)?[0-9a-f]{1,16}", re.IGNORECASE)
 
@@ -81,11 +81,11 @@ class AmdBackend:
             self._rocm_smi.close()
 
     def _find_cards(self) -> Sequence[SysfsCard | RocmSmiCard]:
-        cards = [SysfsCard(card) for card in find_cards(_PCI_VENDOR, _DRIVERS)]
+        cards = [SysfsCard(card) for card in find_cards(AMD_PCI_ID, _DRIVERS)]
         obstacles = [obstacle for card in cards if (obstacle := card.obstacle())]
         if len(obstacles) < len(cards):
             return cards
-        error = BackendError(obstacles[0]) if cards else why_no_cards(_PCI_VENDOR, _DRIVERS)
+        error = BackendError(obstacles[0]) if cards else why_no_cards(AMD_PCI_ID, _DRIVERS)
         if executable := find_rocm_smi():
             self._rocm_smi = RocmSmi(executable)
             self.poll_period_s = ROCM_SMI_POLL_PERIOD_S

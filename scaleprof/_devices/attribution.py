@@ -9,13 +9,13 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 from scaleprof._activity import LineKey
+from scaleprof._devices.account import Account
+from scaleprof._devices.series import ReadingSums
 from scaleprof._devices.stays import StayLog
 from scaleprof._model import Device, LineDevice
 
 if TYPE_CHECKING:
-    from scaleprof._devices.account import Account
     from scaleprof._devices.fit.fitter import Fitter
-    from scaleprof._devices.series import ReadingSums
 
 # A stretch is long enough to find the driver's window in, unless it would take too much memory.
 _SHORTEST_STRETCH_S = 30.0

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from scaleprof._devices.drm_cards import PciAddress
 from scaleprof._devices.drm_fdinfo import parse_client
+from scaleprof._devices.holders import INITIAL_PID_NAMESPACE
 from scaleprof._devices.sysfs import read_text
 
 _SHORTEST_SEARCH_PERIOD_S = 0.15
@@ -17,8 +18,6 @@ _CPU_SHARE = 0.002
 _LARGEST_ALLOWANCE_S = 0.01
 # Most processes that open a GPU at all do so while they start up.
 _YOUTH_S = 60.0
-# The kernel gives the initial namespace this fixed number.
-_INITIAL_PID_NAMESPACE = "pid:[4026531836]"
 
 
 class Descriptor(NamedTuple):
@@ -104,7 +103,7 @@ class DescriptorIndex:
         except OSError:  # a kernel without namespaces
             return bool(pids)
         # The mount option hidepid hides other users' processes, init among them.
-        return namespace == _INITIAL_PID_NAMESPACE and 1 in pids
+        return namespace == INITIAL_PID_NAMESPACE and 1 in pids
 
     def _take_turns(self, rota: _Rota, now_s: float, elapsed_s: float) -> None:
         allowance_s = min(rota.allowance_s + elapsed_s * _CPU_SHARE, _LARGEST_ALLOWANCE_S)

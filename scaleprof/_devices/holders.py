@@ -7,7 +7,7 @@ from typing import NamedTuple
 from scaleprof._devices.backend import FULL_POLL_PERIOD_S, ProcessUse
 
 # The kernel gives the initial namespace this fixed number.
-_INITIAL_PID_NAMESPACE = "pid:[4026531836]"
+INITIAL_PID_NAMESPACE = "pid:[4026531836]"
 # Ranks often leave a bare context on the first GPU, far smaller than what they keep on their own.
 _STRAY_MEMORY_SHARE = 0.5
 _MOST_REMEMBERED = 4096
@@ -15,7 +15,7 @@ _MOST_REMEMBERED = 4096
 
 def in_initial_pid_namespace() -> bool:
     try:
-        return os.readlink("/proc/self/ns/pid") == _INITIAL_PID_NAMESPACE
+        return os.readlink("/proc/self/ns/pid") == INITIAL_PID_NAMESPACE
     except OSError:
         return False
 

@@ -9,8 +9,8 @@ from scaleprof._devices.drm_cards import find_cards, why_no_cards
 from scaleprof._devices.drm_descriptors import Descriptor, DescriptorIndex
 from scaleprof._devices.intel_card import IntelCard
 from scaleprof._devices.intel_visibility import Layout
+from scaleprof._devices.presence import INTEL_PCI_ID
 
-_PCI_VENDOR = "8086"
 _DRIVERS = ("i915", "xe")
 # Utilization is a difference of counters that move in steps: shorter periods are mostly noise.
 _POLL_PERIOD_S = 0.2
@@ -27,8 +27,8 @@ class IntelBackend:
         self._layouts: list[Layout] = []
 
     def open(self) -> list[DeviceIdentity]:
-        cards = find_cards(_PCI_VENDOR, _DRIVERS)
-        if not cards and (error := why_no_cards(_PCI_VENDOR, _DRIVERS)):
+        cards = find_cards(INTEL_PCI_ID, _DRIVERS)
+        if not cards and (error := why_no_cards(INTEL_PCI_ID, _DRIVERS)):
             raise error
         self._cards = {f"intel:{index}": IntelCard(card) for index, card in enumerate(cards)}
         self._layouts = [

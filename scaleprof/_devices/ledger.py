@@ -2,18 +2,15 @@
 
 import math
 from collections.abc import Callable, Iterable, Mapping
-from typing import TYPE_CHECKING
 
 from scaleprof._activity import SPAN_DELAY_S, Span
+from scaleprof._devices.account import Account
 from scaleprof._devices.attribution import Attribution
 from scaleprof._devices.backend import POLL_PERIOD_S, DeviceIdentity, Reading
 from scaleprof._devices.holders import Holders, Placement
 from scaleprof._devices.notices import Notices
 from scaleprof._devices.report import DeviceReport
 from scaleprof._devices.stays import BATCH_S, StayLog, Stint
-
-if TYPE_CHECKING:
-    from scaleprof._devices.account import Account
 
 # Who ran this early in the run is kept for the vendors that are slow to open.
 _DISCOVERY_S = 10.0
@@ -44,8 +41,6 @@ class Ledger:
         self, identity: DeviceIdentity, poll_period_s: float = POLL_PERIOD_S, rank: int = 0
     ) -> None:
         """Devices are reported by rank, and then in the order added."""
-        from scaleprof._devices.account import Account  # slow to import, so not without a device
-
         holders = Holders(identity.id, self._placement)
         account = Account(identity, self._started_s, poll_period_s, holders)
         self._accounts[identity.id], self._ranks[identity.id] = account, rank
@@ -153,5 +148,5 @@ class Ledger:
         report.warnings.extend(filter(None, [attribution.fault]))
         return report
 
-    def _in_order(self) -> Iterable["Account"]:
+    def _in_order(self) -> Iterable[Account]:
         return map(self._accounts.__getitem__, sorted(self._ranks, key=self._ranks.__getitem__))

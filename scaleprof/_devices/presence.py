@@ -8,6 +8,7 @@ from scaleprof._devices.sysfs import list_folder, numbered_entries, read_text, s
 
 NEURON_TOOLS_FOLDER = "/opt/aws/neuron/bin"
 ROCM_TOOLS_FOLDER = "/opt/rocm/bin"
+AMD_PCI_ID, INTEL_PCI_ID = "1002", "8086"
 DISPLAY_CLASS, ACCELERATOR_CLASS = "0x03", "0x12"
 
 
@@ -29,18 +30,25 @@ def may_have_nvml() -> bool:
     return True
 
 
-def may_have_a_card() -> bool:
-    """Of any vendor, with or without a driver."""
-    bus = sysfs_path("bus/pci/devices")
-    classes = ((read_text(f"{bus}/{name}/class") or "")[:4] for name in list_folder(bus))
-    return bool(numbered_entries(sysfs_path("class/drm"), "card")) or any(
-        each in (DISPLAY_CLASS, ACCELERATOR_CLASS) for each in classes
-    )
-
-
 def may_have_amd() -> bool:
-    return may_have_a_card() or find_tool("rocm-smi", ROCM_TOOLS_FOLDER) is not None
+    return _may_have_a_card(AMD_PCI_ID) or find_tool("rocm-smi", ROCM_TOOLS_FOLDER) is not None
+
+
+def may_have_intel() -> bool:
+    return _may_have_a_card(INTEL_PCI_ID)
 
 
 def may_have_neuron() -> bool:
     return find_tool("neuron-monitor", NEURON_TOOLS_FOLDER) is not None
+
+
+def _may_have_a_card(vendor_id: str) -> bool:
+    """With or without a driver. Nearly every server has some card, for its console."""
+    drm, bus = sysfs_path("class/drm"), sysfs_path("bus/pci/devices")
+    devices = [f"{drm}/card{number}/device" for number in numbered_entries(drm, "card")]
+    devices += filter(_is_a_card, (f"{bus}/{name}" for name in list_folder(bus)))
+    return any(read_text(f"{device}/vendor") in (f"0x{vendor_id}", None) for device in devices)
+
+
+def _is_a_card(pci_device: str) -> bool:
+    return (read_text(f"{pci_device}/class") or "").startswith((DISPLAY_CLASS, ACCELERATOR_CLASS))

@@ -34,6 +34,8 @@ def find_rocm_smi() -> str | None:
 class RocmSmi:
     def __init__(self, executable: str) -> None:
         self._command = [executable, _ENERGY_OPTION, *_OPTIONS]
+        # Later, the Python API's variables would make this Python script a part of the job.
+        self._environment = dict(os.environ)
         self._process: subprocess.Popen[bytes] | None = None
         self._is_closed = False
         self._lock = threading.Lock()  # held during a call, so that other cards wait for its answer
@@ -91,6 +93,7 @@ class RocmSmi:
             # In a session of its own, Ctrl-C misses it and a time-out reaches its children.
             self._process = process = subprocess.Popen(
                 self._command,
+                env=self._environment,
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.PIPE,

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 _BACKENDS = {
     "nvidia": ("NvidiaBackend", presence.may_have_nvml),
     "amd": ("AmdBackend", presence.may_have_amd),
-    "intel": ("IntelBackend", presence.may_have_a_card),
+    "intel": ("IntelBackend", presence.may_have_intel),
     "neuron": ("NeuronBackend", presence.may_have_neuron),
 }
 

@@ -4,11 +4,13 @@ A collective costs every rank something. What a rank spends in it beyond the ran
 least is waiting for that rank, which must have spent as much more on lines of its own.
 """
 
+import statistics
 from collections import defaultdict
 from dataclasses import dataclass, field
 
 from scaleprof._activity import LineKey
 from scaleprof._findings.naming import place_name
+from scaleprof._findings.stalls import Seconds
 from scaleprof._job import Job, ranks_name, steady_wall_s
 from scaleprof._landmarks import SPINNING_KINDS
 from scaleprof._model import Finding, Place
@@ -23,8 +25,6 @@ _LEAST_EXPLAINED = 0.5
 _LEAST_NAMED = 0.25
 # Ranks that wait less than this share of the longest wait are among the slow.
 _SLOW_SHARE = 0.25
-
-Seconds = defaultdict[LineKey, float]
 
 
 @dataclass
@@ -61,9 +61,9 @@ def stragglers(job: Job) -> list[Finding]:
         for line in extra_s:
             extra_s[line] -= blamed_s[slowest.number, line]
         cause = _cause(job, meeting, extra_s, stacks)
-        is_plain = extra_s[cause] >= _LEAST_EXPLAINED * meeting.wait_s and slowest.own_s[
-            cause
-        ] >= _PLAIN_CAUSE_RATIO * _usual_s(cause, meeting.waiters)
+        usual_s = _usual_s(cause, meeting.waiters)
+        stands_out = slowest.own_s[cause] >= _PLAIN_CAUSE_RATIO * usual_s
+        is_plain = stands_out and extra_s[cause] >= _LEAST_EXPLAINED * meeting.wait_s
         if meeting.share < _LEAST_SHARE_OF_THREAD and not is_plain:
             continue
         blamed_s[slowest.number, cause] += meeting.wait_s
@@ -107,8 +107,6 @@ def _uneven_meeting(line: LineKey, ranks: list[_Rank]) -> _Meeting | None:
     waiters = [rank for seconds, rank in spent if seconds > border_s]
     if not waiters:
         return None
-    import statistics  # it is slow to import, and most runs never get here
-
     wait_s = statistics.fmean(rank.meeting_s[line] for rank in waiters) - least_s
     wall_s = statistics.fmean(rank.wall_s for rank in waiters)
     if wait_s < max(_LEAST_S, _LEAST_SHARE_WITH_PLAIN_CAUSE * wall_s):
@@ -130,8 +128,6 @@ def _extra_s(slow: _Rank, waiters: list[_Rank]) -> dict[LineKey, float]:
 
 
 def _usual_s(line: LineKey, ranks: list[_Rank]) -> float:
-    import statistics  # it is slow to import, and most runs never get here
-
     return statistics.median(rank.own_s.get(line, 0.0) for rank in ranks)
 
 

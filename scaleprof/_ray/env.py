@@ -5,19 +5,16 @@ import json
 import linecache
 import os
 import sys
-from collections.abc import Callable, Iterable, Mapping
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Mapping
+from typing import Any
 
+from scaleprof._api.paths import Paths, names_in
 from scaleprof._errors import UsageError
+from scaleprof._model import Profile
+from scaleprof._outputs import DEFAULT_OUTPUTS, Output
 from scaleprof._ray.hook import setup_hook
 from scaleprof._ray.mailbox import STOP, Mailbox
 
-if TYPE_CHECKING:
-    from scaleprof._model import Profile
-    from scaleprof._outputs import Output
-
-_Name = str | os.PathLike[str]
-_DEFAULT_OUTPUTS = ("scaleprof.json", "scaleprof.html")
 _HOOK_KEY = "worker_process_setup_hook"
 _JOB_VARIABLE = "SCALEPROF_RAY_JOB"
 
@@ -36,9 +33,9 @@ class RayEnv(dict[str, Any]):
         self,
         runtime_env: Mapping[str, Any] | None = None,
         *,
-        output: _Name | Iterable[_Name] = _DEFAULT_OUTPUTS,
-        include: _Name | Iterable[_Name] = (),
-        exclude: _Name | Iterable[_Name] = (),
+        output: Paths = DEFAULT_OUTPUTS,
+        include: Paths = (),
+        exclude: Paths = (),
         watch_devices: bool = True,
         quiet: bool = False,
     ) -> None:
@@ -67,7 +64,7 @@ class RayEnv(dict[str, Any]):
     def __reduce__(self) -> tuple[Any, ...]:
         return dict, (dict(self),)  # Ray copies it, and needs only the entries
 
-    def save(self, output: _Name | Iterable[_Name] | None = None) -> None:
+    def save(self, output: Paths | None = None) -> None:
         """Saves the profile so far, or the whole after `ray.shutdown()`. The job runs on.
 
         Raises RuntimeError before `ray.init`, and ValueError or OSError for an unwritable file.
@@ -91,7 +88,7 @@ class RayEnv(dict[str, Any]):
         variables = ray.get_runtime_context().runtime_env.get("env_vars", {})
         return bool(variables.get(_JOB_VARIABLE) == self._job)
 
-    def _gather(self, request: str) -> "Profile":
+    def _gather(self, request: str) -> Profile:
         from scaleprof._ray.gather import gather
 
         return gather(Mailbox.of_this_process(self._job), request, self._script)
@@ -109,40 +106,28 @@ class RayEnv(dict[str, Any]):
         except Exception as error:
             tell(f"could not finish the profile of the Ray job ({error!r}).")
 
-    def _deliver(self, profile: "Profile") -> None:
-        import tempfile
-
+    def _deliver(self, profile: Profile) -> None:
         from scaleprof._cli.deliver import deliver
+        from scaleprof._cli.finish import rescue
         from scaleprof._cli.options import tell
 
         if not profile.processes:
             tell(" ".join(["no Ray worker was profiled, so nothing is saved.", *profile.warnings]))
-        elif failures := deliver(
-            profile, self._outputs, False, None if self._quiet else sys.stderr
-        ):
-            tell(" and ".join(failures) + ".")
-            spare = os.path.join(tempfile.mkdtemp(prefix="scaleprof-"), "scaleprof.json")
-            (output,) = _checked_outputs(spare)
-            output.save(profile)
-            tell(f"the profile is in {output.path}.")
+            return
+        tables_to = None if self._quiet else sys.stderr
+        if failures := deliver(profile, self._outputs, as_json=False, tables_to=tables_to):
+            tell(" and ".join(failures) + rescue(profile))
 
 
-def _names(given: _Name | Iterable[_Name]) -> list[str]:
-    several = [given] if isinstance(given, (str, os.PathLike)) else given
-    return list(dict.fromkeys(os.fspath(name) for name in several))
-
-
-def _patterns(given: _Name | Iterable[_Name]) -> list[str]:
+def _patterns(given: Paths) -> list[str]:
     """A relative path means nothing on a node, but the same word may also name a package."""
-    names = _names(given)
+    names = names_in(given)
     return names + [os.path.abspath(name) for name in names if os.path.exists(name)]
 
 
-def _checked_outputs(names: _Name | Iterable[_Name]) -> list["Output"]:
-    from scaleprof._outputs import Output
-
+def _checked_outputs(names: Paths) -> list[Output]:
     try:
-        return [Output(name) for name in _names(names)]
+        return [Output(name) for name in names_in(names)]
     except UsageError as error:
         raise ValueError(str(error)) from None
 
