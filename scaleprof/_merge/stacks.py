@@ -2,7 +2,8 @@
 
 import dataclasses
 import os
-from itertools import repeat
+from collections.abc import Iterable
+from itertools import islice, repeat
 from operator import attrgetter
 from typing import Any, NamedTuple
 
@@ -19,6 +20,7 @@ _FRAME_FIELDS = [field.name for field in dataclasses.fields(Frame)]
 Columns = dict[str, list[Any]]
 _FrameRow = tuple[Any, ...]
 _Link = tuple[int, int | None]  # a frame and its caller's stack
+_Indexes = tuple[list[int], list[int]]  # the new one of each frame, and of each stack
 
 
 class PackedStacks(NamedTuple):
@@ -35,33 +37,52 @@ class PackedStacks(NamedTuple):
     moment_columns: Columns
 
 
-class Packer:
+class _Numbering:
+    """Gives each distinct frame and stack the next free index."""
+
     def __init__(self) -> None:
-        self._name = os.urandom(8)
         self._frames: dict[_FrameRow, int] = {}
         self._stacks: dict[_Link, int] = {}
 
-    def pack(self, tables: dict[str, Columns]) -> PackedStacks:
-        packed = PackedStacks(
-            self._name, [], [], dict(tables["stack_costs"]), dict(tables["moments"])
-        )
-        frames, stacks = [], list[int]()
-        for row in zip(*(tables["frames"][name] for name in _FRAME_FIELDS), strict=True):
-            if (index := self._frames.get(row)) is None:
-                index = self._frames[row] = len(self._frames)
-                packed.frames.append(row)
-            frames.append(index)
-        for frame, caller in zip(
-            tables["stacks"]["frame"], tables["stacks"]["caller"], strict=True
-        ):
+    def _enter(
+        self, rows: Iterable[_FrameRow], links: Iterable[_Link], indexes: _Indexes
+    ) -> _Indexes:
+        """Adds to `indexes`, to which the links refer."""
+        frames, stacks = indexes
+        known_frames, known_stacks = self._frames, self._stacks
+        frames += [known_frames.setdefault(row, len(known_frames)) for row in rows]
+        for frame, caller in links:
             link = frames[frame], None if caller is None else stacks[caller]
-            if (index := self._stacks.get(link)) is None:
-                index = self._stacks[link] = len(self._stacks)
-                packed.stacks.append(link)
-            stacks.append(index)
-        for columns in (packed.cost_columns, packed.moment_columns):
-            columns["stack"] = [stacks[index] for index in columns["stack"]]
-        return packed
+            stacks.append(known_stacks.setdefault(link, len(known_stacks)))
+        return indexes
+
+
+class Packer(_Numbering):
+    def __init__(self) -> None:
+        super().__init__()
+        self._name = os.urandom(8)
+
+    def pack(self, tables: dict[str, Columns]) -> PackedStacks:
+        frame_count, stack_count = len(self._frames), len(self._stacks)
+        rows = zip(*(tables["frames"][name] for name in _FRAME_FIELDS), strict=True)
+        links = zip(tables["stacks"]["frame"], tables["stacks"]["caller"], strict=True)
+        _, stacks = self._enter(rows, links, ([], []))
+        return PackedStacks(
+            self._name,
+            _keys_from(frame_count, self._frames),
+            _keys_from(stack_count, self._stacks),
+            _renumbered(tables["stack_costs"], stacks),
+            _renumbered(tables["moments"], stacks),
+        )
+
+
+def _keys_from(start: int, known: dict[Any, int]) -> list[Any]:
+    """Without a walk over the many before them."""
+    return list(islice(reversed(known), len(known) - start))[::-1]
+
+
+def _renumbered(table: Columns, stacks: list[int]) -> Columns:
+    return table | {"stack": [stacks[index] for index in table["stack"]]}
 
 
 def take_tables(profile: Profile) -> dict[str, Columns]:
@@ -76,28 +97,21 @@ def take_tables(profile: Profile) -> dict[str, Columns]:
     return tables
 
 
-class StackPool:
+class StackPool(_Numbering):
     def __init__(self) -> None:
-        self._frames: dict[_FrameRow, int] = {}
-        self._stacks: dict[_Link, int] = {}
-        self._indexes_by_packer: dict[bytes, tuple[list[int], list[int]]] = {}
+        super().__init__()
+        self._indexes_by_packer: dict[bytes, _Indexes] = {}
 
     def add(self, packed: PackedStacks) -> tuple[list[StackCost], Columns]:
         """In each packer's order. Returns the costs and moments, which refer to the pool now."""
-        frames, stacks = self._indexes_by_packer.setdefault(packed.packer, ([], []))
-        frames += [self._frames.setdefault(row, len(self._frames)) for row in packed.frames]
-        for frame, caller in packed.stacks:
-            link = frames[frame], None if caller is None else stacks[caller]
-            stacks.append(self._stacks.setdefault(link, len(self._stacks)))
-        columns, moments = (
-            table | {"stack": [stacks[index] for index in table["stack"]]}
-            for table in (packed.cost_columns, packed.moment_columns)
-        )
+        indexes = self._indexes_by_packer.setdefault(packed.packer, ([], []))
+        _, stacks = self._enter(packed.frames, packed.stacks, indexes)
+        columns = _renumbered(packed.cost_columns, stacks)
         # A column at a time is several times faster than the constructor.
         costs = [object.__new__(StackCost) for _ in columns["stack"]]
         for name, column in columns.items():
             list(map(setattr, costs, repeat(name), column))
-        return costs, moments
+        return costs, _renumbered(packed.moment_columns, stacks)
 
     def frames(self) -> list[Frame]:
         return [Frame(**dict(zip(_FRAME_FIELDS, row, strict=True))) for row in self._frames]

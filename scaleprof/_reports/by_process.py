@@ -7,7 +7,7 @@ from typing import NamedTuple
 from scaleprof._activity import LineKey
 from scaleprof._job import Job, process_name, role_of, steady_wall_s
 from scaleprof._landmarks import BRIEF_CALLS
-from scaleprof._model import Cost, Line, Profile
+from scaleprof._model import Cost, Line, Profile, StackCost
 from scaleprof._reports import figures
 
 _LEAST_SHARE_OF_RANK = 0.02
@@ -37,20 +37,21 @@ class RankRow(NamedTuple):
 class ByProcess:
     def __init__(self, profile: Profile) -> None:
         self._profile = profile
-        self._job = job = Job(profile)
-        self._waits: defaultdict[LineKey, defaultdict[int, float]]
-        self._waits = defaultdict(lambda: defaultdict(float))
-        self._runners: defaultdict[LineKey, defaultdict[int, float]]
-        self._runners = defaultdict(lambda: defaultdict(float))
+        self._job = Job(profile)
+        self._costs_on: defaultdict[LineKey, list[StackCost]] = defaultdict(list)
         for cost in profile.stack_costs:
-            line = job.charged_line(cost.stack)
-            if wait_s := cost.steady_wait_s:
-                self._waits[line][cost.thread] += wait_s
-            if cpu_s := cost.steady_cpu_s:
-                self._runners[line][cost.thread] += cpu_s
+            self._costs_on[self._job.charged_line(cost.stack)].append(cost)
+
+    def _by_thread(self, line: Line, figure: str) -> dict[int, float]:
+        """Only for the lines that are asked about, since a report shows few."""
+        totals: defaultdict[int, float] = defaultdict(float)
+        for cost in self._costs_on.get((line.file, line.line), ()):
+            if seconds := getattr(cost, figure):
+                totals[cost.thread] += seconds
+        return totals
 
     def waiter(self, line: Line) -> Waiter | None:
-        waits = self._waits.get((line.file, line.line))
+        waits = self._by_thread(line, "steady_wait_s")
         if not waits:
             return None
         threads = self._foremost(waits)
@@ -60,8 +61,8 @@ class ByProcess:
 
     def runner(self, line: Line) -> str:
         """The processes that run the line most. Empty in a job of one."""
-        runners = self._runners.get((line.file, line.line))
-        if not runners or len(self._profile.processes) < 2:
+        has_several = len(self._profile.processes) > 1
+        if not (runners := has_several and self._by_thread(line, "steady_cpu_s")):
             return ""
         return process_name([self._job.process_of(thread) for thread in self._foremost(runners)])
 
