@@ -4,6 +4,7 @@ Field names are the JSON's keys, which docs/profile-format.md defines. None mean
 """
 
 from dataclasses import dataclass, field, fields
+from operator import attrgetter
 
 
 class _Value:
@@ -97,9 +98,10 @@ class Cost(_Value):
         self.import_wait_s += other.import_wait_s
         for kind, seconds in other.waits_s.items():
             self.waits_s[kind] = self.waits_s.get(kind, 0.0) + seconds
-        for name in OPTIONAL_COSTS:
-            if (amount := getattr(other, name)) is not None:
-                setattr(self, name, (getattr(self, name) or 0) + amount)
+        if (amounts := _optional_costs(other)) != _UNMEASURED:
+            for name, amount in zip(OPTIONAL_COSTS, amounts, strict=True):
+                if amount is not None:
+                    setattr(self, name, (getattr(self, name) or 0) + amount)
 
 
 # The figures of a Cost that are None unless they were measured.
@@ -110,6 +112,8 @@ OPTIONAL_COSTS = (
     "memory_at_peak_bytes",
     "memory_piled_bytes",
 )
+_optional_costs = attrgetter(*OPTIONAL_COSTS)
+_UNMEASURED = (None,) * len(OPTIONAL_COSTS)
 
 
 def _remainder(whole_s: float, part_s: float) -> float:

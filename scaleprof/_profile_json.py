@@ -26,20 +26,50 @@ _COUNTS = (
     *(("processes", "count"), ("threads", "count"), ("kernels", "count")),
 )
 _ALREADY_PLAIN = {int, str, bool, types.NoneType}
+_NUMBERS = {float, int, types.NoneType}
+_encode = json.JSONEncoder(allow_nan=False, separators=(",", ":"), check_circular=False).encode
+
+
+class WrittenAhead(list[Any]):
+    """A list of a profile that no longer changes, and whose JSON is being made elsewhere."""
+
+    text: Callable[[], str]
 
 
 def to_json(profile: Profile) -> str:
-    values = {name: getattr(profile, name) for name in _key_order(Profile)}
-    document = {"format": FORMAT, "version": VERSION, **values}
-    return "{" + ",".join(f'"{key}":{_text(value)}' for key, value in document.items()) + "}\n"
+    pieces = [f'{{"format":"{FORMAT}","version":{VERSION}']  # joined once, since they can be huge
+    for name in _key_order(Profile):
+        value = getattr(profile, name)
+        text = value.text() if isinstance(value, WrittenAhead) else json_text(value)
+        pieces += [f',"{name}":', text]
+    return "".join([*pieces, "}\n"])
 
 
-def _text(value: Any) -> str:
-    """A long list goes in batches, so that its plain copy is never in memory whole."""
-    if isinstance(value, list) and len(value) > _BATCH:
+def json_text(value: Any) -> str:
+    """Objects go in batches, so that a plain copy of a long list is never in memory whole."""
+    if isinstance(value, list) and value and dataclasses.is_dataclass(value[0]):
         batches = (value[start : start + _BATCH] for start in range(0, len(value), _BATCH))
-        return "[" + ",".join(_text(batch)[1:-1] for batch in batches) + "]"
-    return json.dumps(_plain(value), allow_nan=False, separators=(",", ":"), check_circular=False)
+        return f"[{','.join(map(_objects_text, batches))}]"
+    return _encode(_plain(value))
+
+
+def _objects_text(objects: list[Any]) -> str:
+    """A column at a time, which saves a call for each value and a dict for each object."""
+    model, slots = type(objects[0]), []
+    columns: list[list[str]] = []
+    for name in _key_order(model):  # type: ignore[arg-type]
+        values = list(map(attrgetter(name), objects))
+        if columns and not values[0] and values.count(values[0]) == len(values):
+            # The unmeasured figures of stacks would be a fifth of a large file.
+            if not (values[0] is None and model is StackCost and name in OPTIONAL_COSTS):
+                slots.append(f'"{name}":{_encode(values[0])}')
+            continue
+        slots.append(f'"{name}":%s')
+        if set(map(type, values)) <= _NUMBERS:
+            columns.append(_encode(_plain_list(values))[1:-1].split(","))
+        else:
+            columns.append(["{}" if each == {} else _encode(_plain(each)) for each in values])
+    return ",".join(map(f"{{{','.join(slots)}}}".__mod__, zip(*columns, strict=True)))
 
 
 def _plain(value: Any) -> Any:
@@ -55,20 +85,13 @@ def _plain(value: Any) -> Any:
 
 
 def _plain_list(values: list[Any]) -> list[Any]:
-    """Long lists go a column at a time, which saves a call for each value."""
+    """Numbers go all at once, which saves a call for each."""
     kinds = set(map(type, values))
     if kinds <= _ALREADY_PLAIN:
         return values
-    if kinds <= {float, int, types.NoneType} and math.isfinite(sum(filter(None, values)) * 1e6):
+    if kinds <= _NUMBERS and math.isfinite(sum(filter(None, values)) * 1e6):
         # Several times faster than round(x, 6).
         return [round(x * 1e6) / 1e6 if x and type(x) is float else x for x in values]
-    if len(kinds) == 1 and dataclasses.is_dataclass(values[0]):
-        names = _key_order(kinds.pop())
-        columns = {name: _plain_list(list(map(attrgetter(name), values))) for name in names}
-        for name in OPTIONAL_COSTS if type(values[0]) is StackCost else ():
-            if columns[name].count(None) == len(values):  # they would be a fifth of a large file
-                del columns[name]
-        return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
     return [value and _plain(value) for value in values]
 
 
@@ -164,10 +187,13 @@ def column(items: list[Any], name: str) -> list[Any]:
 
 def need_no_change(expected: Any, values: list[Any]) -> bool:
     """Whether all are right as they stand. Checking them at once is several times faster."""
-    origin, arguments = typing.get_origin(expected), typing.get_args(expected)
-    if origin in (types.UnionType, typing.Union):
-        return need_no_change(arguments[0], [value for value in values if value is not None])
     kinds = set(map(type, values))
+    if typing.get_origin(expected) in (types.UnionType, typing.Union):
+        expected = typing.get_args(expected)[0]
+        if types.NoneType in kinds:
+            kinds.remove(types.NoneType)
+            values = [value for value in values if value is not None] if kinds else []
+    origin, arguments = typing.get_origin(expected), typing.get_args(expected)
     if not kinds <= ({int, float} if expected is float else {origin or expected}):
         return False
     if origin in (list, dict):
@@ -175,8 +201,12 @@ def need_no_change(expected: Any, values: list[Any]) -> bool:
         return need_no_change(arguments[-1], list(chain.from_iterable(parts)))
     if expected in (int, float) and values:
         least = 0 if expected is float else 1 - _LARGEST_NUMBER
-        is_in_range = least <= min(values) and max(values) < _LARGEST_NUMBER
-        return is_in_range and not math.isnan(sum(values))  # min and max overlook NaN
+        # Without negative values the sum is a bound, far quicker than max, and shows any NaN.
+        bound = sum if (lowest := min(values)) >= 0 else max
+        try:
+            return bool(least <= lowest and bound(values) < _LARGEST_NUMBER)
+        except OverflowError:  # a huge whole number among floats
+            return False
     return True
 
 
