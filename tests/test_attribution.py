@@ -183,5 +183,5 @@ def test_numpy_is_not_loaded_without_a_device(tmp_path):
     (tmp_path / "script.py").write_text("import time; time.sleep(0.3)")
     command = [sys.executable, "-X", "importtime", "-m", "scaleprof", "--device", "none"]
     run = subprocess.run([*command, "script.py"], cwd=tmp_path, capture_output=True, text=True)
-    assert "scaleprof._devices.ledger" in run.stderr
+    assert "scaleprof._devices.companion" in run.stderr
     assert "numpy" not in run.stderr

@@ -27,14 +27,15 @@ class _Blame(NamedTuple):
     is_placed: bool  # if not, the readings do not tell where the idle time passes
 
 
-def idle_devices(profile: Profile) -> list[Finding]:
+def idle_devices(job: Job) -> list[Finding]:
     """Most idle time first. Devices that idle on the same line share a finding."""
+    profile = job.profile
     by_line: defaultdict[tuple[str, int, bool], list[_Blame]] = defaultdict(list)
     least_s = 0.0 if profile.from_trace else _LEAST_BLAMED_S  # a trace is short, but exact
     for device in profile.devices:
         for blame in _blames(device, profile.lines, least_s):
             by_line[blame.lines[0].file, blame.lines[0].line, blame.is_placed].append(blame)
-    findings = [_finding(profile, blames) for blames in by_line.values()]
+    findings = [_finding(job, blames) for blames in by_line.values()]
     return sorted(findings, key=lambda finding: -(finding.lost_s or 0))[:_MOST_FINDINGS]
 
 
@@ -64,7 +65,8 @@ def _blames(device: Device, lines: list[Line], least_s: float) -> Iterator[_Blam
             yield _Blame(device, [line for line, _ in members], idle_s, is_placed)
 
 
-def _finding(profile: Profile, blames: list[_Blame]) -> Finding:
+def _finding(job: Job, blames: list[_Blame]) -> Finding:
+    profile = job.profile
     worst = max(blames, key=lambda blame: blame.idle_s)
     watched_s = sum(_watched_s(blame.device) for blame in blames)
     lost_s = sum(blame.idle_s for blame in blames)
@@ -81,7 +83,7 @@ def _finding(profile: Profile, blames: list[_Blame]) -> Finding:
     elif len(worst.lines) > 1:
         text += ", which the readings cannot tell apart"
     first = worst.lines[0]
-    if profile.from_trace and first.line and (operator := _main_operator(profile, first)):
+    if profile.from_trace and first.line and (operator := _main_operator(job, first)):
         text += f", where the CPU is mostly in {operator}"
     return Finding(
         kind="device_idle" if worst.is_placed else "device_underused",
@@ -100,9 +102,9 @@ def _name(profile: Profile, line: Line) -> str:
     return f"{line.function} ({place})" if line.stands_for_function else place
 
 
-def _main_operator(profile: Profile, line: Line) -> str | None:
+def _main_operator(job: Job, line: Line) -> str | None:
     """The outermost call with no source beneath the line, if it takes most of the line's time."""
-    job = Job(profile)
+    profile = job.profile
     seconds: defaultdict[str | None, float] = defaultdict(float)
     for cost in profile.stack_costs:
         if job.charged_line(cost.stack) == (line.file, line.line):

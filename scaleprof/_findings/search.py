@@ -18,7 +18,7 @@ def search(profile: Profile) -> list[Finding]:
     loops = Loops(job)
     waits = [*loader_waits(job, loops), *pool_waits(job, loops), *stragglers(job)]
     waits += blocked_loops(job)
-    idle = idle_devices(profile)
+    idle = idle_devices(job)
     causes = {(wait.file, wait.line): wait.cause for wait in waits}
     for finding in idle:
         finding.cause = causes.get((finding.file, finding.line))

@@ -95,11 +95,11 @@ class Track:
         following = np.cumsum(is_needed)
         count = int(following[-1]) + 1
         steps = np.bincount(self._columns * count + following, stays.seconds, width * count)
-        at_starts = np.cumsum(steps.reshape(width, count), axis=1).T.copy()
+        at_starts = np.cumsum(steps.reshape(width, count), axis=1, dtype=float).T.copy()
         at_starts[:, 0] = -at_starts.sum(axis=1)
-        totals = at_starts[following[current] - 1]
+        totals = at_starts.take(following[current] - 1, axis=0)
         within_s = np.clip(times_s - stays.start_s[current], 0, stays.seconds[current])
-        totals[np.arange(len(times_s)), self._columns[current]] += within_s
+        totals.ravel()[np.arange(0, totals.size, width) + self._columns[current]] += within_s
         totals[:, 0] += times_s - within_s
         return np.asarray(totals.reshape(*shape, width))
 

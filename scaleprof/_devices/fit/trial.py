@@ -46,7 +46,9 @@ class Trial:
         for first in range(0, len(lags_s), _CANDIDATES_AT_ONCE):
             part = slice(first, first + _CANDIDATES_AT_ONCE)
             until = track.time_until(updates.time_s - lags_s[part, None] * updates.lengthening)
-            self._until[part] = (until - origin) / updates.lengthening[:, None]
+            np.subtract(until, origin, out=self._until[part])
+        if (updates.lengthening != 1).any():
+            self._until /= updates.lengthening[:, None]
 
     def rough_misfit(self) -> Floats:
         """As a share of the variation. It takes the shares to vary alike under all delays."""
@@ -78,7 +80,8 @@ class Trial:
         for first in range(0, len(candidates), _CANDIDATES_AT_ONCE):
             part = slice(first, first + _CANDIDATES_AT_ONCE)
             shares = self._shares(candidates[part])
-            varying = detrend @ shares
+            # As one large product, which is several times faster than one for each candidate.
+            varying = np.tensordot(shares, detrend, (1, 1)).swapaxes(1, 2)
             inverse = np.linalg.inv(varying.swapaxes(1, 2) @ varying + self._ridge(variation))
             pull = (swings @ varying)[:, :, None]
             loads = (inverse @ pull).astype(np.float32)
