@@ -15,7 +15,7 @@ from conftest import SCALEPROF
 from helpers import SPIN, assert_refused, script
 
 from scaleprof import __version__
-from scaleprof._cli import _COMMANDS
+from scaleprof._cli import COMMANDS
 from scaleprof._cli.checkpoints import Checkpoints
 
 
@@ -128,7 +128,7 @@ def test_help_and_version(scaleprof):
     assert scaleprof("--version").stdout == f"scaleprof {__version__}\n"
     usage = scaleprof("--help").stdout
     assert "-- COMMAND" in usage
-    assert [name for name in _COMMANDS if not re.search(rf"scaleprof \[?{name}", usage)] == []
+    assert [name for name in COMMANDS if not re.search(rf"scaleprof \[?{name}", usage)] == []
     assert "PROFILE" in scaleprof("view", "--help").stdout
 
 
@@ -145,6 +145,10 @@ def test_help_and_version(scaleprof):
         (["--"], "nothing follows"),
         (["--", "no-such-program"], "cannot start 'no-such-program'"),
         (["--frobnicate", "script.py"], "--frobnicate"),
+        (["-c", "pass"], "`scaleprof -- python -c CODE`"),
+        (["-X", "dev", "script.py"], "-X is an option of Python's"),
+        (["veiw", "scaleprof.json"], "`scaleprof view`"),
+        (["help"], "`scaleprof --help`"),
         (["--js", "script.py"], "--js"),
         (["--top", "0", "script.py"], "1 or more"),
         (["--top", "many", "script.py"], "'many' is not a whole number"),

@@ -75,3 +75,9 @@ def test_a_file_name_that_is_not_utf8_still_gets_every_report(scaleprof, write_s
     assert (run.returncode, run.profile["lines"][0]["file"]) == (0, str(path))
     assert "# spinning" in run.stderr
     assert "# spinning" in (run.folder / "scaleprof.html").read_text()
+
+
+def test_an_include_that_matches_nothing_gets_a_warning(profile_source):
+    run = profile_source(SPIN + "spin(0.1)", "--include", "script.py", "--include", "nmupy")
+    warnings = [each for each in run.profile["warnings"] if "--include" in each]
+    assert warnings == ["--include nmupy matched no file that was sampled."]

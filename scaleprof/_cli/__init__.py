@@ -7,13 +7,13 @@ from scaleprof._cli.options import tell
 from scaleprof._errors import UsageError
 
 # For each command, its module and the function in it.
-_COMMANDS = {name: name for name in ("run", "view", "merge", "diff", "devices", "monitor")}
-_COMMANDS["import"] = "import_traces"
+COMMANDS = {name: name for name in ("run", "view", "merge", "diff", "devices", "monitor")}
+COMMANDS["import"] = "import_traces"
 
 
 def main() -> int:
     arguments = sys.argv[1:]
-    command = _COMMANDS[arguments.pop(0)] if arguments and arguments[0] in _COMMANDS else "run"
+    command = COMMANDS[arguments.pop(0)] if arguments and arguments[0] in COMMANDS else "run"
     try:
         status: int = getattr(importlib.import_module(f"{__name__}.{command}"), command)(arguments)
         return status

@@ -2,6 +2,7 @@
 
 import argparse
 import sys
+from typing import NoReturn
 
 from scaleprof._cli.checkpoints import Checkpoints
 from scaleprof._cli.device_options import add_device_options, choose_devices
@@ -10,11 +11,14 @@ from scaleprof._cli.options import Parser
 from scaleprof._cli.preloading import Preloading
 from scaleprof._cli.recording_options import add_recording_options, settings_from
 from scaleprof._cli.target import parse_target
+from scaleprof._errors import UsageError
 from scaleprof._model import Profile
 from scaleprof._outputs import DEFAULT_OUTPUTS, Output
 from scaleprof._record.extension import load_extension
 from scaleprof._record.inherited import inherited_descriptors, let_go
 from scaleprof._reports.no_source import without_source
+
+_PYTHONS_OPTIONS = ("-B", "-O", "-OO", "-W", "-X", "-i", "-u")
 
 _USAGE = """%(prog)s [run] [OPTIONS] SCRIPT [ARGS]
        %(prog)s [run] [OPTIONS] -m MODULE [ARGS]
@@ -88,10 +92,21 @@ def _parse(arguments: list[str]) -> tuple[argparse.Namespace, list[str]]:
     add_recording_options(parser)
     parser.add_border_options()
     count = _count_own_arguments(parser, arguments)
-    options = parser.parse_args(arguments[:count])
+    options, unknown = parser.parse_known_args(arguments[:count])
+    if unknown:
+        _refuse_unknown(parser, unknown)
     if count >= len(arguments):
         parser.error("give a script, `-m MODULE` or `-- COMMAND` to profile")
     return options, arguments[count:]
+
+
+def _refuse_unknown(parser: Parser, words: list[str]) -> NoReturn:
+    if words[0] == "-c":
+        raise UsageError("-c is an option of Python's; use `scaleprof -- python -c CODE`")
+    if words[0] in _PYTHONS_OPTIONS:
+        remedy = "put it before `-m scaleprof`, as in `python -u -m scaleprof SCRIPT`"
+        raise UsageError(f"{words[0]} is an option of Python's; {remedy}")
+    parser.error(f"unrecognized arguments: {' '.join(words)}")
 
 
 def _count_own_arguments(parser: Parser, arguments: list[str]) -> int:

@@ -6,6 +6,7 @@ import os
 import sys
 from typing import NamedTuple
 
+from scaleprof._cli import COMMANDS
 from scaleprof._errors import UsageError
 
 
@@ -45,15 +46,22 @@ def _check_script(script: str) -> None:
     if script == "-":
         return
     if not os.path.exists(script):
-        raise UsageError(
-            f"there is no script {script!r}; check the path, "
-            "or use `-m MODULE` for a module or `-- COMMAND` for a command"
-        )
+        raise UsageError(f"there is no script {script!r}; {_remedy_for_missing(script)}")
     if not os.access(script, os.R_OK):
         raise UsageError(f"cannot read the script {script!r}; check its permissions")
     finder = importlib.machinery.PathFinder
     if os.path.isdir(script) and not finder.find_spec("__main__", [script]):
         raise UsageError(f"{script!r} is a folder with no __main__.py; give the script to run")
+
+
+def _remedy_for_missing(script: str) -> str:
+    import difflib
+
+    if script == "help":
+        return "see `scaleprof --help`"
+    if script.isalpha() and (alike := difflib.get_close_matches(script, COMMANDS, 1, 0.75)):
+        return f"check the path, or use the command `scaleprof {alike[0]}`"
+    return "check the path, or use `-m MODULE` for a module or `-- COMMAND` for a command"
 
 
 def _check_module(module: str) -> None:

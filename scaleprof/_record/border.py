@@ -28,7 +28,8 @@ class Border:
     def __init__(
         self, include: Iterable[str] = (), exclude: Iterable[str] = (), script: str | None = None
     ) -> None:
-        self._include = [glob for pattern in include for glob in _globs(pattern)]
+        self._include = {pattern: _globs(pattern) for pattern in include}
+        self._matched: set[str] = set()
         self._exclude = [glob for pattern in exclude for glob in _globs(pattern)]
         self._script = script and absolute_file(script, ".")
         self._standard_libraries: set[str] = set()
@@ -39,14 +40,19 @@ class Border:
         self._library_folders.add(os.path.join(os.path.normpath(scripts_folder), ""))
 
     def is_user_file(self, file: str) -> bool:
-        if any(fnmatch.fnmatchcase(file, glob) for glob in self._exclude):
+        including = [pattern for pattern, globs in self._include.items() if _matches(file, globs)]
+        self._matched.update(including)
+        if _matches(file, self._exclude):
             return False
-        if file == self._script or any(fnmatch.fnmatchcase(file, glob) for glob in self._include):
+        if file == self._script or including:
             return True
         return not (
             file.startswith(("<frozen ", *self._standard_libraries, *self._library_folders))
             or any(folder in file for folder in _PACKAGE_FOLDERS)
         )
+
+    def unmatched_includes(self) -> list[str]:
+        return [pattern for pattern in self._include if pattern not in self._matched]
 
     def library_path(self, file: str) -> str | None:
         """The file as an import sees it, such as "multiprocessing/pool.py"."""
@@ -57,6 +63,10 @@ class Border:
             if file.startswith(folder):
                 return file.removeprefix(folder)
         return None
+
+
+def _matches(file: str, globs: list[str]) -> bool:
+    return any(fnmatch.fnmatchcase(file, glob) for glob in globs)
 
 
 def _globs(pattern: str) -> list[str]:

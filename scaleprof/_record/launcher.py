@@ -22,6 +22,7 @@ class Launcher:
         self._environment = environment
         settings = settings._replace(filter_flags=load_extension().probe_filter())
         self._settings = settings
+        self._border = border
         self._recording = Recording(command, environment, border, settings)
         self._has_ended = threading.Event()
         self._lock = threading.Lock()  # keeps a snapshot from seeing a window half opened or shut
@@ -65,6 +66,10 @@ class Launcher:
                 f"The program ended within the --delay of {settings.delay_s:g} s, "
                 "so this is its whole run."
             )
+        profile.warnings += [
+            f"--include {pattern} matched no file that was sampled."
+            for pattern in self._border.unmatched_includes()
+        ]
         return replace(profile, exit_code=ending.exit_code, complete=True)
 
     def snapshot(self) -> Profile:
