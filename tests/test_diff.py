@@ -141,6 +141,15 @@ def test_waking_late_on_a_busy_machine_is_no_change():
     assert judge(compared(quiet, job(0.37, 0.46, sleep_s=0.75)), 10).fails
 
 
+def test_the_verdict_says_when_its_base_is_not_the_elapsed_time_in_the_table():
+    def verdict(core_s):
+        old, new = job(1, sleep_s=8, core_s=core_s), job(3, sleep_s=8, core_s=core_s)
+        return judge(compared(old, new), None).text
+
+    assert verdict(0).endswith("which is 22% of the old elapsed time.")
+    assert verdict(1).endswith("of the old elapsed time without waits for a busy machine.")
+
+
 def on_device(idle_s, error_pct=2.0, **fields):
     """The device is busy for the 8 s of line 1, and idle for the whole of line 2."""
     busy = LineDevice(busy_s=8.0, idle_s=0.0, energy_j=4000.0, resolved=True, error_pct=2.0)

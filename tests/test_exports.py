@@ -13,6 +13,7 @@ from helpers import SPIN, assert_refused, cpu, script
 from profiles import JobBuilder, make_line, make_profile, unknown_profile
 
 from scaleprof._exports import PROFILE_FORMATS, render
+from scaleprof._landmarks import BRIEF_CALLS
 from scaleprof._outputs import Output
 from scaleprof._profile_json import load_profile
 from scaleprof._reports.text import printable
@@ -32,6 +33,11 @@ def contents(folder):
 def folded(profile):
     rows = (row.rpartition(" ") for row in render(profile, ".folded").decode().splitlines())
     return {stack: int(count) for stack, _, count in rows}
+
+
+def test_brief_calls_are_named_without_a_place():
+    line = make_line(1, file=BRIEF_CALLS, function=BRIEF_CALLS, python_s=1.0)
+    assert folded(make_profile([line])) == {BRIEF_CALLS: 1_000_000}
 
 
 def csv_rows(profile):

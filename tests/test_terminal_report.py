@@ -160,6 +160,26 @@ def test_resolved_lines_are_shown_however_little_cpu_they_use(report):
     assert "2 more lines left out" in text
 
 
+def test_imports_and_figures_within_their_error_of_idle_are_no_other_lines(report):
+    hot = [make_line(n, python_s=1.0) for n in range(1, 9)]
+    brief = {n: make_line(n, python_s=0.001, devices=busy(n)) for n in (10, 20, 90)}
+    for line in brief.values():
+        line.devices["nvidia:0"].error_pct = 12.0
+    brief[90].import_cpu_s = 0.001
+    text = report(make_profile([*hot, *brief.values()], devices=[make_device()]))
+    assert locations(section(text, "Other lines")) == ["train.py:20"]
+
+
+def test_a_line_that_mostly_waits_for_a_core_is_listed_only_for_another_known_wait(report):
+    lines = [
+        make_line(1, wait_s=5.0, waits_s={"core": 4.5}),
+        make_line(2, wait_s=4.0, waits_s={"core": 3.0, "io": 1.0}),
+        make_line(3, wait_s=2.0, waits_s={"core": 0.5}),
+    ]
+    text = report(make_profile(lines))
+    assert locations(section(text, "Longest waits")) == ["train.py:2", "train.py:3"]
+
+
 def test_a_parked_line_is_not_listed_for_its_device_figure(report):
     parked = make_line(7, wait_s=9.0, parked_s=9.0, devices=busy(90.0))
     brief = make_line(8, wait_s=0.001, devices=busy(80.0))

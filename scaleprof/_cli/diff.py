@@ -8,7 +8,7 @@ from typing import TextIO
 
 from scaleprof._cli.deliver import hand_over
 from scaleprof._cli.options import Parser, tell
-from scaleprof._cli.saved import refuse_to_replace
+from scaleprof._cli.saved import outputs_beside
 from scaleprof._diff.change import DEFAULT_NOISE_PCT
 from scaleprof._diff.comparison import compare, without_text
 from scaleprof._diff.documents import RENDERERS, to_json
@@ -27,9 +27,7 @@ step. A rise that noise could cause passes. Bad input exits 2."""
 def diff(arguments: list[str]) -> int:
     options = _parse(arguments)
     names = options.old, options.new
-    formats = tuple(RENDERERS)
-    outputs = [Output(name, formats, is_recording=False) for name in dict.fromkeys(options.output)]
-    refuse_to_replace(names, outputs)
+    outputs = outputs_beside(names, options, tuple(RENDERERS))
 
     gc.disable()  # millions of objects and no cycles
     old, new = (Run(name, load_profile(name)) for name in names)

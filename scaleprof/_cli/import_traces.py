@@ -2,12 +2,11 @@
 
 import argparse
 import gc
-import math
 import os
 import sys
 
-from scaleprof._cli.options import Parser, tell
-from scaleprof._cli.saved import outputs_of_result, refuse_to_replace, show_and_save
+from scaleprof._cli.options import Parser, positive_number, tell
+from scaleprof._cli.saved import outputs_beside, refuse_to_lose_result, show_and_save
 from scaleprof._trace.border import Border
 from scaleprof._trace.files import find_files
 from scaleprof._trace.progress import ProgressBar
@@ -17,10 +16,10 @@ from scaleprof._trace.source import MOST_UNPACKED_GB, Source
 def import_traces(arguments: list[str]) -> int:
     parser = _parser()
     options = parser.parse_intermixed_args(arguments)
-    outputs = outputs_of_result(parser, options)
+    refuse_to_lose_result(parser, options)
     files = find_files(options.traces)
     paths = [file.path for file in files]
-    refuse_to_replace(paths, outputs)
+    outputs = outputs_beside(paths, options)
 
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # NumPy would start one for each core
     from scaleprof._trace.importer import import_files
@@ -57,7 +56,7 @@ def _parser() -> Parser:
     parser.add_border_options()
     parser.add_argument(
         "--max-unpacked-gb",
-        type=_gigabytes,
+        type=positive_number,
         default=MOST_UNPACKED_GB,
         metavar="GB",
         help="refuse a trace that is larger than this once unpacked (default: %(default)g)",
@@ -66,12 +65,3 @@ def _parser() -> Parser:
         "traces", nargs="+", metavar="TRACE", help="a .json or .json.gz trace, or a folder of them"
     )
     return parser
-
-
-def _gigabytes(text: str) -> float:
-    try:
-        if 0 < (size := float(text)) < math.inf:
-            return size
-    except ValueError:
-        pass
-    raise argparse.ArgumentTypeError(f"{text!r} is not a number above 0")

@@ -4,7 +4,7 @@ import contextlib
 import gc
 
 from scaleprof._cli.options import Parser
-from scaleprof._cli.saved import outputs_of_result, refuse_to_replace, show_and_save
+from scaleprof._cli.saved import outputs_beside, refuse_to_lose_result, show_and_save
 from scaleprof._merge import Merger
 from scaleprof._merge.reading import load_profiles
 
@@ -12,7 +12,7 @@ from scaleprof._merge.reading import load_profiles
 def merge(arguments: list[str]) -> int:
     parser = Parser(
         prog="scaleprof merge",
-        usage="%(prog)s PROFILE... [-o FILE]... [--process WHICH]...",
+        usage="%(prog)s PROFILE... [-o FILE]... [OPTIONS]",
         description="Join the profiles of several hosts or ranks into one.",
     )
     parser.add_report_options()
@@ -22,8 +22,8 @@ def merge(arguments: list[str]) -> int:
     )
     options = parser.parse_intermixed_args(arguments)
 
-    outputs = outputs_of_result(parser, options)
-    refuse_to_replace(options.profiles, outputs)
+    refuse_to_lose_result(parser, options)
+    outputs = outputs_beside(options.profiles, options)
 
     gc.disable()  # millions of objects and no cycles: it would only scan them again and again
     merger = Merger()

@@ -8,6 +8,7 @@ from collections.abc import Iterable
 from scaleprof._cli.deliver import deliver
 from scaleprof._cli.options import Parser
 from scaleprof._errors import UsageError
+from scaleprof._exports import PROFILE_FORMATS
 from scaleprof._model import Profile
 from scaleprof._outputs import Output
 from scaleprof._reports.narrowing import narrowed
@@ -16,19 +17,21 @@ from scaleprof._reports.no_source import without_source
 _STACK_FORMATS = (".folded", ".pb", ".speedscope")
 
 
-def outputs_of_result(parser: Parser, options: argparse.Namespace) -> list[Output]:
-    """For a command that makes a new profile, which must end up somewhere."""
-    outputs = [Output(name, is_recording=False) for name in dict.fromkeys(options.output)]
-    if options.quiet and not outputs and not options.json:
-        parser.error("with --quiet the result would go nowhere, so give -o FILE")
-    return outputs
-
-
-def refuse_to_replace(inputs: Iterable[str], outputs: list[Output]) -> None:
+def outputs_beside(
+    inputs: Iterable[str], options: argparse.Namespace, formats: tuple[str, ...] = PROFILE_FORMATS
+) -> list[Output]:
+    outputs = [Output(name, formats, is_recording=False) for name in dict.fromkeys(options.output)]
     written = {output.path for output in outputs}
     for name in inputs:
         if os.path.realpath(name) in written:
             raise UsageError(f"-o would replace {name}, which is being read; pick a new name")
+    return outputs
+
+
+def refuse_to_lose_result(parser: Parser, options: argparse.Namespace) -> None:
+    """For a command that makes a new profile, which must end up somewhere."""
+    if options.quiet and not options.output and not options.json:
+        parser.error("with --quiet the result would go nowhere, so give -o FILE")
 
 
 def show_and_save(profile: Profile, outputs: list[Output], options: argparse.Namespace) -> None:

@@ -5,7 +5,7 @@ import os
 from pathlib import Path
 
 from scaleprof._cli.options import Parser
-from scaleprof._cli.saved import refuse_to_replace, show_and_save
+from scaleprof._cli.saved import outputs_beside, show_and_save
 from scaleprof._errors import UsageError
 from scaleprof._outputs import Output
 from scaleprof._profile_json import load_profile
@@ -25,8 +25,7 @@ def view(arguments: list[str]) -> int:
     if options.open and options.json:
         parser.error("a browser could print into the JSON, so give only one of --open and --json")
 
-    outputs = [Output(name, is_recording=False) for name in dict.fromkeys(options.output)]
-    refuse_to_replace([options.profile], outputs)
+    outputs = outputs_beside([options.profile], options)
     profile = load_profile(options.profile)
     pages = [output for output in outputs if output.extension == ".html"]
     if options.open and not pages:

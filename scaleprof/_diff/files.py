@@ -2,6 +2,7 @@
 
 import re
 from collections import defaultdict
+from dataclasses import replace
 from typing import NamedTuple
 
 from scaleprof._diff.likeness import pair_by_content
@@ -36,10 +37,7 @@ def files_of(profile: Profile) -> dict[str, File]:
 
 
 def _joined(first: Line, second: Line) -> Line:
-    joined = Line(file=first.file, line=first.line, function=first.function, source=first.source)
-    joined.is_user_code = first.is_user_code
-    joined.devices = first.devices | second.devices
-    joined.add(first)
+    joined = replace(first, waits_s=dict(first.waits_s), devices=first.devices | second.devices)
     joined.add(second)
     return joined
 

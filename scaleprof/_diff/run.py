@@ -1,7 +1,6 @@
 """What a comparison needs to know about one profile."""
 
 import statistics
-from collections.abc import Iterable
 from functools import cached_property
 
 from scaleprof._model import Line, LineDevice, Profile
@@ -24,11 +23,6 @@ def queued_s(line: Line) -> float:
 
 def own_wait_s(line: Line) -> float:
     return line.blocked_s - queued_s(line)
-
-
-def known_sum(values: Iterable[float | None]) -> float | None:
-    known = [value for value in values if value is not None]
-    return sum(known) if known else None
 
 
 class Run:

@@ -6,7 +6,7 @@ from scaleprof._diff import change
 from scaleprof._diff.change import Change, Measure
 from scaleprof._diff.comparison import Comparison
 from scaleprof._diff.matching import Pair
-from scaleprof._diff.run import Run, known_sum
+from scaleprof._diff.run import Run
 from scaleprof._landmarks import BRIEF_CALLS
 from scaleprof._model import Line
 from scaleprof._reports import figures, labels
@@ -136,8 +136,8 @@ def _history(pair: Pair, names: _FileNames) -> str:
 
 def _busy(run: Run, line: Line | None) -> str:
     of_line = run.figures_of(line) if line else []
-    busy_s = known_sum(each.busy_s for each in of_line) or 0.0
-    watched_s = busy_s + (known_sum(each.idle_s for each in of_line) or 0.0)
+    busy_s = sum(each.busy_s or 0.0 for each in of_line)
+    watched_s = busy_s + sum(each.idle_s or 0.0 for each in of_line)
     if not watched_s:
         return "-"
     mark = "" if all(each.resolved for each in of_line) else figures.UNRESOLVED_MARK

@@ -11,8 +11,7 @@ from scaleprof._diff.comparison import Comparison
 from scaleprof._diff.verdict import Verdict
 from scaleprof._reports import figures, labels
 from scaleprof._reports.columns import Column, Place, plan_layout, table_rows
-from scaleprof._reports.device_tables import plain_table
-from scaleprof._reports.screen import print_parts
+from scaleprof._reports.screen import plain_table, print_parts, table_title
 from scaleprof._reports.text import encodable
 
 # Not red and green, which many cannot tell apart.
@@ -67,7 +66,7 @@ def _lines(line_tables: list[tables.Table], width: int, encoding: str) -> Iterat
     layout = plan_layout([place for of_table in places for place in of_table], columns, width)
     for table, of_table, its_columns in zip(line_tables, places, columns, strict=True):
         yield Text()
-        yield Text.assemble((table.title, "bold"), (f" ({table.meaning})", "dim"))
+        yield table_title(table.title, table.meaning)
         yield from table_rows(of_table, its_columns, layout)
         if table.left_out:
             left_out = figures.counted(table.left_out, "more real change")

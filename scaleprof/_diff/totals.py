@@ -7,7 +7,8 @@ from collections.abc import Callable, Iterator
 from scaleprof._diff import change
 from scaleprof._diff.change import STEADY_PART, Change, Measure
 from scaleprof._diff.lines import memory_change
-from scaleprof._diff.run import Run, known_sum
+from scaleprof._diff.run import Run
+from scaleprof._unknowns import largest, total
 
 _START_UP_NOISE_S = 0.05
 _LEAST_EXPLAINED_SHARE = 0.5
@@ -125,7 +126,7 @@ def _error_of_median(values: list[float]) -> float:
 
 
 def _summed(run: Run, key: str) -> float | None:
-    return known_sum(getattr(device, key) for device in run.devices)
+    return total(getattr(device, key) for device in run.devices)
 
 
 def _utilization_pct(run: Run) -> float | None:
@@ -134,5 +135,4 @@ def _utilization_pct(run: Run) -> float | None:
 
 
 def _device_peak_bytes(run: Run) -> float | None:
-    peaks = (each.peak_memory_bytes for each in run.devices if each.peak_memory_bytes is not None)
-    return max(peaks, default=None)
+    return largest(device.peak_memory_bytes for device in run.devices)

@@ -89,6 +89,8 @@ def _slowdowns(comparison: Comparison) -> list[_Slowdown]:
         pct = _pct(cpu.amount, max(cpu.old, duration_s))
         is_reduced = _reads_lower(pct, _pct(cpu.amount, cpu.old))
         remark = f", which is {figures.percent(abs(pct))} of the old elapsed time"
+        if elapsed and round(pct) != round(_pct(cpu.amount, elapsed.old)):
+            remark += " without waits for a busy machine"
         slowdowns.append(_Slowdown(change.CPU, cpu, pct, remark if is_reduced else ""))
     return slowdowns
 

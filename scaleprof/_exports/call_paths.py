@@ -5,7 +5,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from scaleprof._job import process_name
-from scaleprof._landmarks import starts_a_process
+from scaleprof._landmarks import BRIEF_CALLS, starts_a_process
 from scaleprof._model import Cost, Frame, Line, Profile
 from scaleprof._reports import labels
 from scaleprof._reports.text import printable
@@ -54,7 +54,7 @@ class CallPaths:
 
     @cached_property
     def short_files(self) -> dict[str, str]:
-        return short_file_names(self.frames)
+        return labels.short_file_names(self.frames)
 
     @cached_property
     def process_names(self) -> list[str]:
@@ -74,15 +74,10 @@ class CallPaths:
         return titles
 
 
-def short_file_names(frames: list[Frame]) -> dict[str, str]:
-    is_user_file = {frame.file: frame.is_user_code for frame in frames}
-    lines = [Line(file=file, line=0, is_user_code=own) for file, own in is_user_file.items()]
-    return labels.short_file_names(lines)
-
-
 def frame_name(frame: Frame, short_files: dict[str, str]) -> str:
     """`step (train.py:52)`."""
-    if not frame.line and frame.function in frame.file:  # a trace's operator, or brief calls
+    is_operator = not frame.line and frame.function in frame.file
+    if is_operator or frame.file == BRIEF_CALLS:
         return printable(frame.function)
     return printable(f"{frame.function} ({short_files[frame.file]}:{frame.line})")
 

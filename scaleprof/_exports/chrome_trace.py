@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 import scaleprof
-from scaleprof._exports.call_paths import CallPaths, frame_name, short_file_names, wait_name
+from scaleprof._exports.call_paths import CallPaths, frame_name, wait_name
 from scaleprof._exports.trace_counters import Counter, counters, shortest_step_us
 from scaleprof._exports.trace_slices import WAITING, flame_chart, microseconds, outline
 from scaleprof._model import Moment, Profile, Step
@@ -88,7 +88,7 @@ class _Trace:
 
     def _threads(self) -> Iterator[_Event]:
         frames = self._profile.frames
-        short_files = short_file_names(frames)
+        short_files = labels.short_file_names(frames)
         path_of = functools.cache(lambda stack: outline(self._paths.path(stack), frames))
 
         @functools.cache

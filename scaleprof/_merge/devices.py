@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 from scaleprof._merge.kernels import join_kernel_figures
 from scaleprof._merge.parts import Part
-from scaleprof._merge.unknowns import largest, total, weighted_mean, weighted_total
 from scaleprof._merge.watches import Span, Watch, joined_timeline, length, share_out
 from scaleprof._model import Device
+from scaleprof._unknowns import largest, total, weighted_mean, weighted_total
 
 # Quartiles cannot be joined, so one watch's statistics stand for all if it saw this much.
 _LEAST_SHARE_FOR_STATISTICS = 0.95

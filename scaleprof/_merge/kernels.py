@@ -4,9 +4,9 @@ import dataclasses
 from collections import Counter, defaultdict
 
 from scaleprof._merge.parts import Part
-from scaleprof._merge.unknowns import total, weighted_mean
 from scaleprof._merge.watches import Watch
 from scaleprof._model import Device, Kernel, Place
+from scaleprof._unknowns import total, weighted_mean
 
 
 def join_kernel_figures(device: Device, watches: list[Watch]) -> None:

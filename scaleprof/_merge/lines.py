@@ -7,8 +7,8 @@ from typing import NamedTuple
 from scaleprof._activity import LineKey
 from scaleprof._merge.devices import JoinedDevice
 from scaleprof._merge.parts import Part
-from scaleprof._merge.unknowns import largest, total, weighted_mean
 from scaleprof._model import Line, LineDevice
+from scaleprof._unknowns import largest, total, weighted_mean
 
 
 class _Witness(NamedTuple):

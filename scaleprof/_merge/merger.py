@@ -11,8 +11,8 @@ from scaleprof._merge.lines import join_lines
 from scaleprof._merge.parts import Part, Register, align
 from scaleprof._merge.processes import join_processes
 from scaleprof._merge.stacks import PackedStacks, Packer, StackPool, take_tables
-from scaleprof._merge.unknowns import largest, total
 from scaleprof._model import Profile, sample_rate_hz, total_energy_j
+from scaleprof._unknowns import largest, total
 
 
 class Merger:

@@ -4,8 +4,8 @@ from collections.abc import Hashable
 
 from scaleprof._merge.moments import Row, join_moments, rows_of
 from scaleprof._merge.parts import Part
-from scaleprof._merge.unknowns import total
 from scaleprof._model import Profile, StackCost
+from scaleprof._unknowns import total
 
 
 def join_processes(merged: Profile, parts: list[Part]) -> None:

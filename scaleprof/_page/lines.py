@@ -36,10 +36,10 @@ class PageLines:
         linked = _linked_places(profile)
         # A line that only calls other code of the user's has no entry in the profile.
         by_place = {(line.file, line.line): line for line in self.ranked}
-        library_files = set()
+        library_frames = []
         for frame in frames:
             if not frame.is_user_code:
-                library_files.add(frame.file)
+                library_frames.append(frame)
             elif (frame.file, frame.line) not in by_place:
                 caller = Line(file=frame.file, line=frame.line, function=frame.function)
                 by_place[frame.file, frame.line] = caller
@@ -47,8 +47,7 @@ class PageLines:
             by_place.setdefault((file, number), Line(file=file, line=number))
         self.all = list(by_place.values())
         self.index = {place: index for index, place in enumerate(by_place)}
-        libraries = (Line(file=file, line=0, is_user_code=False) for file in sorted(library_files))
-        self.file_names = labels.short_file_names([*libraries, *self.all])
+        self.file_names = labels.short_file_names([*library_frames, *self.all])
         self.listings = listings([*(by_place[each] for each in linked), *self.all], profile.sources)
         self.device_ids = selection.device_columns(profile, self.ranked)
         self.group_letters = labels.group_letters(self.ranked)

@@ -1,7 +1,6 @@
 """The figures that tell a job's processes and threads apart."""
 
 from collections import defaultdict
-from collections.abc import Iterable
 from typing import NamedTuple
 
 from scaleprof._activity import LineKey
@@ -9,6 +8,7 @@ from scaleprof._job import Job, process_name, role_of, steady_wall_s
 from scaleprof._landmarks import BRIEF_CALLS
 from scaleprof._model import Cost, Line, Profile, StackCost
 from scaleprof._reports import figures
+from scaleprof._unknowns import largest, total
 
 _LEAST_SHARE_OF_RANK = 0.02
 
@@ -101,19 +101,19 @@ class ByProcess:
 
     def _role(self, indexes: list[int]) -> Role:
         processes = [self._profile.processes[index] for index in indexes]
-        cpu_s = [process.cpu_s for process in processes if process.cpu_s is not None]
-        peaks = [each.peak_rss_bytes for each in processes if each.peak_rss_bytes is not None]
         lines = self._job.by_line(self._job.main_threads(indexes))
-        total = _total(lines.values())
+        whole = Cost()
+        for cost in lines.values():
+            whole.add(cost)
         named = (line for line in lines if line[0] != BRIEF_CALLS)
         top = max(named, key=lambda line: lines[line].steady_s, default=None)
-        is_idle = top is None or lines[top].steady_s < _LEAST_SHARE_OF_RANK * total.wall_s
+        is_idle = top is None or lines[top].steady_s < _LEAST_SHARE_OF_RANK * whole.wall_s
         return Role(
             name=process_name(processes),
             process_count=sum(process.count for process in processes),
-            cpu_s=sum(cpu_s) if cpu_s else None,
-            peak_rss_bytes=max(peaks, default=None),
-            main_threads=total,
+            cpu_s=total(process.cpu_s for process in processes),
+            peak_rss_bytes=largest(process.peak_rss_bytes for process in processes),
+            main_threads=whole,
             top_line=None if is_idle else top,
         )
 
@@ -169,10 +169,3 @@ def time_split(cost: Cost) -> dict[str, float]:
         "parked": cost.parked_s,
     }
     return {name: 100 * part_s / cost.wall_s for name, part_s in parts.items()}
-
-
-def _total(costs: Iterable[Cost]) -> Cost:
-    total = Cost()
-    for cost in costs:
-        total.add(cost)
-    return total

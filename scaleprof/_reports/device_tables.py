@@ -9,6 +9,7 @@ from rich.text import Text
 
 from scaleprof._model import Device, Profile
 from scaleprof._reports import figures, summary
+from scaleprof._reports.screen import plain_table as plain_table
 from scaleprof._reports.screen import print_parts
 from scaleprof._reports.text import encodable
 
@@ -31,18 +32,6 @@ _MOST_JOB_PARTS = 8
 _MOST_DEVICES = 16
 _SCREEN_DEVICES = 8  # where there are more than the most
 _OCCUPANCY_LEGEND = "Occupancy counts its unknown share of kernel time as 0; `if known` omits it."
-
-
-def plain_table(text_headings: list[str], figure_headings: list[str]) -> "Table":
-    from rich.table import Table  # slow to import, and many reports have none
-
-    table = Table(box=None, pad_edge=False, header_style="dim")
-    for heading in text_headings:
-        table.add_column(heading, overflow="fold")
-    for heading in figure_headings:
-        table.add_column(heading, justify="right", overflow="fold")
-    table.columns[0].style = "cyan"
-    return table
 
 
 def print_inventory(accelerators: "list[Accelerator]", absences: list[str], stream: TextIO) -> None:

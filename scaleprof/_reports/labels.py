@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from string import ascii_lowercase
 
 from scaleprof._landmarks import BRIEF_CALLS
-from scaleprof._model import Line, Profile
+from scaleprof._model import Frame, Line, Profile
 
 _LONGEST_COMMAND = 2000
 _LONGEST_SOURCE = 400  # generated code can hold megabytes on one line
@@ -76,7 +76,7 @@ def shortened(text: str, length: int) -> str:
     return text if len(text) <= length else text[: length - 3] + "..."
 
 
-def short_file_names(lines: Iterable[Line]) -> dict[str, str]:
+def short_file_names(lines: Iterable[Line | Frame]) -> dict[str, str]:
     """For each file, the shortest end of its path that no other file's path ends with."""
     is_user_file = {line.file: line.is_user_code for line in lines}
     endings = {file: _endings(file) for file in is_user_file}

@@ -10,6 +10,7 @@ from scaleprof._reports import figures, labels
 from scaleprof._reports.by_process import ByProcess
 from scaleprof._reports.columns import Place, Section, plan_layout, table_rows
 from scaleprof._reports.process_table import process_parts
+from scaleprof._reports.screen import table_title
 from scaleprof._reports.sections import Sections
 from scaleprof._reports.step_table import step_parts
 from scaleprof._reports.text import encodable
@@ -52,6 +53,6 @@ def _tables(
         max((section.heading for section in sections), key=len),
     )
     for section, of_section in zip(sections, places, strict=True):
-        yield Text.assemble((section.title, "bold"), (f" ({section.meaning})", "dim"))
+        yield table_title(section.title, section.meaning)
         yield from table_rows(of_section, section.columns, layout, section.heading)
         yield Text()

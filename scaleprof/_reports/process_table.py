@@ -7,7 +7,7 @@ from rich.text import Text
 
 from scaleprof._reports import figures
 from scaleprof._reports.by_process import ByProcess, time_split
-from scaleprof._reports.device_tables import plain_table
+from scaleprof._reports.screen import plain_table, table_title
 from scaleprof._reports.text import encodable
 
 _MOST_RANKS = 4
@@ -33,7 +33,7 @@ def process_parts(
             *(figures.percent(split.get(part)) for part in _PARTS),
         ]
         table.add_row(*map(Text, cells))
-    yield Text.assemble(("Processes", "bold"), (" (shares of their main threads' time)", "dim"))
+    yield table_title("Processes", "shares of their main threads' time")
     yield table
     if left_out := len(roles) - len(busiest):
         yield Text(f"{figures.counted(left_out, 'more role')} left out.", "dim")

@@ -1,11 +1,30 @@
-"""Prints what rich has drawn."""
+"""The pieces that all terminal reports share, and the printing of what rich has drawn."""
 
 import io
 from collections.abc import Callable, Iterable
-from typing import TextIO
+from typing import TYPE_CHECKING, TextIO
 
 from rich.console import Console, RenderableType
 from rich.text import Text
+
+if TYPE_CHECKING:
+    from rich.table import Table
+
+
+def table_title(title: str, meaning: str) -> Text:
+    return Text.assemble((title, "bold"), (f" ({meaning})", "dim"))
+
+
+def plain_table(text_headings: list[str], figure_headings: list[str]) -> "Table":
+    from rich.table import Table  # slow to import, and many reports have none
+
+    table = Table(box=None, pad_edge=False, header_style="dim")
+    for heading in text_headings:
+        table.add_column(heading, overflow="fold")
+    for heading in figure_headings:
+        table.add_column(heading, justify="right", overflow="fold")
+    table.columns[0].style = "cyan"
+    return table
 
 
 def print_parts(

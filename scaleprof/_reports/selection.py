@@ -43,7 +43,8 @@ def first_screen(profile: Profile, top: int | None = None) -> FirstScreen:
     by_import = slowest_imports(profile, top or _SCREEN_IMPORT_LINES, any_size=bool(top))
     shown = {id(line) for line in [*by_cpu, *by_wait, *by_import, *(w.line for w in by_waste)]}
     others = [line for line in profile.lines if id(line) not in shown]
-    by_device = _busiest_devices(others)[: top or _SCREEN_DEVICE_LINES]
+    by_device = _busiest_devices(others if top else filter(_is_telling, others))
+    by_device = by_device[: top or _SCREEN_DEVICE_LINES]
     return FirstScreen(by_waste, by_cpu, by_wait, by_device, by_import)
 
 
@@ -119,10 +120,21 @@ def _longest_waits(profile: Profile, top: int | None) -> list[Line]:
 
 def _own_wait_s(line: Line) -> float:
     """On a crowded machine every hot line waits for a core, which would hide the real waits."""
-    return line.steady_wait_s - line.waits_s.get("core", 0.0)
+    core_s = line.waits_s.get("core", 0.0)
+    if core_s > line.steady_wait_s / 2:  # then what has no known kind is likely more of the same
+        return sum(line.waits_s.values()) - core_s
+    return line.steady_wait_s - core_s
 
 
-def _busiest_devices(lines: list[Line]) -> list[Line]:
+def _is_telling(line: Line) -> bool:
+    """Neither an import, nor a line whose error bars all reach down to an idle device."""
+    figures = _known_figures(line).values()
+    return not line.is_mostly_import and any(
+        each.error_pct is None or (each.utilization_pct or 0.0) > each.error_pct for each in figures
+    )
+
+
+def _busiest_devices(lines: Iterable[Line]) -> list[Line]:
     resolved = [line for line in lines if _resolved_utilizations(line) and not _is_parked(line)]
     resolved.sort(key=lambda line: (max(_resolved_utilizations(line)), line.ranked_s), reverse=True)
     return resolved

@@ -7,6 +7,7 @@ from operator import attrgetter
 from scaleprof._model import Kernel, Line, Place, Profile
 from scaleprof._reports import figures
 from scaleprof._reports.columns import Column, Section
+from scaleprof._unknowns import total
 
 _SCREEN_TASK_LINES = 3
 _SCREEN_MEMORY_LINES = 4
@@ -46,8 +47,7 @@ def _largest(
 
 
 def _on_devices(line: Line, name: str) -> float | None:
-    known = [value for each in line.devices.values() if (value := getattr(each, name)) is not None]
-    return sum(known) if known else None
+    return total(getattr(figure, name) for figure in line.devices.values())
 
 
 def _kernel_s(profile: Profile) -> float:

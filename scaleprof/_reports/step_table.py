@@ -8,7 +8,7 @@ from rich.text import Text
 from scaleprof._job import process_name
 from scaleprof._model import Profile
 from scaleprof._reports import figures
-from scaleprof._reports.device_tables import plain_table
+from scaleprof._reports.screen import plain_table, table_title
 from scaleprof._reports.text import encodable
 
 _SCREEN_STEPS = 4
@@ -38,5 +38,5 @@ def step_parts(profile: Profile, top: int | None, encoding: str) -> Iterator[Ren
 
     median = figures.fine_seconds(statistics.median(step.duration_s for step in steps))
     which = f"the {len(slowest):,} slowest of {len(steps):,}; " if len(slowest) < len(steps) else ""
-    yield Text.assemble(("Steps", "bold"), (f" ({which}the median takes {median})", "dim"))
+    yield table_title("Steps", f"{which}the median takes {median}")
     yield table

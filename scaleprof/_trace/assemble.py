@@ -9,6 +9,7 @@ import numpy as np
 
 from scaleprof._landmarks import MAIN, RANK
 from scaleprof._model import Process, Profile
+from scaleprof._reports.figures import counted
 from scaleprof._trace.blame import Blame
 from scaleprof._trace.border import Border
 from scaleprof._trace.gpus import Gpu
@@ -93,7 +94,7 @@ def _warnings(trace: Trace, host: Host, window: Window) -> Iterator[str]:
             stretch += f" up to step {window.steps[-1].number}, after which tracing missed work"
         yield (
             f"The percentages and the lines' times cover {stretch}. Kernel counts and times also "
-            f"take in {count} kernel{'s' * (count > 1)} outside that."
+            f"take in {counted(count, 'kernel')} outside that."
         )
     if len(pids := {thread.pid for thread in host.threads} - {"0"}) > 1:
         yield (

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from scaleprof._reports.figures import counted
 from scaleprof._trace.events import EventStream
 from scaleprof._trace.faults import Faults
 from scaleprof._trace.source import NotATrace, Source
@@ -36,7 +37,7 @@ def read_trace(source: Source) -> Trace:
         raise NotATrace(source.path, "it has no operators, Python calls or kernels")
     warnings = collector.faults.warnings()
     if count := stream.unreadable_count + collector.unreadable_count:
-        warnings.append(f"Left out {count} event{'s' * (count > 1)} that could not be read.")
+        warnings.append(f"Left out {counted(count, 'event')} that could not be read.")
     if stream.is_cut_off:
         warnings.insert(
             0,
