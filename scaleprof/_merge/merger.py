@@ -1,6 +1,7 @@
 """Puts the merged profile together."""
 
 import signal
+from collections.abc import Callable
 from itertools import pairwise
 
 from scaleprof._findings import find_all
@@ -8,6 +9,7 @@ from scaleprof._merge import notes
 from scaleprof._merge.devices import join_devices
 from scaleprof._merge.kernels import join_kernels
 from scaleprof._merge.lines import join_lines
+from scaleprof._merge.moments import join_moments
 from scaleprof._merge.parts import Part, Register, align
 from scaleprof._merge.processes import join_processes
 from scaleprof._merge.stacks import PackedStacks, Packer, StackPool, take_tables
@@ -33,7 +35,12 @@ class Merger:
             profile.sources[file] = self._texts.setdefault(text, text)
         self._parts.append(Part(name, profile, moments))
 
-    def finish(self, *, ran_together: bool = True) -> Profile:
+    def finish(
+        self,
+        *,
+        ran_together: bool = True,
+        when_costs_joined: Callable[[Profile], None] | None = None,
+    ) -> Profile:
         """Once, after one profile or more. Parts that `ran_together` are expected to overlap."""
         parts = sorted(self._parts, key=lambda part: part.order)
         profiles = [part.profile for part in parts]
@@ -62,6 +69,9 @@ class Merger:
         merged.sample_rate_hz = sample_rate_hz(merged.lines)
         merged.energy_j = total_energy_j(merged.devices)
         join_processes(merged, parts)
+        if when_costs_joined:
+            when_costs_joined(merged)
+        merged.moments = join_moments(parts, merged.threads)
         if ran_together:
             merged.warnings += [*notes.warnings_about_fit(parts), *notes.about_unfinished(parts)]
         merged.warnings += notes.about_sources(_take_sources(merged, parts))

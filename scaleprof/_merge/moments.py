@@ -1,11 +1,13 @@
 """What each process did when, on the common clock and within a bound for the whole job."""
 
 from collections import defaultdict
+from collections.abc import Iterable
 from heapq import nlargest
-from itertools import groupby
+from itertools import chain, groupby
+from operator import itemgetter
 
-from scaleprof._merge.stacks import Columns
-from scaleprof._model import Moment
+from scaleprof._merge.parts import Part
+from scaleprof._model import Moment, ThreadGroup
 
 MOST_MOMENTS = 30_000  # beyond this, the slices of time get longer
 _LEAST_PER_PROCESS = 10
@@ -15,26 +17,26 @@ Row = tuple[float, float, int, int, float, float]
 _FIELDS = ("start_s", "end_s", "thread", "stack", "cpu_s", "wait_s")
 
 
-def rows_of(columns: Columns, offset_s: float, threads: list[int]) -> list[Row]:
-    """Takes the new index of each thread."""
+def _rows(part: Part) -> Iterable[Row]:
+    columns, offset_s = part.moments, part.offset_s
     shifted = columns | {
         "start_s": [offset_s + start_s for start_s in columns["start_s"]],
         "end_s": [offset_s + end_s for end_s in columns["end_s"]],
-        "thread": [threads[thread] for thread in columns["thread"]],
+        "thread": [part.threads[thread] for thread in columns["thread"]],
     }
-    return list(zip(*(shifted[name] for name in _FIELDS), strict=True))
+    return zip(*(shifted[name] for name in _FIELDS), strict=True)
 
 
-def join_moments(rows: list[Row], process_of_thread: list[int]) -> list[Moment]:
+def join_moments(parts: list[Part], threads: list[ThreadGroup]) -> list[Moment]:
     by_process: defaultdict[int, list[Row]] = defaultdict(list)
-    for thread, run in groupby(rows, key=lambda row: row[2]):
-        by_process[process_of_thread[thread]] += run
-    most = len(rows)
+    for thread, run in groupby(chain.from_iterable(map(_rows, parts)), key=itemgetter(2)):
+        by_process[threads[thread].process] += run
+    most = sum(map(len, by_process.values()))
     if most > MOST_MOMENTS:
         most = max(_LEAST_PER_PROCESS, MOST_MOMENTS // len(by_process))
     moments = []
     for _, own in sorted(by_process.items()):
-        own.sort(key=lambda row: row[0])
+        own.sort(key=itemgetter(0))
         moments += [
             Moment(start_s=start, end_s=end, thread=thread, stack=stack, cpu_s=cpu, wait_s=wait)
             for start, end, thread, stack, cpu, wait in (
@@ -46,7 +48,7 @@ def join_moments(rows: list[Row], process_of_thread: list[int]) -> list[Moment]:
 
 def _thinned(rows: list[Row], most: int) -> list[Row]:
     """Joins neighbouring slices, and keeps the stacks with the most time in each."""
-    slices = [list(run) for _, run in groupby(rows, key=lambda row: row[0])]
+    slices = [list(run) for _, run in groupby(rows, key=itemgetter(0))]
     width = -(-len(slices) // (most // _STACKS_PER_SLICE))
     thinned = []
     for first in range(0, len(slices), width):

@@ -18,6 +18,7 @@ class Part:
     moments: Columns
     offset_s: float = 0.0  # from the common start
     device_ids: dict[str, str] = field(default_factory=dict)  # the merged id for each of its own
+    threads: list[int] = field(default_factory=list)  # and the merged index
 
     @property
     def end_s(self) -> float:

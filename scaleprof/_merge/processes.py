@@ -2,7 +2,6 @@
 
 from collections.abc import Hashable
 
-from scaleprof._merge.moments import Row, join_moments, rows_of
 from scaleprof._merge.parts import Part
 from scaleprof._model import Profile, StackCost
 from scaleprof._unknowns import total
@@ -11,20 +10,17 @@ from scaleprof._unknowns import total
 def join_processes(merged: Profile, parts: list[Part]) -> None:
     """A process that was traced in several cycles is listed once."""
     traced: dict[Hashable, int] = {}
-    moments: list[Row] = []
     for part in parts:
         processes = _add_processes(merged, part, traced)
-        threads = _add_threads(merged, part, processes, traced)
+        part.threads = _add_threads(merged, part, processes, traced)
         for cost in part.profile.stack_costs:
-            cost.thread = threads[cost.thread]
+            cost.thread = part.threads[cost.thread]
         for step in part.profile.steps:
             step.process = processes[step.process]
             step.start_s += part.offset_s
             step.device = step.device and part.device_ids.get(step.device, step.device)
         merged.stack_costs += part.profile.stack_costs
         merged.steps += part.profile.steps
-        moments += rows_of(part.moments, part.offset_s, threads)
-    merged.moments = join_moments(moments, [thread.process for thread in merged.threads])
     if traced:
         merged.stack_costs = _summed(merged.stack_costs)
 
