@@ -8,6 +8,7 @@ Exits 1 if the time or the memory is above its target. Run it on an otherwise id
 
 import argparse
 import contextlib
+import itertools
 import json
 import multiprocessing
 import os
@@ -180,13 +181,14 @@ def write_ranks(files: list[Path], stack_count: int) -> None:
     )
 
 
-def peaks_of_children(pid: int) -> dict[str, int]:
-    peaks = {}
-    with contextlib.suppress(OSError, IndexError):  # they may just have ended
+def bytes_of_forks(pid: int) -> int:
+    """What they hold now that their parent does not."""
+    kibibytes = 0
+    with contextlib.suppress(OSError):  # they may just have ended
         for child in Path(f"/proc/{pid}/task/{pid}/children").read_text().split():
-            status = Path(f"/proc/{child}/status").read_text()
-            peaks[child] = int(status.split("VmHWM:")[1].split()[0]) * 1024
-    return peaks
+            rows = Path(f"/proc/{child}/smaps_rollup").read_text().splitlines()
+            kibibytes += sum(int(row.split()[1]) for row in rows if row.startswith("Private_"))
+    return kibibytes * 1024
 
 
 def main() -> int:
@@ -206,13 +208,16 @@ def main() -> int:
         command = [sys.executable, "-m", "scaleprof", "merge", *files, "-o", result]
         started_s = time.monotonic()
         merging = subprocess.Popen(command, stdout=subprocess.DEVNULL)
-        readers_bytes: dict[str, int] = {}
-        while not (ended := os.wait4(merging.pid, os.WNOHANG))[0]:
-            readers_bytes |= peaks_of_children(merging.pid)
+        forks_bytes = 0
+        for turn in itertools.count():
+            if (ended := os.wait4(merging.pid, os.WNOHANG))[0]:
+                break
+            if turn % 5 == 0:  # it takes a core from them for some milliseconds
+                forks_bytes = max(forks_bytes, bytes_of_forks(merging.pid))
             time.sleep(0.05)
         _, merging.returncode, usage = ended
         elapsed_s = time.monotonic() - started_s
-        peak_bytes = usage.ru_maxrss * 1024 + sum(readers_bytes.values())
+        peak_bytes = usage.ru_maxrss * 1024 + forks_bytes
         if merging.returncode:
             return 1
         merged = json.loads(result.read_text())

@@ -429,6 +429,18 @@ def test_large_files_give_the_same_result_and_the_same_refusals(scaleprof, tmp_p
     assert_refused(scaleprof("merge", *names), "2.json is cut off")
 
 
+@pytest.mark.parametrize("mishap", ["", "os.fork = lambda: os.close(-1)", "pickle.dump = None"])
+def test_the_json_is_the_same_if_forks_write_it_or_fail_to(run_in_folder, saved, mishap):
+    code = f"""import os, pickle, sys; from scaleprof._cli import merge; {mishap}
+merge._LEAST_COSTS_FOR_A_FORK, merge.usable_cores = 0, lambda: 2
+sys.exit(merge.merge(["a.json", "b.json", "--json", "-o", "all.json"]))"""
+    run = run_in_folder(sys.executable, "-c", code)
+    expected = to_json(merged(*(load_profile(str(saved / f"{name}.json")) for name in "ab")))
+    assert (run.returncode, run.stderr) == (0, "")
+    assert json.loads(run.stdout) == json.loads(expected)
+    assert (saved / "all.json").read_text() == run.stdout
+
+
 def test_merge_accepts_and_refuses_the_same_files_as_view(tmp_path):
     def outcome(load):
         try:
