@@ -120,6 +120,21 @@ def test_the_job_is_known_by_either_pid_or_by_its_tag(process, job_process_of, e
     assert figures == pytest.approx(expected)
 
 
+def test_discovery_lasts_until_the_polling_thread_exists(monkeypatch):
+    """The Python API then lists the threads that the sampler must leave out."""
+    threads = []
+
+    def start_slowly(target, name):
+        time.sleep(0.2)
+        threads.append(start_thread(target, name))
+
+    monkeypatch.setattr(poller, "start_thread", start_slowly)
+    companion = started(Steady())
+    companion.wait_for_discovery()
+    assert threads
+    stopped(companion)
+
+
 def test_chosen_devices_are_watched_even_if_hidden():
     hidden = {"HIDDEN": "test:0"}
     assert ids_of(stopped(started(Steady(), environment=hidden)).devices) == ["test:1"]

@@ -56,21 +56,21 @@ def _parse(arguments: list[str]) -> tuple[argparse.Namespace, list[str]]:
         description="Record the accelerators' readings, around any command or by itself.",
         epilog=_EPILOG,
     )
-    parser.add_report_options("FILE.csv, FILE.txt, FILE.json or FILE.html", has_lines=False)
+    parser.add_report_options("one of the kinds below", has_lines=False)
     add_device_options(parser)
     parser.add_argument(
         "--interval",
         type=positive_number,
         default=0.5,
         metavar="S",
-        help="seconds between recorded readings (default: 0.5)",
+        help="seconds between recorded readings (default: 0.5; at least 0.05)",
     )
     parser.add_argument(
         "--duration",
         type=positive_number,
         default=math.inf,
         metavar="S",
-        help="stop after S seconds",
+        help="stop recording after S seconds; a command runs on",
     )
     count = arguments.index("--") if "--" in arguments else len(arguments)
     options, unknown = parser.parse_known_args(arguments[:count])

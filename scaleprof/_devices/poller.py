@@ -76,10 +76,12 @@ class Poller:
         self._lock = threading.Lock()  # guards the lanes; never held during a read
         self._lane_ended = threading.Event()
 
-    def run(self, on_check: Callable[[], None]) -> list[str]:
-        """Polls until told to stop, and gives the devices that then owe their last reading."""
+    def start(self) -> None:
         with self._lock:
             self._main_lane = self._start_lane(self._devices)
+
+    def supervise(self, on_check: Callable[[], None]) -> list[str]:
+        """Until told to stop. Gives the devices that then owe their last reading."""
         while not self._stopping.wait(_CHECK_PERIOD_S):
             self._free_held_up_devices()
             on_check()

@@ -135,9 +135,9 @@ class Watch:
 
     def _watch(self, vendor: _Vendor) -> None:
         self._guarded(partial(self._open, vendor))
-        vendor.opened.set()
         if vendor.watched:
             self._guarded(partial(self._poll, vendor))
+        vendor.opened.set()
         with suppress(Exception):
             vendor.backend.close()
         vendor.closed.set()
@@ -147,7 +147,11 @@ class Watch:
             start_thread(_load_fit_quietly, "scaleprof-import")
         device_ids = [identity.id for identity in vendor.watched]
         poller = Poller(vendor.backend, device_ids, self._take, self._stopping)
-        for device_id in poller.run(partial(self._guarded, self._fold_readings_without_spans)):
+        poller.start()
+        # Only now: the Python API's sampler would take a half-started thread for the program's.
+        vendor.opened.set()
+        on_check = partial(self._guarded, self._fold_readings_without_spans)
+        for device_id in poller.supervise(on_check):
             with self._lock:
                 self._ledger.add_silence(device_id)
 

@@ -135,5 +135,5 @@ def _finding(job: Job, climbs: dict[int, _Climb]) -> Finding:
     if grown:
         finding.file, finding.line = line = max(grown, key=lambda line: grown[line] or 0)
         finding.text += f" It grew most while {place_name(profile, *line)} ran."
-    finding.text += " Run with --memory to name the line that holds on to it."
+    finding.text += " Run with --memory to name the line that allocates it."
     return finding
