@@ -104,4 +104,4 @@ def greeting_for(doorway):
 def knock(doorway, message, descriptors):
     with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as link:
         link.connect("\0" + doorway.address)
-        socket.send_fds(link, [message], descriptors)
+        socket.send_fds(link, [message[:100_000]], descriptors)  # a socket takes little more
