@@ -9,20 +9,27 @@ function element(name, attributes, ...children) {
     if (typeof value === "function") made.addEventListener(key, value);
     else if (value !== null && value !== undefined) made.setAttribute(key, value);
   }
-  fill(made, ...children);
+  appendAll(made, children);
   return made;
+}
+
+function appendAll(parent, children) {
+  for (const child of children) {
+    if (Array.isArray(child)) appendAll(parent, child);
+    else if (child) parent.append(child);
+  }
 }
 
 function fill(parent, ...children) {
   const fragment = document.createDocumentFragment();
-  for (const child of children.flat(2)) if (child) fragment.append(child);
+  appendAll(fragment, children);
   parent.replaceChildren(fragment);
 }
 
 const byId = (id) => document.getElementById(id);
 const small = (text) => text && [" ", element("small", null, text)];
 const option = (value, text) => element("option", { value }, text);
-const range = (length) => Array.from({ length }, (_, index) => index);
+const range = (length) => [...new Array(length).keys()];
 const sum = (values) => values.reduce((total, value) => total + value, 0);
 const largest = (values) => values.reduce((most, value) => Math.max(most, value), 0);
 

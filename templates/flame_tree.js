@@ -7,7 +7,14 @@ const IMPORT_KEY = -1;
 
 class Box {
   constructor(parent, kind, frame, label = null) {
-    Object.assign(this, { parent, kind, frame, label, total: 0, children: null, hides: false });
+    // Object.assign is several times slower, and a large profile has 100,000 boxes.
+    this.parent = parent;
+    this.kind = kind;
+    this.frame = frame;
+    this.label = label;
+    this.total = 0;
+    this.children = null;
+    this.hides = false;
     this.depth = parent ? parent.depth + 1 : 0;
   }
 
@@ -66,12 +73,12 @@ function flameTree(view, amounts, folds) {
   const boxes = new Map();
 
   function boxOf(group, stack) {
-    const known = getOrAdd(boxes, group, () => new Map());
+    const known = getOrAdd(boxes, group, () => []);
     const unseen = [];
-    for (; stack >= 0 && !known.has(stack); stack = stacks.caller[stack]) unseen.push(stack);
-    let box = known.get(stack) ?? group;
+    for (; stack >= 0 && !known[stack]; stack = stacks.caller[stack]) unseen.push(stack);
+    let box = known[stack] ?? group;
     for (const each of unseen.reverse())
-      known.set(each, (box = boxAbove(box, stacks.frame[each], folds)));
+      known[each] = box = boxAbove(box, stacks.frame[each], folds);
     return box;
   }
 
@@ -84,7 +91,7 @@ function flameTree(view, amounts, folds) {
     box.total += amounts[cost];
   });
   const order = [root];
-  for (const box of order) for (const child of box.children?.values() ?? []) order.push(child);
+  for (const box of order) box.children?.forEach((child) => order.push(child));
   for (const box of order.reverse()) if (box.parent) box.parent.total += box.total;
   return { root, boxes };
 }
@@ -99,7 +106,7 @@ function flameMatches(tree, view, amounts, words) {
   );
   const holders = new Set();
   for (const known of tree.boxes.values()) {
-    for (const [stack, box] of known) if (isMatch[stacks.frame[stack]]) holders.add(box);
+    known.forEach((box, stack) => isMatch[stacks.frame[stack]] && holders.add(box));
   }
   const hasMatch = [];
   stacks.frame.forEach((frame, stack) =>

@@ -37,6 +37,7 @@ function hasFigures(view, line) {
 }
 
 function startLines() {
+  fill(byId("lines-table")); // or the parts that measure themselves would lay out the HTML's rows
   const table = new SortedTable(byId("lines-table"), byId("lines-search"), "line", {
     textOf: lineText,
     idOf: (line) => `line-${line}`,

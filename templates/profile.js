@@ -22,13 +22,19 @@ for (const columns of [lines.figures, lines.device_totals, costs.figures]) {
 const duration = profile.from_trace ? fineSeconds : seconds;
 // A trace's operators have no source: their file is "<NAME>", and their line is 0.
 const isOperator = (file, number) => number === 0 && files[file].name.startsWith("<");
-const placeName = (file, number) =>
-  isOperator(file, number) ? files[file].name.slice(1, -1) : `${files[file].name}:${number}`;
+const isBriefCalls = (file) => files[file].path === profile.brief_calls;
+
+function placeName(file, number) {
+  const { name } = files[file];
+  if (isBriefCalls(file)) return name;
+  return isOperator(file, number) ? name.slice(1, -1) : `${name}:${number}`;
+}
+
 const lineName = (line) => placeName(lines.file[line], lines.number[line]);
 const linePieces = (line) => files[lines.file[line]].rows[lines.number[line]];
 const frameFunction = (frame) => names[frames.function[frame]];
 const framePlace = (frame) =>
-  isOperator(frames.file[frame], frames.number[frame])
+  isOperator(frames.file[frame], frames.number[frame]) || isBriefCalls(frames.file[frame])
     ? ""
     : placeName(frames.file[frame], frames.number[frame]);
 const frameName = (frame) => `${frameFunction(frame)} ${framePlace(frame)}`.trim();

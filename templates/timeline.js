@@ -125,8 +125,10 @@ function startTimeline() {
   }
 
   function paint() {
-    for (const lane of lanes) paintLane(lane, length_s);
-    fill(axis, timeAxis(length_s, axis.clientWidth));
+    const [width, style] = [axis.clientWidth, getComputedStyle(holder)];
+    const colours = lanes.map((lane) => style.getPropertyValue(lane.colour));
+    lanes.forEach((lane, at) => paintLane(lane, length_s, width, colours[at]));
+    fill(axis, timeAxis(length_s, width));
     point(time_s);
   }
 

@@ -125,14 +125,15 @@ function paintHeat(context, lane, x) {
   });
 }
 
-function paintLane(lane, length_s) {
+/** Measures nothing, since that would lay the page out again after each lane. */
+function paintLane(lane, length_s, width, colour) {
   const { canvas } = lane;
-  canvas.width = canvas.clientWidth * devicePixelRatio;
+  canvas.width = width * devicePixelRatio;
   canvas.height = lane.height * devicePixelRatio;
   const context = canvas.getContext("2d");
   const edge = (context.lineWidth = 1.25 * devicePixelRatio);
   context.lineJoin = "round";
-  context.fillStyle = context.strokeStyle = getComputedStyle(canvas).getPropertyValue(lane.colour);
+  context.fillStyle = context.strokeStyle = colour;
   const x = (time_s) => Math.round((canvas.width * time_s) / length_s);
   const y = (value) => edge + (canvas.height - 2 * edge) * (1 - value / (lane.top || 1));
   lane.paint(context, lane, x, y);

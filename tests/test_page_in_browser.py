@@ -23,6 +23,7 @@ from profiles import (
     unknown_profile,
 )
 
+from scaleprof._landmarks import BRIEF_CALLS
 from scaleprof._model import Finding, Kernel
 from scaleprof._page.environment import file_text
 from scaleprof._page.render import render_html
@@ -310,6 +311,15 @@ def test_hostile_text_stays_text(open_page):
     for part in (*parts, "timeline-moment", "filter-process", "filter-thread"):
         assert shown in page.locator(f"#{part}").text_content(), part
     assert (page.locator("script").count(), page.locator("img").count()) == (2, 0)
+
+
+def test_brief_calls_are_named_once_and_without_a_number(open_page):
+    job = JobBuilder()
+    job.spend(job.process("main"), "brief:calls", python_s=1.0)
+    job.profile.frames[0].file = job.profile.frames[0].function = BRIEF_CALLS
+    page = open_page(job.finished())
+    assert places(page) == [BRIEF_CALLS]
+    assert list(boxes(page)) == ["all", BRIEF_CALLS]
 
 
 def odd_sources():

@@ -7,6 +7,7 @@ from operator import attrgetter
 from markupsafe import Markup
 
 from scaleprof._job import Job, process_name, role_of
+from scaleprof._landmarks import BRIEF_CALLS
 from scaleprof._model import OPTIONAL_COSTS, Cost, Line, Profile
 from scaleprof._page.lines import MOST_DEVICE_COLUMNS, PageLines
 from scaleprof._page.stacks import PageStacks
@@ -45,6 +46,7 @@ def page_data(
     data = {
         "elapsed_s": profile.elapsed_s,
         "from_trace": profile.from_trace,
+        "brief_calls": BRIEF_CALLS,
         "running_s": lines.running_s,
         "running_label": lines.running_label,
         "files": [
