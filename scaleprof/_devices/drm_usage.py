@@ -9,6 +9,7 @@ from scaleprof._devices.backend import ProcessUse
 from scaleprof._devices.drm_descriptors import Descriptor
 from scaleprof._devices.drm_fdinfo import Client, parse_client
 from scaleprof._devices.sysfs import read_or_raise
+from scaleprof._unknowns import total
 
 # A client that misses a look or two carries on from its last counters.
 _CLIENT_MEMORY_NS = 2 * 10**9
@@ -102,5 +103,4 @@ def _utilization_pct(uses: Sequence[_ClientUse]) -> float | None:
 
 
 def _memory_bytes(uses: Sequence[_ClientUse]) -> int | None:
-    sizes = [use.memory_bytes for use in uses if use.memory_bytes is not None]
-    return sum(sizes) if sizes else None
+    return total(use.memory_bytes for use in uses)

@@ -3,7 +3,8 @@
 from collections.abc import Mapping
 
 from scaleprof._devices.backend import Reading
-from scaleprof._devices.series import WeightedMean, larger
+from scaleprof._devices.series import WeightedMean
+from scaleprof._unknowns import largest
 
 
 class JobShare:
@@ -37,7 +38,7 @@ class JobShare:
         elif is_listed and reading.utilization_pct == 0:
             self._surely_idle_s += seconds
         if seconds > 0:
-            self._peak_memory_bytes = larger(self._peak_memory_bytes, memory_bytes)
+            self._peak_memory_bytes = largest((self._peak_memory_bytes, memory_bytes))
 
     def utilization_pct(self, used_by_job: bool | None) -> float | None:
         if self._told_pct.weight > 0:

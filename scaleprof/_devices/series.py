@@ -71,9 +71,3 @@ class ReadingSums:
     @property
     def idle_s(self) -> float:
         return max(0.0, self.utilization_s - self.busy_s)
-
-
-def larger(first: int | None, second: int | None) -> int | None:
-    if first is None or second is None:
-        return second if first is None else first
-    return max(first, second)

@@ -4,7 +4,6 @@ A collective costs every rank something. What a rank spends in it beyond the ran
 least is waiting for that rank, which must have spent as much more on lines of its own.
 """
 
-import statistics
 from collections import defaultdict
 from dataclasses import dataclass, field
 
@@ -107,8 +106,8 @@ def _uneven_meeting(line: LineKey, ranks: list[_Rank]) -> _Meeting | None:
     waiters = [rank for seconds, rank in spent if seconds > border_s]
     if not waiters:
         return None
-    wait_s = statistics.fmean(rank.meeting_s[line] for rank in waiters) - least_s
-    wall_s = statistics.fmean(rank.wall_s for rank in waiters)
+    wait_s = sum(rank.meeting_s[line] for rank in waiters) / len(waiters) - least_s
+    wall_s = sum(rank.wall_s for rank in waiters) / len(waiters)
     if wait_s < max(_LEAST_S, _LEAST_SHARE_WITH_PLAIN_CAUSE * wall_s):
         return None
     slow = [rank for seconds, rank in spent if seconds <= border_s]
@@ -128,6 +127,8 @@ def _extra_s(slow: _Rank, waiters: list[_Rank]) -> dict[LineKey, float]:
 
 
 def _usual_s(line: LineKey, ranks: list[_Rank]) -> float:
+    import statistics  # it is slow to import, and most runs never get here
+
     return statistics.median(rank.own_s.get(line, 0.0) for rank in ranks)
 
 

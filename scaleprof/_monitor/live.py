@@ -12,7 +12,7 @@ from rich.text import Text
 from scaleprof._devices.backend import DeviceIdentity, Reading
 from scaleprof._monitor.rows import Row, RowSink
 from scaleprof._reports import figures
-from scaleprof._reports.device_tables import plain_table
+from scaleprof._reports.screen import plain_table
 from scaleprof._reports.text import encodable
 
 _STALE_S = 3.0
