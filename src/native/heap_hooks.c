@@ -251,7 +251,12 @@ static bool calls_for_python(const void *caller)
     if (!dladdr(caller, &place) || !place.dli_fname)
         return false;
     const char *slash = strrchr(place.dli_fname, '/'), *name = slash ? slash + 1 : place.dli_fname;
-    return strstr(name, "_ctypes") || strstr(name, "_cffi_backend") || strstr(name, "python");
+    /* At the start only, since the name of every extension has "python" in it. */
+    static const char *const starts[] = {"_ctypes.", "_cffi_backend.", "python", "libpython"};
+    for (size_t i = 0; i < sizeof starts / sizeof *starts; i++)
+        if (strncmp(name, starts[i], strlen(starts[i])) == 0)
+            return true;
+    return false;
 }
 
 FOR_ASSEMBLY void *look_up_in_library(void *library, const char *name)

@@ -35,7 +35,8 @@ static inline bool is_sampled(size_t size)
 static __attribute__((noinline, cold)) void *allocate_sample(const Domain *domain, void *context,
                                                              void *old, size_t size)
 {
-    size_t unpooled = largest_pooled + 1;
+    /* An interpreter with a GIL of its own can get here as the hooks are being removed. */
+    size_t unpooled = (size_t)larger((int64_t)largest_pooled, (int64_t)size) + 1;
     bool is_expected = heap_hooks_expect(unpooled, countdown_restart(&countdown));
     size = is_expected ? unpooled : size;
     void *block = old ? domain->real.realloc(context, old, size)

@@ -27,6 +27,7 @@ static struct {
 } message;
 static size_t message_size;
 static _Atomic bool is_running;
+static bool has_outlived_python;
 static pid_t sampled_pid;
 
 static bool hand_over_spool(void)
@@ -113,19 +114,27 @@ static void finish(void)
     observer_write_totals();
 }
 
+/* A host may start Python anew, but our hooks and what we have learnt belong to the old one. */
+static void finish_for_good(void)
+{
+    has_outlived_python = true;
+    finish();
+}
+
 static bool follow_forks_and_exit(void)
 {
     static bool is_done;
     if (!is_done) {
         native_time_init();
-        is_done = pthread_atfork(NULL, NULL, forget_parent) == 0 && Py_AtExit(finish) == 0;
+        is_done = pthread_atfork(NULL, NULL, forget_parent) == 0 && Py_AtExit(finish_for_good) == 0;
     }
     return is_done;
 }
 
 bool sampler_start(const Destination *destination, const char *thread_name)
 {
-    if (strlen(destination->address) >= sizeof launcher_address || !follow_forks_and_exit())
+    if (has_outlived_python || strlen(destination->address) >= sizeof launcher_address ||
+        !follow_forks_and_exit())
         return false;
     strcpy(launcher_address, destination->address);
     settings_read(destination->settings);
@@ -157,6 +166,6 @@ bool sampler_is_heard(void) { return sampler_is_running() && !LOAD(spool->reader
 
 void sampler_restart(void)
 {
-    if (message_size > 0 && !sampler_is_running())
+    if (message_size > 0 && !has_outlived_python && !sampler_is_running())
         begin("MainThread");
 }
