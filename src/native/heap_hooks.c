@@ -166,15 +166,25 @@ static inline bool has_only_crept(void *block, size_t size)
 
 void *heap_hooks_note_new(void *block, size_t size) { return noted(block, size, true); }
 
-void *heap_hooks_note_resized(void *block, size_t size, void *old, uint64_t last_serial)
+static __attribute__((noinline)) void *weigh_resized(void *block, size_t size, void *old,
+                                                     uint64_t last_serial)
 {
     if (!block && size > 0)
         return NULL;
-    if (block == old && size >= LEAST_CREEPING_SIZE && has_only_crept(block, size))
-        return block;
     if (block != old && block_may_be_at(old))
         ledger_drop_older(old, last_serial);
     return noted(block, size, false);
+}
+
+static inline void *noted_resized(void *block, size_t size, void *old, uint64_t last_serial)
+{
+    bool has_crept = block == old && size >= LEAST_CREEPING_SIZE && has_only_crept(block, size);
+    return has_crept ? block : weigh_resized(block, size, old, last_serial);
+}
+
+void *heap_hooks_note_resized(void *block, size_t size, void *old, uint64_t last_serial)
+{
+    return noted_resized(block, size, old, last_serial);
 }
 
 static void *(*real_realloc)(void *, size_t);
@@ -182,7 +192,7 @@ static void *(*real_realloc)(void *, size_t);
 static void *hook_realloc(void *old, size_t size)
 {
     uint64_t last_serial = LOAD(last_block_serial);
-    return heap_hooks_note_resized(real_realloc(old, size), size, old, last_serial);
+    return noted_resized(real_realloc(old, size), size, old, last_serial);
 }
 
 /* ---- Mappings ---- */
