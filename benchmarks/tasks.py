@@ -1,7 +1,8 @@
 """Measures what the sampling of 10,000 asyncio tasks costs, and how true its figures are.
 
 The cost is the CPU time of the observer thread and the launcher, less that in the same program
-with no tasks. The slowdown is measured as in turns.py.
+with no tasks. The slowdown is measured as in turns.py. It is also given for plain Python with an
+idle second thread, which makes the C library's locks and the kernel's descriptor look-ups atomic.
 Exits 1 on a miss. Run it on an otherwise idle machine.
 """
 
@@ -19,6 +20,7 @@ TARGET_CPU_PCT = 1.0
 TARGET_SLOWDOWN = 1.02
 TARGET_ERROR = 0.10
 TASKS = 10_000
+WARM_UP_ROUNDS = 6  # for the launcher's imports, the first census and a trial of the fine timer
 
 PROGRAM = """
 import asyncio, collections, json, os, random, sys, time
@@ -76,7 +78,10 @@ print(json.dumps([100 * (profiler_cpu_s() - start_cpu_s) / (now() - start), trut
 
 # Takes its turns as call_heavy.py does, with one step of the loop for each hundred calls.
 TURN_TAKER = f"""
-import asyncio, gc, sys, time
+import asyncio, gc, sys, threading, time
+
+if sys.argv[1:]:
+    threading.Thread(target=threading.Event().wait, daemon=True).start()
 
 async def worker(end):
     await end.wait()
@@ -122,19 +127,25 @@ def is_within_targets(kind: str, seconds: float, rounds: int) -> bool:
     return added_pct < TARGET_CPU_PCT and max(map(abs, worst.values())) <= TARGET_ERROR
 
 
+def slowdown(command: list[str], folder: str) -> float:
+    with (
+        turns.job([*turns.PLAIN, "job.py"], folder) as plain_turn,
+        turns.job(command, folder) as measured_turn,
+    ):
+        turns.slowdown_in_turns(plain_turn, measured_turn, WARM_UP_ROUNDS)
+        return turns.slowdown_in_turns(plain_turn, measured_turn, rounds=4)
+
+
 def slowdown_is_within_target(pairs: int) -> bool:
-    slowdowns = []
+    commands = [*turns.PROFILED, "job.py"], [*turns.PLAIN, "job.py", "idle thread"]
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "job.py").write_text(TURN_TAKER)
-        for _ in range(pairs):
-            with (
-                turns.job([*turns.PLAIN, "job.py"], folder) as plain_turn,
-                turns.job([*turns.PROFILED, "job.py"], folder) as profiled_turn,
-            ):
-                slowdowns.append(turns.slowdown_in_turns(plain_turn, profiled_turn, rounds=4))
-    figure, target = turns.median_with_interval(slowdowns), TARGET_SLOWDOWN
+        rows = [[slowdown(command, folder) for command in commands] for _ in range(pairs)]
+    profiled, threaded = map(list, zip(*rows, strict=True))
+    figure, target = turns.median_with_interval(profiled), TARGET_SLOWDOWN
     print(f"slowdown with {TASKS} tasks, over {pairs} pairs: {figure} (target: {target})")
-    return statistics.median(slowdowns) <= target
+    print(f"  of an idle thread, with no profiler: {turns.median_with_interval(threaded)}")
+    return statistics.median(profiled) <= target
 
 
 def main() -> int:

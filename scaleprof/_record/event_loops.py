@@ -32,7 +32,7 @@ class _Sample(NamedTuple):
     cpu_ns: int
 
 
-@dataclass(slots=True)
+@dataclass(eq=False, repr=False, slots=True)
 class _Steps:
     """One thread's latest long step, and the samples that may yet turn out to be in one."""
 
@@ -56,7 +56,7 @@ class _Steps:
         return [sample for sample in near if sample.node.charged_frame in self.frames]
 
 
-@dataclass(slots=True)
+@dataclass(eq=False, repr=False, slots=True)
 class _Blocker:
     """A thread's stack that may keep its loop from the tasks."""
 

@@ -20,7 +20,7 @@ IS_LAST = 2
 _Origin = tuple[int, int, int]
 
 
-@dataclass(eq=False, slots=True)
+@dataclass(eq=False, repr=False, slots=True)
 class _Holder:
     """The live memory of one stack."""
 
@@ -31,7 +31,7 @@ class _Holder:
     most_bytes: int = 0
 
 
-@dataclass(slots=True)
+@dataclass(eq=False, repr=False, slots=True)
 class _Account:
     """Of one thread's stack. It is kept while it has memory, which may outlast the thread."""
 

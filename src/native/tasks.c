@@ -16,10 +16,13 @@
 enum { REST_PER_WORK = 350, ROUNDS_TO_SPEND = 200, FEWEST_VISITS = 2, MOST_VISITS = 64 };
 #define MOST_SAVED (15 * MILLISECOND)
 
+/* A draw from a large table costs as much as several visits, so those come in fewer rounds. */
+#define SHORTEST_LARGE_ROUND (20 * MILLISECOND)
+
 /* For loops that run only callbacks, and for classes that have been replaced. */
 #define FRESH_LOOK_PERIOD (250 * MILLISECOND)
 
-static int64_t last_visit_ns, next_fresh_look_ns, saved_ns;
+static int64_t last_visit_ns, next_fresh_look_ns, saved_ns, left_out_ns;
 static size_t loop_count;
 static double recent_cost_ns, recent_visits; /* of a round, on average */
 static uint64_t draws, window_turn;
@@ -57,6 +60,7 @@ void tasks_init(void)
     draws = window_turn = hash_with(0, (uint64_t)last_visit_ns);
     loop_count = 0;
     saved_ns = MOST_SAVED;
+    left_out_ns = 0;
     recent_cost_ns = 10 * MICROSECOND;
     recent_visits = 1;
     for (int i = 0; i < MEMOS; i++)
@@ -237,6 +241,8 @@ void tasks_visit(void)
     int64_t round_ns = now_ns() - last_visit_ns;
     last_visit_ns += round_ns;
     saved_ns = smaller(saved_ns + round_ns / REST_PER_WORK, MOST_SAVED);
+    round_ns += left_out_ns;
+    left_out_ns = 0;
     TaskTable table;
     if (!asyncio_is_known() || interpreter_is_finalizing() || !asyncio_task_table(&table))
         return;
@@ -247,8 +253,11 @@ void tasks_visit(void)
         return;
     }
     loop_count = loops_visit();
-    if (loop_count && table.task_count) {
+    if (!loop_count || !table.task_count)
+        return;
+    if (is_large(&table) && round_ns < SHORTEST_LARGE_ROUND)
+        left_out_ns = round_ns;
+    else
         sample_tasks(&table, round_ns);
-        census_visit(&table, loop_count);
-    }
+    census_visit(&table, loop_count);
 }
