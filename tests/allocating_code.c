@@ -103,6 +103,11 @@ int next_symbol_is_found_from_here(void)
     return dlsym(RTLD_NEXT, "by_malloc") == NULL && dlsym(RTLD_DEFAULT, "by_malloc") != NULL;
 }
 
+int is_given_the_real_malloc(void)
+{
+    return dlsym(dlopen("libc.so.6", RTLD_NOW), "malloc") == dlsym(RTLD_DEFAULT, "malloc");
+}
+
 int keeps_errno_and_fails_properly(void)
 {
     volatile size_t too_much = (size_t)1 << 60;

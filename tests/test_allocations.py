@@ -282,6 +282,14 @@ def test_a_child_forked_during_a_symbol_lookup_can_import(profile_source, alloca
     assert profile_source(script(LIBRARY, source), "--memory", env=allocating_code).returncode == 0
 
 
+def test_an_extension_that_looks_malloc_up_gets_the_real_one(
+    profile_source, allocating_code, tmp_path
+):
+    extension = shutil.copy(allocating_code["LIBRARY"], tmp_path / "patcher.cpython-3.so")
+    source = script(LIBRARY, "print(library.is_given_the_real_malloc())")
+    assert profile_source(source, "--memory", env={"LIBRARY": str(extension)}).stdout == "1\n"
+
+
 def test_nothing_is_hooked_without_the_option(profile_source):
     run = profile_source(script(HOOKED, "print(hooked())"))
     assert run.stdout == "[False, False]\n"

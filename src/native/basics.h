@@ -42,6 +42,17 @@ static inline struct timespec as_timespec(int64_t ns)
 
 static inline pid_t own_tid(void) { return (pid_t)syscall(SYS_gettid); }
 
+static inline uintptr_t thread_pointer(void)
+{
+    uintptr_t pointer;
+#ifdef __x86_64__
+    __asm__("mov %%fs:0, %0" : "=r"(pointer));
+#else
+    __asm__("mrs %0, tpidr_el0" : "=r"(pointer));
+#endif
+    return pointer;
+}
+
 static inline int64_t smaller(int64_t a, int64_t b) { return a < b ? a : b; }
 static inline int64_t larger(int64_t a, int64_t b) { return a > b ? a : b; }
 

@@ -24,17 +24,6 @@ extern __attribute__((visibility("hidden"))) Countdown countdowns[1 << COUNTDOWN
 
 void countdowns_init(void);
 
-static inline uintptr_t thread_pointer(void)
-{
-    uintptr_t pointer;
-#ifdef __x86_64__
-    __asm__("mov %%fs:0, %0" : "=r"(pointer));
-#else
-    __asm__("mrs %0, tpidr_el0" : "=r"(pointer));
-#endif
-    return pointer;
-}
-
 /* An index of so many bits, from an address. */
 static inline size_t spread(uintptr_t address, int bits)
 {

@@ -2,7 +2,6 @@
 
 #include <errno.h>
 
-#include "heap_countdown.h"
 #include "heap_ledger.h"
 #include "spool.h"
 

@@ -5,7 +5,7 @@
 #include <link.h>
 #include <pthread.h>
 
-#include "heap_countdown.h"
+#include "basics.h"
 #include "safe_read.h"
 
 static ptrdiff_t distance; /* 0 if it is not known, or not fixed */

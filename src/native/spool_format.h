@@ -51,8 +51,8 @@ typedef enum {
     RECORD_THREAD_START,
     RECORD_THREAD_END,
     RECORD_HELPER_CPU,
-    RECORD_HEAP,  /* laid out by allocations.c */
-    RECORD_TASKS, /* laid out by tasks.c */
+    RECORD_HEAP,  /* laid out by heap_blocks.c */
+    RECORD_TASKS, /* laid out by task_records.h */
 } RecordType;
 
 /* A record's first word is written last. It names its own place in the ring, which tells a

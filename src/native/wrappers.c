@@ -133,9 +133,9 @@ PyObject *with_last_words(Call call)
 {
     PyObject *status = first_of(call.args);
     int overflow;
-    bool will_exit = PyTuple_GET_SIZE(call.args) == 1 && !call.keywords && PyLong_Check(status) &&
-                     labs(PyLong_AsLongAndOverflow(status, &overflow)) <= INT_MAX && !overflow;
-    if (will_exit)
+    bool is_number = PyTuple_GET_SIZE(call.args) == 1 && !call.keywords && PyLong_Check(status);
+    long number = is_number ? PyLong_AsLongAndOverflow(status, &overflow) : 0;
+    if (is_number && !overflow && number == (int)number) /* else the call may raise */
         with_own_thread(thread_remove);
     observer_write_totals();
     return perform(call);
