@@ -11,7 +11,7 @@ import pytest
 from conftest import SCALEPROF
 
 import scaleprof
-from scaleprof._cli import _COMMANDS
+from scaleprof._cli import COMMANDS
 
 ROOT = Path(__file__).resolve().parents[1]
 README, COMMANDS_PAGE = ROOT / "README.md", ROOT / "docs" / "commands.md"
@@ -66,7 +66,7 @@ def listed_options(heading):
 def options_used(line):
     """The command of a line of shell, and the options that scaleprof itself would get."""
     words = shlex.split(line, comments=True)[1:]
-    command = words.pop(0) if words[0] in _COMMANDS else "run"
+    command = words.pop(0) if words[0] in COMMANDS else "run"
     used = set()
     for word in words:
         if word in ("--", "-m") or word.endswith(".py"):
@@ -87,7 +87,7 @@ def test_the_readme_links_to_every_page():
     assert set(PAGES) - {path for path, _ in links(README)} == {README}
 
 
-@pytest.mark.parametrize("command", _COMMANDS)
+@pytest.mark.parametrize("command", COMMANDS)
 def test_a_command_s_section_lists_the_options_of_its_help(command):
     assert listed_options(command) | EVERYWHERE == real_options(command)
 
