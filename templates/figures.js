@@ -29,7 +29,7 @@ function withUnit(value, step, units) {
 function percent(pct, decimals = 0) {
   if (pct === null) return UNKNOWN;
   const digits = fixed(pct, decimals);
-  return pct > 0 && Number(digits) === 0 ? `<${10 ** -decimals}%` : `${digits}%`;
+  return pct > 5e-7 && Number(digits) === 0 ? `<${10 ** -decimals}%` : `${digits}%`;
 }
 
 function size(bytes) {

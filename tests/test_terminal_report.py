@@ -180,6 +180,12 @@ def test_a_line_that_mostly_waits_for_a_core_is_listed_only_for_another_known_wa
     assert locations(section(text, "Longest waits")) == ["train.py:2", "train.py:3"]
 
 
+@pytest.mark.parametrize(("pct", "shown"), [(1e-12, "0%"), (1e-6, "<1%")])
+def test_a_figure_that_is_saved_as_zero_is_shown_as_zero(report, pct, shown):
+    profile = make_profile([make_line(1, python_s=1.0, devices=busy(pct))], devices=[make_device()])
+    assert words(report(profile), "train.py:1")[-1] == shown
+
+
 def test_a_parked_line_is_not_listed_for_its_device_figure(report):
     parked = make_line(7, wait_s=9.0, parked_s=9.0, devices=busy(90.0))
     brief = make_line(8, wait_s=0.001, devices=busy(80.0))

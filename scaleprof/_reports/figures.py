@@ -12,6 +12,7 @@ GROUP_LEGEND = "Lines with the same letter cannot be told apart: the figure is t
 
 _WAIT_KINDS = {"loader": "data loader", "io": "I/O", "lock": "lock or GIL", "core": "a free core"}
 _LEAST_KIND_SHARE = 0.5
+_SAVED_AS_ZERO = 5e-7  # a run's own report must agree with that of its saved profile
 _BYTE_UNITS = ("B", "KiB", "MiB", "GiB", "TiB")
 _ENERGY_UNITS = ("J", "kJ", "MJ", "GJ")
 
@@ -41,7 +42,7 @@ def seconds_of(profile: Profile) -> Callable[[float | None], str]:
 def percent(pct: float | None, decimals: int = 0) -> str:
     if pct is None:
         return UNKNOWN
-    if pct > 0 and round(pct, decimals) == 0:
+    if pct > _SAVED_AS_ZERO and round(pct, decimals) == 0:
         return f"<{10**-decimals}%"
     return f"{pct:.{decimals}f}%"
 
