@@ -46,6 +46,11 @@ def read_document(path: str) -> object:
         with open(path, "rb") as stream:
             if stream.peek(1).startswith(_GZIP_START):
                 data = _unpacked(path, stream)
+            elif stream.seekable():  # read again whole, which spares two copies
+                start = stream.tell()
+                _checked_start(path, stream)
+                stream.raw.seek(start)
+                data = stream.raw.readall()
             else:
                 data = _checked_start(path, stream) + stream.read()
     except OSError as error:

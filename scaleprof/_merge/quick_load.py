@@ -1,6 +1,7 @@
 """Loads a profile's stacks as columns, without the objects that a merge would only discard."""
 
 import typing
+from collections.abc import Iterable
 from typing import Any
 
 from scaleprof import _profile_json as reader
@@ -17,10 +18,7 @@ def quick_load(path: str) -> tuple[Profile, dict[str, Columns]] | None:
         version = document["version"]
         if (document["format"], version, type(version)) != (reader.FORMAT, reader.VERSION, int):
             return None
-        tables = {
-            table: {name: reader.column(document[table], name) for name in hints}
-            for table, hints in _HINTS.items()
-        }
+        tables = {table: _columns(document[table], hints) for table, hints in _HINTS.items()}
         if not all(type(document.pop(table)) is list for table in TABLES):
             return None
         profile: Profile = reader.reader_of(Profile)(document)
@@ -34,6 +32,12 @@ def quick_load(path: str) -> tuple[Profile, dict[str, Columns]] | None:
     )
     are_right = are_right and min(tables["stack_costs"]["samples"], default=0) >= 0
     return (profile, tables) if are_right and _references_hold(profile, tables) else None
+
+
+def _columns(rows: Any, names: Iterable[str]) -> Columns:
+    """By the parser's own strings for the keys, which a dict finds without comparing them."""
+    own = {key: key for key in rows[0]} if rows else {}
+    return {name: reader.column(rows, own.get(name, name)) for name in names}
 
 
 def _references_hold(profile: Profile, tables: dict[str, Columns]) -> bool:
