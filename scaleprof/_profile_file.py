@@ -49,8 +49,9 @@ def read_document(path: str) -> object:
             elif stream.seekable():  # read again whole, which spares two copies
                 start = stream.tell()
                 _checked_start(path, stream)
-                stream.raw.seek(start)
-                data = stream.raw.readall()
+                with open(stream.fileno(), "rb", buffering=0, closefd=False) as raw:
+                    raw.seek(start)
+                    data = raw.read()
             else:
                 data = _checked_start(path, stream) + stream.read()
     except OSError as error:

@@ -9,8 +9,7 @@ from rich.text import Text
 
 from scaleprof._model import Device, Profile
 from scaleprof._reports import figures, summary
-from scaleprof._reports.screen import plain_table as plain_table
-from scaleprof._reports.screen import print_parts
+from scaleprof._reports.screen import plain_table, print_parts
 from scaleprof._reports.text import encodable
 
 if TYPE_CHECKING:
