@@ -181,10 +181,11 @@ def write_ranks(files: list[Path], stack_count: int) -> None:
     )
 
 
-def bytes_of_forks(pid: int) -> int:
-    """What they hold now that their parent does not."""
+def held_bytes(pid: int) -> int:
+    """By a process and its forks together, with each page counted once."""
     kibibytes = 0
-    with contextlib.suppress(OSError):  # they may just have ended
+    with contextlib.suppress(OSError, IndexError):  # they may just have ended
+        kibibytes += int(Path(f"/proc/{pid}/status").read_text().split("VmRSS:")[1].split()[0])
         for child in Path(f"/proc/{pid}/task/{pid}/children").read_text().split():
             rows = Path(f"/proc/{child}/smaps_rollup").read_text().splitlines()
             kibibytes += sum(int(row.split()[1]) for row in rows if row.startswith("Private_"))
@@ -208,16 +209,16 @@ def main() -> int:
         command = [sys.executable, "-m", "scaleprof", "merge", *files, "-o", result]
         started_s = time.monotonic()
         merging = subprocess.Popen(command, stdout=subprocess.DEVNULL)
-        forks_bytes = 0
+        peak_bytes = 0
         for turn in itertools.count():
             if (ended := os.wait4(merging.pid, os.WNOHANG))[0]:
                 break
             if turn % 5 == 0:  # it takes a core from them for some milliseconds
-                forks_bytes = max(forks_bytes, bytes_of_forks(merging.pid))
+                peak_bytes = max(peak_bytes, held_bytes(merging.pid))
             time.sleep(0.05)
         _, merging.returncode, usage = ended
         elapsed_s = time.monotonic() - started_s
-        peak_bytes = usage.ru_maxrss * 1024 + forks_bytes
+        peak_bytes = max(peak_bytes, usage.ru_maxrss * 1024)
         if merging.returncode:
             return 1
         merged = json.loads(result.read_text())
