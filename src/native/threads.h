@@ -18,8 +18,9 @@ typedef struct {
 typedef struct {
     int64_t balance_ns; /* CPU time up to the last sample that no sample has stood for */
     int64_t due_user_ns, due_system_ns, spread_system_ns, unlooked_ns;
-    int64_t all_ticks_ns, user_ticks_ns; /* at the CPU timer's last signal */
-    int64_t fine_user_ticks_ns;          /* at the fine timer's */
+    int64_t cpu_ns, all_ticks_ns, user_ticks_ns; /* at the CPU timer's last signal */
+    int64_t fine_user_ticks_ns;                  /* at the fine timer's */
+    int64_t recent_cpu_ns, recent_ticks_ns;
 } Tally;
 
 #define CPU_TIMER_PERIOD (4 * MILLISECOND)

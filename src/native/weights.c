@@ -5,6 +5,9 @@
 #include "settings.h"
 
 enum { SAMPLES_TO_PAY_OFF = 8, SAMPLES_TO_PAY_OFF_IN_STEP = 32, MOST_SILENT_PERIODS = 4 };
+enum { MOST_TIME_PER_TICK = 2 };
+
+#define RECENT (500 * MILLISECOND)
 
 /* It can fall silent, as when the kernel throttles it. */
 static bool fine_timer_is_working(const Thread *thread, Mark now)
@@ -24,10 +27,33 @@ static bool has_waited_enough(const Thread *thread, int64_t waited_ns)
     return waited_ns >= wait_ns - CPU_TIMER_PERIOD / 2;
 }
 
+static void note_ticks(Tally *tally, Mark now)
+{
+    if (tally->cpu_ns) {
+        tally->recent_cpu_ns += now.cpu_ns - tally->cpu_ns;
+        tally->recent_ticks_ns += now.all_ticks_ns - tally->all_ticks_ns;
+    }
+    if (tally->recent_cpu_ns > RECENT) {
+        tally->recent_cpu_ns /= 2;
+        tally->recent_ticks_ns /= 2;
+    }
+    tally->cpu_ns = now.cpu_ns;
+    tally->all_ticks_ns = now.all_ticks_ns;
+    tally->user_ticks_ns = now.user_ticks_ns;
+}
+
+/* On a crowded core a thread often runs between ticks, so each that it meets stands for more. */
+static int64_t time_behind_ticks(const Tally *tally, int64_t ticks_ns)
+{
+    double ratio = (double)(tally->recent_cpu_ns + RECENT / 16) /
+                   (double)(larger(tally->recent_ticks_ns, 0) + RECENT / 16);
+    return smaller((int64_t)((double)ticks_ns * ratio), MOST_TIME_PER_TICK * ticks_ns);
+}
+
 static SampleKind note_tick_beside_fine_timer(Tally *tally, int64_t user_ns, int64_t kernel_ns)
 {
     if (kernel_ns > 0 && kernel_ns >= user_ns) {
-        tally->due_system_ns += kernel_ns;
+        tally->due_system_ns += time_behind_ticks(tally, kernel_ns);
         bool is_enough = tally->due_system_ns >= settings.period_ns - settings.tick_ns / 2;
         return is_enough ? SAMPLE_OF_KERNEL : NO_SAMPLE;
     }
@@ -49,8 +75,7 @@ SampleKind weights_note_signal(Thread *thread, Mark now, bool is_from_fine_timer
     }
     int64_t user_ns = now.user_ticks_ns - tally->user_ticks_ns;
     int64_t kernel_ns = now.all_ticks_ns - tally->all_ticks_ns - user_ns;
-    tally->all_ticks_ns = now.all_ticks_ns;
-    tally->user_ticks_ns = now.user_ticks_ns;
+    note_ticks(tally, now);
     if (!LOAD(thread->fine_period_ns))
         tally->fine_user_ticks_ns = now.user_ticks_ns;
     if (fine_timer_is_working(thread, now))
