@@ -33,11 +33,12 @@ PROGRAMS = {
     """,
     "raw thread that raises": """
         import _thread, time
+        calls = []
         class Job:
-            def __call__(self): raise LookupError
+            def __call__(self): calls.append(self); raise LookupError
             def __repr__(self): return "the job"
         _thread.start_new_thread(Job(), ())
-        time.sleep(0.3)
+        while not calls or _thread._count(): time.sleep(0.01)
     """,
     "recursion depth": """
         import threading
