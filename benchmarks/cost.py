@@ -19,7 +19,7 @@ ROOT = Path(__file__).resolve().parents[1]
 sys.path.insert(0, str(ROOT / "tests"))
 import standin_nvml  # noqa: E402
 
-from scaleprof._cli.checkpoints import FIRST_AFTER_S  # noqa: E402
+from scaleprof._record.checkpoints import FIRST_AFTER_S  # noqa: E402
 from scaleprof._record.settings import DEFAULT_RATE_HZ  # noqa: E402
 
 WORKLOAD = str(Path(__file__).resolve().with_name("cost_workload.py"))

@@ -2,6 +2,7 @@
 
 import textwrap
 import time
+from pathlib import Path
 
 
 def script(*parts):
@@ -22,6 +23,17 @@ SPIN = script(
 
 def cpu(row):
     return row["python_s"] + row["native_s"] + row["system_s"]
+
+
+def state_of(pid):
+    try:
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2][0]
+    except (FileNotFoundError, ProcessLookupError):
+        return "gone"
+
+
+def is_running(pid):
+    return state_of(pid) not in ("gone", "Z")
 
 
 def wait_until(condition, timeout_s=20):

@@ -47,10 +47,12 @@ def test_only_the_block_is_recorded(run_program):
 
 def test_the_first_lines_memory_counts_in_each_block(run_program):
     run = run_program("""
+        older = []
         for memory in (True, False, True):
             with scaleprof.profile(memory=memory, output=None) as run:
                 kept = b"x" * (100 << 20)
                 spin(0.1)
+            if "t" in sys.abiflags: older.append(kept)  # or its allocator would reuse the pages
             del kept
             for key in ("memory_growth_bytes", "memory_at_peak_bytes"):
                 print(sum(getattr(line, key) or 0 for line in run.profile.lines) >> 20)

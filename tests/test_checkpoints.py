@@ -10,19 +10,11 @@ from types import SimpleNamespace
 
 import pytest
 from conftest import SCALEPROF
-from helpers import SPIN, cpu, script, wait_until
+from helpers import SPIN, cpu, is_running, script, wait_until
 
-from scaleprof._cli.checkpoints import Checkpoints
 from scaleprof._model import Profile
 from scaleprof._profile_json import load_profile
-
-
-def is_running(pid):
-    try:
-        with open(f"/proc/{pid}/stat") as stream:
-            return stream.read().rpartition(")")[2].split()[0] != "Z"
-    except OSError:
-        return False
+from scaleprof._record.checkpoints import Checkpoints
 
 
 def empty_profile():

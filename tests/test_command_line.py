@@ -16,7 +16,7 @@ from helpers import SPIN, assert_refused, script
 
 from scaleprof import __version__
 from scaleprof._cli import COMMANDS
-from scaleprof._cli.checkpoints import Checkpoints
+from scaleprof._record.checkpoints import Checkpoints
 
 
 def files_in(folder):

@@ -21,7 +21,7 @@ from scaleprof._devices.backend import (
 )
 from scaleprof._devices.companion import Companion
 from scaleprof._devices.notices import compact_ids
-from scaleprof._devices.threads import start_thread
+from scaleprof._threads import start_thread
 
 OUR_PROCESS = ProcessUse(pid=7, memory_bytes=100, utilization_pct=20)
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 import standin_neuron
-from helpers import wait_until
+from helpers import is_running, wait_until
 from standin_neuron import set_core, set_fault
 
 from scaleprof._devices import neuron, neuron_monitor
@@ -56,13 +56,6 @@ def measured(backend, core=0):
         return isinstance(reading, Reading) and reading.utilization_pct is not None and reading
 
     return wait_until(look)
-
-
-def is_running(pid):
-    try:
-        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] != "Z"
-    except OSError:
-        return False
 
 
 def test_without_the_tool_there_are_no_devices(tmp_path, monkeypatch):

@@ -1,6 +1,7 @@
 """The profile outlasts any ending, and leaves nothing behind that could harm the machine."""
 
 import os
+import sys
 
 import pytest
 from conftest import SCALEPROF
@@ -152,3 +153,12 @@ def test_a_full_disk_and_a_full_dev_shm_harm_nothing(run_in_folder, write_script
     assert rescued.parent.stat().st_mode & 0o077 == 0
     rescued.rename(tmp_path / "scaleprof.json")
     assert cpu(run.line("# spinning")) == pytest.approx(0.3, abs=0.05)
+
+
+def test_a_fault_in_the_findings_costs_only_the_findings(run_in_folder, write_script):
+    write_script(SPIN + "spin(0.2)")
+    broken = "import scaleprof._findings.search as module; module.search = None"
+    launcher = f"{broken}; from scaleprof.__main__ import main; main()"
+    run = run_in_folder(sys.executable, "-c", launcher, "script.py")
+    assert cpu(run.line("# spinning")) > 0.1
+    assert "Findings are missing" in run.profile["warnings"][-1]

@@ -87,7 +87,9 @@ def test_a_checkpoint_holds_no_source(run_in_folder, write_script):
         print(open("a.json").read())
     """
     write_script(script(SPIN, source))
-    soon = "import scaleprof._cli.checkpoints as c; c.Checkpoints.__init__.__defaults__ = 0.1, 0.1"
+    soon = (
+        "import scaleprof._record.checkpoints as c; c.Checkpoints.__init__.__defaults__ = 0.1, 0.1"
+    )
     launcher = f"{soon}; from scaleprof.__main__ import main; main()"
     run = run_in_folder(sys.executable, "-c", launcher, "--no-source", "-o", "a.json", "script.py")
     assert json.loads(run.stdout)["complete"] is False

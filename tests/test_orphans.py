@@ -11,8 +11,7 @@ import time
 
 import pytest
 from conftest import SCALEPROF
-from helpers import script, wait_until
-from test_signals import state_of
+from helpers import is_running, script, wait_until
 from test_torchrun import ON_LOOPBACK, TORCHRUN
 
 # Each process writes its pid under its name, and leaves by itself once that file is removed.
@@ -32,10 +31,6 @@ MEMBER = """
     if __name__ == "__main__": stay(sys.argv[1])
 """
 LONGER_THAN_A_POLL_S = 0.6
-
-
-def is_alive(pid):
-    return state_of(pid) not in ("gone", "Z")
 
 
 @pytest.fixture
@@ -61,7 +56,7 @@ def start(tmp_path, write_script):
 
 def assert_only_these_survive(pids, names):
     def survivors():
-        return {name for name, pid in pids.items() if is_alive(pid)}
+        return {name for name, pid in pids.items() if is_running(pid)}
 
     with contextlib.suppress(AssertionError):
         wait_until(lambda: survivors() <= set(names.split()), timeout_s=10)
@@ -137,7 +132,7 @@ def test_a_normal_end_that_the_launcher_never_saw_kills_nothing(start, tmp_path)
     time.sleep(LONGER_THAN_A_POLL_S)
     launcher.send_signal(signal.SIGSTOP)
     (tmp_path / "program.pid").unlink()
-    wait_until(lambda: not is_alive(pids["program"]))
+    wait_until(lambda: not is_running(pids["program"]))
     time.sleep(LONGER_THAN_A_POLL_S)
     launcher.kill()
     assert_only_these_survive(pids, "worker")

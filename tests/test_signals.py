@@ -6,11 +6,10 @@ import pty
 import signal
 import subprocess
 import time
-from pathlib import Path
 
 import pytest
 from conftest import SCALEPROF
-from helpers import SPIN, script, wait_until
+from helpers import SPIN, script, state_of, wait_until
 
 COUNTER = """
     import os, signal, sys, time
@@ -21,13 +20,6 @@ COUNTER = """
     while signal.sigtimedwait([number], 0.5): count += 1
     sys.exit(10 + count)
 """
-
-
-def state_of(pid):
-    try:
-        return Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2][0]
-    except (FileNotFoundError, ProcessLookupError):
-        return "gone"
 
 
 @pytest.fixture

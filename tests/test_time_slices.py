@@ -8,7 +8,7 @@ import pytest
 from conftest import SCALEPROF
 from helpers import SPIN, assert_refused, cpu, script, wait_until
 
-from scaleprof._cli.checkpoints import FIRST_AFTER_S
+from scaleprof._record.checkpoints import FIRST_AFTER_S
 from scaleprof._record.history import MOST_SLICES, History
 
 

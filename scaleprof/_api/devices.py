@@ -2,11 +2,12 @@
 
 import os
 import sys
-from collections.abc import Iterable, Mapping, MutableMapping
+from collections.abc import Iterable
 from numbers import Integral
 
 from scaleprof._accelerator import Accelerator
 from scaleprof._errors import DeviceError
+from scaleprof._variables import set_variables
 
 Choice = int | str | Accelerator
 
@@ -46,14 +47,6 @@ def choice_words(device: Choice | Iterable[Choice]) -> list[str]:
     if not choices or not all(isinstance(each, (Integral, str, Accelerator)) for each in choices):
         raise DeviceError(f"{device!r} names no device; give an index, an id or 'none'")
     return [each.id if isinstance(each, Accelerator) else str(each) for each in choices]
-
-
-def set_variables(environment: MutableMapping[str, str], values: Mapping[str, str | None]) -> None:
-    for name, value in values.items():
-        if value is None:
-            environment.pop(name, None)
-        else:
-            environment[name] = value
 
 
 def _torch_has_started() -> bool:

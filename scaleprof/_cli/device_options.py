@@ -6,6 +6,7 @@ import os
 from typing import NamedTuple
 
 from scaleprof._errors import DeviceError
+from scaleprof._variables import set_variables
 
 
 class DeviceChoice(NamedTuple):
@@ -34,7 +35,6 @@ def choose_devices(options: argparse.Namespace) -> DeviceChoice:
 
 
 def _choose(options: argparse.Namespace, only_vendors_of: list[str] | None) -> DeviceChoice:
-    from scaleprof._api.devices import set_variables
     from scaleprof._devices.inventory import open_inventory
 
     environment = dict(os.environ)

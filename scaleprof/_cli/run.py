@@ -4,7 +4,6 @@ import argparse
 import sys
 from typing import NoReturn
 
-from scaleprof._cli.checkpoints import Checkpoints
 from scaleprof._cli.device_options import add_device_options, choose_devices
 from scaleprof._cli.finish import deliver_or_rescue, end_as_program
 from scaleprof._cli.options import Parser
@@ -14,6 +13,7 @@ from scaleprof._cli.target import parse_target
 from scaleprof._errors import UsageError
 from scaleprof._model import Profile
 from scaleprof._outputs import DEFAULT_OUTPUTS, Output
+from scaleprof._record.checkpoints import Checkpoints
 from scaleprof._record.extension import load_extension
 from scaleprof._record.inherited import inherited_descriptors, let_go
 from scaleprof._reports.no_source import without_source

@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING
 
 from scaleprof._activity import Span
 from scaleprof._devices.report import DeviceReport
-from scaleprof._devices.threads import start_thread
 from scaleprof._devices.vendors import installed_backends
+from scaleprof._threads import start_thread
 
 if TYPE_CHECKING:
     from scaleprof._devices.backend import Backend, DeviceIdentity, Reading

@@ -8,9 +8,9 @@ from collections.abc import Iterable, Iterator
 
 from scaleprof._accelerator import Accelerator
 from scaleprof._devices.backend import Backend, BackendError, DeviceIdentity
-from scaleprof._devices.threads import start_thread
 from scaleprof._devices.vendors import installed_backends
 from scaleprof._errors import DeviceError, UsageError
+from scaleprof._threads import start_thread
 
 _LONGEST_OPENING_S = 15.0
 _LONGEST_CLOSING_S = 2.0

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from scaleprof._devices.backend import FULL_POLL_PERIOD_S, POLL_PERIOD_S, Backend, Reading
-from scaleprof._devices.threads import start_thread
+from scaleprof._threads import start_thread
 
 LAST_READING_WAIT_S = 1.5
 # At first every poll is full, or a short job could come and go between two process lists.

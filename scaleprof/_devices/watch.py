@@ -23,8 +23,8 @@ from scaleprof._devices.ledger import Ledger
 from scaleprof._devices.ownership import Ownership
 from scaleprof._devices.poller import LAST_READING_WAIT_S, Outcome, Poller
 from scaleprof._devices.report import DeviceReport
-from scaleprof._devices.threads import start_thread
 from scaleprof._record import procfs
+from scaleprof._threads import start_thread
 
 _CLOSE_WAIT_S = 0.5
 # Readings wait for their spans, but not for ever.

@@ -9,12 +9,12 @@ from collections.abc import Callable
 
 from scaleprof._devices.backend import POLL_PERIOD_S
 from scaleprof._devices.companion import Companion
-from scaleprof._devices.threads import start_thread
 from scaleprof._model import Process, Profile, total_energy_j
 from scaleprof._monitor.rows import Row, RowSink
 from scaleprof._monitor.statistics import StatisticsSink
 from scaleprof._record.processes import ProcessTable
 from scaleprof._record.program import Program
+from scaleprof._threads import start_thread
 
 _LONGEST_WAIT_S = 3600.0  # the system's calls refuse very long time-outs
 _LONGEST_CLOSING_S = 10.0

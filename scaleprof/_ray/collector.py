@@ -8,12 +8,12 @@ import sys
 import threading
 import time
 
-from scaleprof._cli.checkpoints import FIRST_AFTER_S, PERIOD_S
 from scaleprof._errors import UsageError
 from scaleprof._model import Profile
 from scaleprof._profile_json import to_json
 from scaleprof._ray import door
 from scaleprof._ray.mailbox import FINAL, STOP, Mailbox
+from scaleprof._record.checkpoints import FIRST_AFTER_S, PERIOD_S
 from scaleprof._record.extension import load_extension
 from scaleprof._record.settings import Settings
 

@@ -10,18 +10,18 @@ import threading
 import time
 from collections.abc import Sequence
 
-from scaleprof._api.devices import set_variables
-from scaleprof._cli.checkpoints import Checkpoints
 from scaleprof._devices.attribution import load_fit
 from scaleprof._devices.inventory import open_inventory, split_choices
 from scaleprof._errors import UsageError
 from scaleprof._model import Profile
 from scaleprof._outputs import Output
 from scaleprof._record.border import Border
+from scaleprof._record.checkpoints import Checkpoints
 from scaleprof._record.extension import load_extension
 from scaleprof._record.filters import probe_filter_apart
 from scaleprof._record.recording import Recording
 from scaleprof._record.settings import Settings
+from scaleprof._variables import set_variables
 
 _OWN_THREADS = "scaleprof-"  # src/native/threads.c leaves threads with such names unsampled
 _LONGEST_JOIN_S = 2.0

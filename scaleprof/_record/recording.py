@@ -6,7 +6,6 @@ import time
 from collections.abc import Callable, Mapping
 
 from scaleprof._devices.companion import Companion
-from scaleprof._devices.threads import start_thread
 from scaleprof._findings import find_all
 from scaleprof._model import Profile, sample_rate_hz, total_energy_j
 from scaleprof._record.assemble import Assembler
@@ -17,6 +16,7 @@ from scaleprof._record.gaps import gap_warnings, rate_warnings
 from scaleprof._record.greeting import Doorway
 from scaleprof._record.settings import Settings
 from scaleprof._record.spool import REFUSED_FINE_TIMERS, REFUSED_READS
+from scaleprof._threads import start_thread
 
 _BOOTSTRAP_FOLDER = os.path.join(os.path.dirname(os.path.abspath(__file__)), "bootstrap")
 _LONGEST_ANSWER_S = 0.1
@@ -174,5 +174,8 @@ class Recording:
         gaps += [_NO_READS] * bool(self.collector.refusals & REFUSED_READS)
         gaps += rate_warnings(profile, self._settings.rate_hz)
         profile.warnings = [*self._faults, *gaps, *devices.warnings]
-        profile.findings = find_all(profile)
+        try:
+            profile.findings = find_all(profile)
+        except Exception as error:  # the measurements matter more
+            profile.warnings.append(f"Findings are missing: scaleprof failed with {error!r}.")
         return profile

@@ -5,9 +5,9 @@ import threading
 import time
 from collections.abc import Callable, Sequence
 
-from scaleprof._devices.threads import start_thread
 from scaleprof._model import Profile
 from scaleprof._outputs import Output
+from scaleprof._threads import start_thread
 
 FIRST_AFTER_S = 10.0
 PERIOD_S = 30.0
