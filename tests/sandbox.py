@@ -6,6 +6,7 @@ import os
 import platform
 import struct
 import sys
+import types
 
 _NUMBERS = {
     "x86_64": {
@@ -24,9 +25,24 @@ _NUMBERS = {
 _VERDICTS = {"refuse": 0x50000 | errno.EPERM, "kill": 0x80000000, "allow": 0x7FFF0000}
 _LOAD_NUMBER, _SKIP_UNLESS_EQUAL, _RETURN = 0x20, 0x15, 0x06
 _PR_SET_NO_NEW_PRIVS, _SET_MODE_FILTER, _FOR_ALL_THREADS = 38, 1, 1
+_PR_SET_SECCOMP, _MODE_FILTER = 22, 2
 
 
-def confine(verdict, calls):
+def _confine_with_libseccomp(verdict, calls):
+    library = ctypes.CDLL("libseccomp.so.2")
+    library.seccomp_init.restype = ctypes.c_void_p
+    rules = ctypes.c_void_p(library.seccomp_init(_VERDICTS["allow"]))
+    for call in calls.split(","):
+        number = _NUMBERS[platform.machine()][call]
+        assert library.seccomp_rule_add(rules, ctypes.c_uint(_VERDICTS[verdict]), number, 0) == 0
+    assert library.seccomp_load(rules) == 0
+
+
+def confine(verdict, calls, way="syscall"):
+    """The way "unseen" stands for compiled code: the sampler cannot read its argument."""
+    if way == "libseccomp":
+        _confine_with_libseccomp(verdict, calls)
+        return
     steps = [(_LOAD_NUMBER, 0, 0, 0)]
     for call in calls.split(","):
         number = _NUMBERS[platform.machine()][call]
@@ -36,6 +52,11 @@ def confine(verdict, calls):
     program = struct.pack("HP", len(steps), ctypes.addressof(code))
     libc, seccomp = ctypes.CDLL(None), {"x86_64": 317, "aarch64": 277}[platform.machine()]
     assert libc.prctl(_PR_SET_NO_NEW_PRIVS, *map(ctypes.c_ulong, (1, 0, 0, 0))) == 0
+    if way == "prctl":
+        assert libc.prctl(ctypes.c_int(_PR_SET_SECCOMP), ctypes.c_ulong(_MODE_FILTER), program) == 0
+        return
+    if way == "unseen":
+        seccomp = types.SimpleNamespace(_as_parameter_=seccomp)
     assert libc.syscall(seccomp, _SET_MODE_FILTER, _FOR_ALL_THREADS, program) == 0
 
 

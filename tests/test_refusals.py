@@ -1,5 +1,6 @@
 """Where the kernel refuses what the sampler would like, it still profiles and says so."""
 
+import ctypes.util
 import os
 import shutil
 import sys
@@ -64,11 +65,24 @@ def test_the_descriptor_that_replaces_process_vm_readv_may_be_closed_or_taken(co
     confined("refuse", "process_vm_readv", source=source)
 
 
-def test_a_filter_that_the_program_installs_itself(profile_source):
+@pytest.mark.parametrize("way", ["syscall", "prctl", "libseccomp"])
+@pytest.mark.parametrize("verdict", ["refuse", "kill"])
+def test_a_filter_that_the_program_installs_itself(profile_source, verdict, way):
+    if way == "libseccomp" and not ctypes.util.find_library("seccomp"):
+        pytest.skip("needs libseccomp")
+    source = f"""
+        import sandbox
+        sandbox.confine({verdict!r}, "process_vm_readv,perf_event_open,close_range", {way!r})
+        everywhere()
+    """
+    checked(profile_source(script(JOB, source), env={"PYTHONPATH": str(Path(__file__).parent)}))
+
+
+def test_a_filter_that_compiled_code_installs_and_that_refuses(profile_source):
     source = """
         import sandbox
-        sandbox.confine("refuse", "process_vm_readv")
-        sandbox.confine("kill", "perf_event_open")
+        sandbox.confine("refuse", "process_vm_readv", "unseen")
+        sandbox.confine("kill", "perf_event_open", "unseen")
         time.sleep(0.2)
         everywhere()
     """

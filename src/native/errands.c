@@ -45,7 +45,7 @@ static void *run_errands(void *unused)
 
 bool errand_run(void (*errand)(void *), void *argument)
 {
-    if (!runner.is_running) {
+    if (!runner.is_running && may_try(settings.filter_allows_own_table)) {
         runner.cpu_ns = runner.taken_cpu_ns = 0;
         sem_init(&runner.asked, 0, 0);
         sem_init(&runner.answered, 0, 0);

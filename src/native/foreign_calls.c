@@ -1,9 +1,12 @@
 #include "foreign_calls.h"
 
 #include <dlfcn.h>
+#include <sys/prctl.h>
+#include <sys/syscall.h>
 
 #include "type_slots.h"
-#include "wrappers.h"
+
+static Wrapper with_prctl_watched, with_syscall_watched;
 
 static struct {
     const char *name;
@@ -16,10 +19,56 @@ static struct {
     {"sigblock", with_mask_followed, NULL},      {"sigsetmask", with_mask_followed, NULL},
     {"sighold", with_mask_followed, NULL},       {"sigrelse", with_mask_followed, NULL},
     {"unshare", without_observer, NULL},         {"setns", without_observer, NULL},
+    {"prctl", with_prctl_watched, NULL},         {"syscall", with_syscall_watched, NULL},
+    {"seccomp_load", with_filter_expected, NULL},
 };
 
 static ternaryfunc original_call;
 static getbufferproc get_buffer; /* the base type's, since a subclass may have a `__buffer__` */
+static PyTypeObject *data_type;  /* the base of all that ctypes makes */
+
+static bool first_argument_is(Call call, int number)
+{
+    PyObject *first = PyTuple_GET_SIZE(call.args) > 0 ? PyTuple_GET_ITEM(call.args, 0) : Py_None;
+    int overflow;
+    if (PyLong_Check(first))
+        return PyLong_AsLongAndOverflow(first, &overflow) == number;
+    Py_buffer view;
+    if (!PyObject_TypeCheck(first, data_type) || get_buffer(first, &view, PyBUF_SIMPLE) != 0) {
+        PyErr_Clear();
+        return false;
+    }
+    bool is_it = (size_t)view.len >= sizeof number && !memcmp(view.buf, &number, sizeof number);
+    PyBuffer_Release(&view);
+    return is_it;
+}
+
+static PyObject *with_prctl_watched(Call call)
+{
+    return first_argument_is(call, PR_SET_SECCOMP) ? with_filter_expected(call) : perform(call);
+}
+
+static PyObject *with_syscall_watched(Call call)
+{
+    return first_argument_is(call, SYS_seccomp) ? with_filter_expected(call) : perform(call);
+}
+
+static void find_addresses(void *library)
+{
+    for (size_t i = 0; i < sizeof watched / sizeof *watched; i++)
+        if (!watched[i].address)
+            watched[i].address = dlsym(library, watched[i].name);
+    dlerror();
+}
+
+PyObject *with_library_searched(Call call)
+{
+    PyObject *handle = perform(call);
+    void *library = handle && PyLong_Check(handle) ? PyLong_AsVoidPtr(handle) : NULL;
+    if (library)
+        find_addresses(library);
+    return handle;
+}
 
 static Wrapper *wrapper_for(PyObject *function)
 {
@@ -50,9 +99,8 @@ static void redirect_calls(PyTypeObject *type)
 {
     if (!type->tp_call || !type->tp_as_buffer || !(get_buffer = type->tp_as_buffer->bf_getbuffer))
         return;
-    for (size_t i = 0; i < sizeof watched / sizeof *watched; i++)
-        watched[i].address = dlsym(RTLD_DEFAULT, watched[i].name);
-    dlerror();
+    data_type = (PyTypeObject *)Py_NewRef(type->tp_base);
+    find_addresses(RTLD_DEFAULT);
     slot_redirect(type, "__call__", offsetof(PyTypeObject, tp_call), call_foreign,
                   (void **)&original_call);
 }

@@ -2,9 +2,12 @@
 #ifndef SCALEPROF_FOREIGN_CALLS_H
 #define SCALEPROF_FOREIGN_CALLS_H
 
-#include "cpython.h"
+#include "wrappers.h"
 
 /* GIL holder, once `_ctypes` has been loaded. May leave an exception set. */
 void foreign_calls_watch(PyObject *ctypes_module);
+
+/* For ctypes' dlopen, since libseccomp's functions are not the C library's. */
+Wrapper with_library_searched;
 
 #endif

@@ -33,6 +33,7 @@ static Wrapper with_new_module_hooked, with_loop_noticed;
     HOOK(_signal, sigwaitinfo, with_mask_checked)           \
     HOOK(_signal, sigtimedwait, with_mask_checked)          \
     HOOK(faulthandler, register, with_signal_lent)          \
+    HOOK(_ctypes, dlopen, with_library_searched)            \
     HOOK(_asyncio, _set_running_loop, with_loop_noticed)    \
     HOOK(_imp, exec_builtin, with_new_module_hooked)        \
     HOOK(_imp, exec_dynamic, with_new_module_hooked)

@@ -1,4 +1,4 @@
-/* What the launcher has asked for. It is fixed while the sampler runs. */
+/* What the launcher has asked for. */
 #ifndef SCALEPROF_SETTINGS_H
 #define SCALEPROF_SETTINGS_H
 
@@ -8,8 +8,9 @@
 typedef struct {
     int64_t period_ns, tick_ns;
     bool samples_allocations;
-    /* What the launcher has found out about the seccomp filter that it passes on. */
-    bool filter_allows_perf, filter_allows_own_table, filter_forbids_reads;
+    /* What the launcher has found out about the seccomp filter that it passes on. They
+     * change if the program adds one. */
+    _Atomic bool filter_allows_perf, filter_allows_own_table, filter_forbids_reads;
 } Settings;
 
 extern Settings settings;

@@ -2,8 +2,10 @@
 
 #include "basics.h"
 #include "handler.h"
+#include "memory_file.h"
 #include "observer.h"
 #include "sampler.h"
+#include "settings.h"
 #include "thread_entry.h"
 #include "timers.h"
 
@@ -51,6 +53,18 @@ PyObject *without_observer(Call call)
     PyObject *result = perform(call);
     observer_resume(sampler_is_running() && getpid() != pid);
     return result;
+}
+
+/* The new seccomp filter may kill for the sampler's rarer calls, so it gives them up first. */
+PyObject *with_filter_expected(Call call)
+{
+    observer_pause();
+    settings.filter_allows_perf = settings.filter_allows_own_table = false;
+    if (memory_file_keep_open())
+        settings.filter_forbids_reads = true;
+    handler_await_others();
+    observer_resume(false); /* now, since the filter may also kill for starting a thread */
+    return perform(call);
 }
 
 static void lend_signal(bool is_lent)

@@ -27,6 +27,6 @@ PyObject *perform_within(Wrapper *wrapper, ternaryfunc how, PyObject *callee, Py
                          PyObject *keywords);
 
 Wrapper with_thread_entry, without_observer, with_signal_lent, with_mask_followed;
-Wrapper with_mask_checked, with_last_words, with_exec_prepared;
+Wrapper with_mask_checked, with_last_words, with_exec_prepared, with_filter_expected;
 
 #endif
