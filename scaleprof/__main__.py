@@ -1,5 +1,6 @@
 """The entry point of ``python -m scaleprof`` and of the ``scaleprof`` script."""
 
+import atexit
 import gc
 import os
 import sys
@@ -25,16 +26,19 @@ def main() -> int:
     gc.set_threshold(*_COLLECTION_THRESHOLDS)
     from scaleprof import _cli
 
-    if not sys.flags.inspect:
-        status = _cli.main()
-        gc.freeze()  # spares the interpreter's shutdown its collections
-        return status
-    # PYTHONINSPECT and -i are meant for the program. Here they would turn the exit into a
-    # traceback or a second prompt.
     try:
-        status = _cli.main()
+        return _cli.main()
     except SystemExit as request:  # after --help or --version
-        status = int(request.code or 0)
+        return int(request.code or 0)
+
+
+def main_then_exit() -> None:
+    """Skips the interpreter's shutdown, which is slow and has nothing of ours to do.
+
+    With PYTHONINSPECT or -i, which are meant for the program, it would also show a prompt.
+    """
+    status = main()
+    atexit._run_exitfuncs()
     for stream in filter(None, (sys.stdout, sys.stderr)):
         try:  # noqa: SIM105 (a user's contextlib.py could be imported at the top)
             stream.flush()
@@ -44,4 +48,4 @@ def main() -> int:
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    main_then_exit()

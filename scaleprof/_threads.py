@@ -1,6 +1,6 @@
 """Threads that stay out of the way of signals."""
 
-import signal
+import _signal  # type: ignore[import-not-found]  # `signal` spends a millisecond on naming them
 import threading
 from collections.abc import Callable
 
@@ -8,13 +8,13 @@ from collections.abc import Callable
 def start_thread(target: Callable[[], object], name: str) -> threading.Thread:
     """Starts a daemon thread with all signals blocked, so that it never takes one."""
     thread = threading.Thread(target=target, name=name, daemon=True)
-    if not hasattr(signal, "pthread_sigmask"):
+    if not hasattr(_signal, "pthread_sigmask"):
         thread.start()
         return thread
     # A thread inherits the mask. Blocking from inside it would leave a moment open.
-    previous = signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
+    previous = _signal.pthread_sigmask(_signal.SIG_BLOCK, _signal.valid_signals())
     try:
         thread.start()
     finally:
-        signal.pthread_sigmask(signal.SIG_SETMASK, previous)
+        _signal.pthread_sigmask(_signal.SIG_SETMASK, previous)
     return thread

@@ -1,4 +1,4 @@
-"""Kills the job's processes if the launcher is killed outright. The warden runs it as a script.
+"""Kills the job's processes if the launcher is killed outright. The warden runs it alone.
 
 The kernel kills the program at once and gives its children another parent, so the line of descent
 has to be known beforehand. It imports little, since it runs beside every job.
@@ -137,7 +137,7 @@ def _launcher_ends_within(seconds: float) -> bool:
     return bool(select.select([0], [], [], seconds)[0])
 
 
-def _watch() -> None:
+def watch() -> None:
     *numbers, mark = os.read(0, select.PIPE_BUF).split(b" ", 4)
     launcher, pid, started_ticks, session = map(int, numbers)
     if os.readlink("/proc/self") != str(os.getpid()):
@@ -160,7 +160,3 @@ def _watch() -> None:
         job.find_newcomers(os.getppid(), mark)
         calm_rounds = 0 if job.kill() else calm_rounds + 1
         time.sleep(0.02)
-
-
-if __name__ == "__main__":
-    _watch()

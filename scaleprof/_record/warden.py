@@ -8,6 +8,8 @@ import sys
 from scaleprof._record import orphans
 
 _MARK = "SCALEPROF_LAUNCHER"
+# A script would be compiled anew for each job.
+_SOURCE = "import sys; sys.path.append('.'); import orphans; orphans.watch()"
 
 
 class Warden:
@@ -17,13 +19,12 @@ class Warden:
         self._process: subprocess.Popen[bytes] | None = None
         value = environment.get(_MARK)
         is_this_jobs = value and value != os.environ.get(_MARK)  # not that of a job around us
-        folder, script = os.path.split(orphans.__file__)
         with contextlib.suppress(OSError, LookupError):  # the program runs without one
             facts = os.getpid(), program_pid, orphans.Stat(program_pid).started_ticks, os.getsid(0)
             mark = f"{_MARK}={value}" if is_this_jobs else ""
             self._process = subprocess.Popen(
-                [sys.executable, "-I", "-S", script],
-                cwd=folder,
+                [sys.executable, "-I", "-S", "-c", _SOURCE],
+                cwd=os.path.dirname(orphans.__file__),
                 stdin=subprocess.PIPE,
                 stdout=subprocess.DEVNULL,
                 stderr=subprocess.DEVNULL,
