@@ -6,10 +6,10 @@ PARKED_THREADS is a number of threads that wait beside it.
 """
 
 import os
-import sys
 import threading
-import time
 from itertools import repeat
+
+from turn_taker import requests
 
 
 def leaf(number):
@@ -31,7 +31,5 @@ if __name__ == "__main__":
     never = threading.Event()
     for _ in range(int(os.environ.get("PARKED_THREADS", 0))):
         threading.Thread(target=never.wait, daemon=True).start()
-    for request in sys.stdin:
-        start = time.perf_counter()
-        descend(37, int(request))
-        print(time.perf_counter() - start, flush=True)
+    for calls in requests():
+        descend(37, calls)

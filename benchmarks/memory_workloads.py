@@ -9,6 +9,7 @@ import time
 from collections.abc import Callable
 
 from call_heavy import descend
+from turn_taker import requests
 
 Turn = Callable[[], object]
 
@@ -84,7 +85,5 @@ WORKLOADS = {make.__name__: make for make in (calls, objects, text, arrays, trai
 
 if __name__ == "__main__":
     take_turn, clock = WORKLOADS[sys.argv[1]](), getattr(time, sys.argv[2])
-    for _ in sys.stdin:
-        start = clock()
+    for _ in requests(clock):
         take_turn()
-        print(clock() - start, flush=True)

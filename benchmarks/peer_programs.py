@@ -9,6 +9,8 @@ import os
 import sys
 import time
 
+from turn_taker import requests
+
 
 def dump_json(program):
     cases = [getattr(program, name) for name in program.CASES]
@@ -33,7 +35,5 @@ if __name__ == "__main__":
     sys.modules["pyperf"] = time  # outside their runners, they use only its perf_counter
     programs = [importlib.import_module(f"bm_{name}.run_benchmark") for name in PROGRAMS]
     runs = list(PROGRAMS.values())
-    for index in map(int, sys.stdin):
-        start = time.perf_counter()
+    for index in requests():
         runs[index](programs[index])
-        print(time.perf_counter() - start, flush=True)

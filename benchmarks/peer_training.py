@@ -5,7 +5,8 @@ Each line of input is a number of steps to take. The answer is the seconds that 
 
 import os
 import sys
-import time
+
+from turn_taker import requests
 
 if __name__ == "__main__":
     sys.path.append(os.environ["TORCH_FOLDER"])
@@ -19,10 +20,8 @@ if __name__ == "__main__":
     )
     optimizer = torch.optim.SGD(model.parameters(), lr=1e-4, momentum=0.9)
     inputs, labels = torch.randn(64, 128), torch.randint(10, (64,))
-    for request in sys.stdin:
-        start = time.perf_counter()
-        for _ in range(int(request)):
+    for steps in requests():
+        for _ in range(steps):
             optimizer.zero_grad()
             nn.functional.cross_entropy(model(inputs), labels).backward()
             optimizer.step()
-        print(time.perf_counter() - start, flush=True)

@@ -4,7 +4,7 @@ Each tool is compared with plain runs of the same Python, in alternating runs (s
 Figures are medians with 95% intervals. Exits 1 where scaleprof misses a target.
 A slowdown is that of the work itself, without start-up, its first 0.4 s, or reports.
 The first run installs the peers in a cache folder; CPython 3.15 comes through micromamba.
-Run it on an otherwise idle machine with two cores or more. It takes about 13 minutes.
+Run it on an otherwise idle machine with two cores or more. It takes about 17 minutes.
 """
 
 import argparse
@@ -31,8 +31,8 @@ TARGET_WORST_PCT = 3.0
 SCORER = CHECKOUT.parent / "shared/accuracy/score.py"
 HERE = Path(__file__).resolve().parent
 
-_CALLS = 500_000
-_STEPS = 40
+_CALLS = 125_000
+_STEPS = 8
 _FEWEST_PAIRS = 3
 _WARM_UP_S = 0.4  # a thread's first samples include a trial of the fine timer
 _ACCURACY_RUNS = {"scaleprof": 3, "tachyon": 3}  # those that the target is about
@@ -62,7 +62,11 @@ class Trial(NamedTuple):
         """Starts a pair of jobs, and returns the slowdown of each request."""
         path, tool = str(HERE / script), self.tool
         start = partial(
-            job, folder=self.folder, environment=os.environ | variables, first_request=requests[0]
+            job,
+            folder=self.folder,
+            environment=os.environ | variables,
+            first_request=requests[0],
+            threads=1 + int(variables.get("PARKED_THREADS", 0)),
         )
         with start([tool.python(), path]) as plain:
             if tool.may_stop:
@@ -70,11 +74,13 @@ class Trial(NamedTuple):
                     warmed_s = 0.0
                     while warmed_s < _WARM_UP_S:
                         warmed_s += profiled(requests[0])
+                    plain(requests[0])  # its caches have gone cold meanwhile
                     return [
                         slowdown_in_turns(partial(plain, each), partial(profiled, each), rounds)
                         for each in requests
                     ]
             # A profiler that goes on sampling would slow the plain turns too.
+            requests = [each * max(1, rounds // 4) for each in requests]
             before = [plain(each) for each in requests]
             with start(tool.command(path), may_stop=False) as profiled:
                 during = [profiled(each) + profiled(each) for each in requests]
@@ -87,7 +93,7 @@ def summary(values: list[float]) -> Result:
 
 
 def call_heavy(trial: Trial, parked: int = 0) -> Result:
-    pair = partial(trial.slowdowns, "call_heavy.py", [_CALLS], 2, PARKED_THREADS=str(parked))
+    pair = partial(trial.slowdowns, "call_heavy.py", [_CALLS], 20, PARKED_THREADS=str(parked))
     return summary([pair()[0] for _ in trial.repeats()])
 
 
@@ -109,7 +115,7 @@ def training(trial: Trial) -> Result:
     if version.split(".")[:2] != sys.version.split(".")[:2]:
         raise UnavailableError(f"no torch for {version}")
     folder = str(Path(torch.origin).parents[1])
-    pair = partial(trial.slowdowns, "peer_training.py", [_STEPS], 4, TORCH_FOLDER=folder)
+    pair = partial(trial.slowdowns, "peer_training.py", [_STEPS], 40, TORCH_FOLDER=folder)
     return summary([pair()[0] for _ in trial.repeats()])
 
 
@@ -156,19 +162,19 @@ class Part(NamedTuple):
 
 PARTS = {
     "start": Part(
-        "seconds added to an empty script", start_up, {"scaleprof": 5, "profiling.sampling": 5}
+        "seconds added to an empty script", start_up, {"scaleprof": 8, "profiling.sampling": 8}
     ),
-    "calls": Part("slowdown", call_heavy, {"scaleprof": 70, "profiling.sampling": 20}),
+    "calls": Part("slowdown", call_heavy, {"scaleprof": 120, "profiling.sampling": 20}),
     "threads": Part(
         "with 200 parked threads",
         partial(call_heavy, parked=200),
-        {"scaleprof": 70, "profiling.sampling": 12},
+        {"scaleprof": 150, "profiling.sampling": 20},
     ),
     "accuracy": Part("CPU time on a wrong line, mean / worst (range of runs)", accuracy, {}),
     "pyperformance": Part(
         "pyperformance, geometric mean", pyperformance, {"scaleprof": 30, "profiling.sampling": 12}
     ),
-    "training": Part("PyTorch training", training, {"scaleprof": 25}),
+    "training": Part("PyTorch training", training, {"scaleprof": 60}),
 }
 
 

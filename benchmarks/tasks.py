@@ -20,6 +20,7 @@ TARGET_CPU_PCT = 1.0
 TARGET_SLOWDOWN = 1.02
 TARGET_ERROR = 0.10
 TASKS = 10_000
+WORKLOAD = [str(Path(__file__).resolve().with_name("tasks_workload.py")), str(TASKS)]
 WARM_UP_ROUNDS = 6  # for the launcher's imports, the first census and a trial of the fine timer
 
 PROGRAM = """
@@ -76,29 +77,6 @@ asyncio.run(main()) if count else stand_in()
 print(json.dumps([100 * (profiler_cpu_s() - start_cpu_s) / (now() - start), truth]))
 """
 
-# Takes its turns as call_heavy.py does, with one step of the loop for each hundred calls.
-TURN_TAKER = f"""
-import asyncio, gc, sys, threading, time
-
-if sys.argv[1:]:
-    threading.Thread(target=threading.Event().wait, daemon=True).start()
-
-async def worker(end):
-    await end.wait()
-
-async def main():
-    end = asyncio.Event()
-    tasks = [asyncio.create_task(worker(end)) for _ in range({TASKS})]
-    gc.freeze()
-    for request in sys.stdin:
-        start = time.perf_counter()
-        for _ in range(int(request) // 100):
-            await asyncio.sleep(0)
-        print(time.perf_counter() - start, flush=True)
-
-asyncio.run(main())
-"""
-
 
 def measure(count: int, kind: str, seconds: float) -> tuple[float, dict[str, float]]:
     """The profiler's share of a core in percent, and each await's relative error."""
@@ -129,7 +107,7 @@ def is_within_targets(kind: str, seconds: float, rounds: int) -> bool:
 
 def slowdown(command: list[str], folder: str) -> float:
     with (
-        turns.job([*turns.PLAIN, "job.py"], folder) as plain_turn,
+        turns.job([*turns.PLAIN, *WORKLOAD], folder) as plain_turn,
         turns.job(command, folder) as measured_turn,
     ):
         turns.slowdown_in_turns(plain_turn, measured_turn, WARM_UP_ROUNDS)
@@ -137,9 +115,8 @@ def slowdown(command: list[str], folder: str) -> float:
 
 
 def slowdown_is_within_target(pairs: int) -> bool:
-    commands = [*turns.PROFILED, "job.py"], [*turns.PLAIN, "job.py", "idle thread"]
+    commands = [*turns.PROFILED, *WORKLOAD], [*turns.PLAIN, *WORKLOAD, "idle thread"]
     with tempfile.TemporaryDirectory() as folder:
-        Path(folder, "job.py").write_text(TURN_TAKER)
         rows = [[slowdown(command, folder) for command in commands] for _ in range(pairs)]
     profiled, threaded = map(list, zip(*rows, strict=True))
     figure, target = turns.median_with_interval(profiled), TARGET_SLOWDOWN

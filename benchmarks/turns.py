@@ -1,9 +1,9 @@
 """Compares a profiled job with a plain one, on a machine whose speed drifts.
 
 A shared machine's speed drifts by more than the cost to be measured. So the two jobs take turns
-of 0.1 s or less, and the one that waits is stopped whole, profiler included.
+of 0.01 to 0.1 s, and the one that waits is stopped whole, profiler included.
 Each process also has a speed of its own, from where its memory lies, so it takes many pairs.
-A job reads a number from each line of its input, works, and prints the seconds that it took.
+A job takes its turns through turn_taker.py.
 """
 
 import os
@@ -20,8 +20,8 @@ from contextlib import contextmanager
 from typing import IO
 
 CALLS_PER_TURN = 1_000_000
-# Continuing a job wakes all its threads on one core, and gives the launcher a signal to handle.
-SETTLING_S = 0.015
+# Continuing a job gives the launcher a signal to handle, and wakes all its threads on one core.
+SETTLING_S, SETTLING_PER_THREAD_S = 0.004, 0.00005
 LONGEST_TURN_S = 10
 LONGEST_START_S = 40
 PLAIN = [sys.executable]
@@ -51,6 +51,7 @@ def job(
     environment: Mapping[str, str] | None = None,
     first_request: int = CALLS_PER_TURN,
     may_stop: bool = True,
+    threads: int = 1,
 ) -> Iterator[Callable[..., float]]:
     """Yields a function that lets the job take one turn, and returns its seconds."""
     with subprocess.Popen(
@@ -67,7 +68,7 @@ def job(
         def take_turn(request: int = CALLS_PER_TURN, longest_s: float = LONGEST_TURN_S) -> float:
             if may_stop:
                 os.killpg(process.pid, signal.SIGCONT)
-                time.sleep(SETTLING_S)
+                time.sleep(SETTLING_S + threads * SETTLING_PER_THREAD_S)
             process.stdin.write(b"%d\n" % request)
             seconds = _read_seconds(process.stdout, longest_s)
             if may_stop:
