@@ -54,7 +54,7 @@ def test_a_sleeping_line_gets_the_load_of_its_own_time(profile_on, driver, busy_
     before, busy, after = (on_gpu(run, f"# {name}") for name in ("before", "busy", "after"))
     assert [line["resolved"] for line in (before, busy, after)] == [True] * 3
     percents = [line["utilization_pct"] for line in (before, busy, after)]
-    assert percents == pytest.approx([0, 90, 0], abs=8)
+    assert percents == pytest.approx([0, 90, 0], abs=4)
     assert busy["busy_s"] == pytest.approx(0.9 * busy_s, abs=0.2)
     assert busy["energy_j"] == pytest.approx(230 * busy_s, rel=0.25)
     assert busy["peak_memory_bytes"] == 3 * GIB
@@ -73,7 +73,7 @@ def test_a_sleeping_line_gets_the_load_of_its_own_time(profile_on, driver, busy_
     rows = [row for row in page.split("<tr") if "# busy" in row]
     pies = [float(pct) for row in rows for pct in re.findall(r'data-pct="([\d.]+)"', row)]
     assert pies
-    assert pies == pytest.approx([90] * len(pies), abs=8)
+    assert pies == pytest.approx([90] * len(pies), abs=4)
 
 
 def test_lines_shorter_than_the_window_are_told_apart_and_blamed(profile_source, gpus):
