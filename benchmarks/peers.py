@@ -4,13 +4,14 @@ Each tool is compared with plain runs of the same Python, in alternating runs (s
 Figures are medians with 95% intervals. Exits 1 where scaleprof misses a target.
 A slowdown is that of the work itself, without start-up, its first 0.4 s, or reports.
 The first run installs the peers in a cache folder; CPython 3.15 comes through micromamba.
-Run it on an otherwise idle machine with two cores or more. It takes about 17 minutes.
+Run it on an otherwise idle machine with two cores or more. It takes about 20 minutes.
 """
 
 import argparse
 import importlib.util
 import os
 import re
+import signal
 import statistics
 import subprocess
 import sys
@@ -73,14 +74,14 @@ class Trial(NamedTuple):
                 with start(tool.command(path)) as profiled:
                     warmed_s = 0.0
                     while warmed_s < _WARM_UP_S:
+                        plain(requests[0])  # or their heaps and caches would differ
                         warmed_s += profiled(requests[0])
-                    plain(requests[0])  # its caches have gone cold meanwhile
                     return [
                         slowdown_in_turns(partial(plain, each), partial(profiled, each), rounds)
                         for each in requests
                     ]
             # A profiler that goes on sampling would slow the plain turns too.
-            requests = [each * max(1, rounds // 4) for each in requests]
+            requests = [each * max(1, rounds // 16) for each in requests]
             before = [plain(each) for each in requests]
             with start(tool.command(path), may_stop=False) as profiled:
                 during = [profiled(each) + profiled(each) for each in requests]
@@ -93,7 +94,7 @@ def summary(values: list[float]) -> Result:
 
 
 def call_heavy(trial: Trial, parked: int = 0) -> Result:
-    pair = partial(trial.slowdowns, "call_heavy.py", [_CALLS], 20, PARKED_THREADS=str(parked))
+    pair = partial(trial.slowdowns, "call_heavy.py", [_CALLS], 80, PARKED_THREADS=str(parked))
     return summary([pair()[0] for _ in trial.repeats()])
 
 
@@ -132,6 +133,19 @@ def start_up(trial: Trial) -> Result:
     return summary([seconds(profiled) - seconds(plain) for _ in trial.repeats()])
 
 
+def _output_leaving_no_process(command: list[str]) -> str:
+    """A peer that hangs would leave its workers running beside the later trials."""
+    with tempfile.TemporaryFile("w+") as output:
+        process = subprocess.Popen(command, stdout=output, stderr=output, start_new_session=True)
+        try:
+            os.waitid(os.P_PID, process.pid, os.WEXITED | os.WNOWAIT)  # so its group's id stays
+        finally:
+            os.killpg(process.pid, signal.SIGKILL)
+            process.wait()
+        output.seek(0)
+        return output.read()
+
+
 def accuracy(trial: Trial) -> Result:
     tool, scorer = trial.tool, trial.options.scorer
     if tool.scorer_name is None:
@@ -141,7 +155,7 @@ def accuracy(trial: Trial) -> Result:
     command = [sys.executable, scorer, "--tool", tool.scorer_name, "--python", tool.python()]
     runs = []
     for _ in range(trial.options.accuracy_runs or _ACCURACY_RUNS.get(tool.scorer_name, 1)):
-        printed = subprocess.run(command, capture_output=True, text=True).stdout
+        printed = _output_leaving_no_process(command)
         # A run that failed counts as all wrong, which the reader must be able to tell.
         print(*re.findall(r".*no usable profile.*\n", printed), sep="", end="")
         if not (found := re.search(r"mean ([\d.]+)%, worst ([\d.]+)%", printed)):
@@ -164,11 +178,11 @@ PARTS = {
     "start": Part(
         "seconds added to an empty script", start_up, {"scaleprof": 8, "profiling.sampling": 8}
     ),
-    "calls": Part("slowdown", call_heavy, {"scaleprof": 120, "profiling.sampling": 20}),
+    "calls": Part("slowdown", call_heavy, {"scaleprof": 180, "profiling.sampling": 40}),
     "threads": Part(
         "with 200 parked threads",
         partial(call_heavy, parked=200),
-        {"scaleprof": 150, "profiling.sampling": 20},
+        {"scaleprof": 180, "profiling.sampling": 40},
     ),
     "accuracy": Part("CPU time on a wrong line, mean / worst (range of runs)", accuracy, {}),
     "pyperformance": Part(
