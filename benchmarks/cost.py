@@ -20,24 +20,20 @@ sys.path.insert(0, str(ROOT / "tests"))
 import standin_nvml  # noqa: E402
 
 from scaleprof._record.checkpoints import FIRST_AFTER_S  # noqa: E402
-from scaleprof._record.settings import DEFAULT_RATE_HZ  # noqa: E402
 
 WORKLOAD = str(Path(__file__).resolve().with_name("cost_workload.py"))
 MOST_HANDLER_US = 10.0
 MOST_ADDED_MB = 10.0
 
 
-def run(
-    *arguments: object, profiled: bool = True, gpus: int = 0, rate_hz: int = DEFAULT_RATE_HZ
-) -> dict[str, float]:
+def run(*arguments: object, profiled: bool = True, gpus: int = 0) -> dict[str, float]:
     with tempfile.TemporaryDirectory() as folder:
         environment = dict(os.environ)
         if gpus:
             settings = [{"memory_bytes": 1 << 30}] * gpus
             library = standin_nvml.build(folder)
             environment |= standin_nvml.environment(library, Path(folder, "log"), settings)
-        launcher = ["-m", "scaleprof", "-q", f"--rate={rate_hz}"]
-        python = [sys.executable, *(launcher if profiled else [])]
+        python = [sys.executable, *(["-m", "scaleprof", "-q"] if profiled else [])]
         command = [*python, WORKLOAD, *map(str, arguments), f"--gpus={gpus}"]
         figures = json.loads(subprocess.check_output(command, cwd=folder, env=environment))
         if profiled:
@@ -51,19 +47,20 @@ def verdict(is_met: bool, text: str) -> bool:
     return is_met
 
 
-def interruptions(depth: int, rate_hz: int = DEFAULT_RATE_HZ) -> tuple[float, float]:
+def interruptions(depth: int) -> tuple[float, float]:
     """Microseconds added for each sample, and the percentage of the thread's time that is."""
     costs = []
     for _ in range(5):
         plain = run("interruptions", f"--depth={depth}", "--seconds=1", profiled=False)
-        profiled = run("interruptions", f"--depth={depth}", "--seconds=1", rate_hz=rate_hz)
+        profiled = run("interruptions", f"--depth={depth}", "--seconds=1")
         added = profiled["lost_share"] - plain["lost_share"]
         costs.append((1e6 * added / profiled["rate_hz"], 100 * added))
     return statistics.median_low(costs)
 
 
 def handler_us() -> float:
-    return statistics.median(run("handler")["handler_us"] for _ in range(5))
+    """Over long enough for the trials of the fine timer to have their usual share."""
+    return statistics.median(run("handler", "--seconds=10")["handler_us"] for _ in range(3))
 
 
 def share_of_a_core(name: str, most_pct: float, *arguments: object, gpus: int = 0) -> bool:
@@ -81,7 +78,6 @@ def check_handler(_: float) -> Iterator[bool]:
     yield verdict(own_us < MOST_HANDLER_US, f"handler at 40 frames: {own_us:.1f} us")
     sample_us, shallow_pct = interruptions(40)
     print(f"  with the kernel's work for timers and signals: {sample_us:.1f} us a sample")
-    print(f"  at 50 Hz the thread loses {interruptions(40, rate_hz=50)[1]:.2f}%")
     _, deep_pct = interruptions(5000)
     text = f"the thread loses {shallow_pct:.2f}% at 40 frames and {deep_pct:.2f}% at 5,000"
     yield verdict(deep_pct < shallow_pct * 5000 / 40, text)
@@ -92,6 +88,8 @@ def check_cpu(seconds: float) -> Iterator[bool]:
     yield share_of_a_core("one busy thread", 1, *time)
     yield share_of_a_core("and 200 parked threads", 3, *time, "--parked=200")
     yield share_of_a_core("and 8 devices in use", 3, *time, gpus=8)
+    longer = f"--seconds={4 * seconds}"  # the search for the driver's window ends early on
+    yield share_of_a_core("  for four times as long", 3, *time, longer, gpus=8)
     yield share_of_a_core("and 2,000 parked threads", 30, *time, "--parked=2000")
 
 
