@@ -183,6 +183,7 @@ def test_ctrl_c_while_it_starts_or_stops_leaves_nothing_running(run_program, ste
 def test_ctrl_c_in_the_blocks_last_operation_still_ends_it(run_program, start):
     run = run_program(f"""
         import _thread, collections
+        signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
         pressing = collections.defaultdict(_thread.interrupt_main)  # as `a @ b`, it is no call
         run = scaleprof.profile(output="scaleprof.json")
         try:

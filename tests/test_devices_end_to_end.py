@@ -70,7 +70,7 @@ def test_a_sleeping_line_gets_the_load_of_its_own_time(profile_on, driver, busy_
     assert unshared_j == pytest.approx(50 * lineless_s, abs=10)
 
     page = (run.folder / "scaleprof.html").read_text()
-    rows = [row for row in page.split("<tr") if "# busy" in row]
+    rows = [row for row in re.findall(r"<tr.*?</tr>", page, re.DOTALL) if "# busy" in row]
     pies = [float(pct) for row in rows for pct in re.findall(r'data-pct="([\d.]+)"', row)]
     assert pies
     assert pies == pytest.approx([90] * len(pies), abs=4)
