@@ -12,10 +12,9 @@ import tempfile
 from pathlib import Path
 
 from memory_workloads import WORKLOADS
-from turns import PLAIN, PROFILED, job, median_with_interval, slowdown_in_turns
+from turns import PLAIN, PROFILED, job, median_with_interval, warm_slowdown
 
 TARGET_SLOWDOWN = 1.05
-WARM_UP_ROUNDS = 6  # for the launcher's imports and a trial of the fine timer
 SCRIPT = str(Path(__file__).resolve().with_name("memory_workloads.py"))
 NEEDS = {"arrays": "numpy", "training": "torch"}
 
@@ -25,8 +24,7 @@ def slowdown(measured: list[str], arguments: list[str], turns: int, folder: str)
         job([*PLAIN, SCRIPT, *arguments], folder) as plain_turn,
         job([*measured, SCRIPT, *arguments], folder) as measured_turn,
     ):
-        slowdown_in_turns(plain_turn, measured_turn, WARM_UP_ROUNDS)
-        return slowdown_in_turns(plain_turn, measured_turn, turns // 2)
+        return warm_slowdown(plain_turn, measured_turn, turns // 2)
 
 
 def main() -> int:

@@ -21,7 +21,6 @@ TARGET_SLOWDOWN = 1.02
 TARGET_ERROR = 0.10
 TASKS = 10_000
 WORKLOAD = [str(Path(__file__).resolve().with_name("tasks_workload.py")), str(TASKS)]
-WARM_UP_ROUNDS = 6  # for the launcher's imports, the first census and a trial of the fine timer
 
 PROGRAM = """
 import asyncio, collections, json, os, random, sys, time
@@ -110,8 +109,7 @@ def slowdown(command: list[str], folder: str) -> float:
         turns.job([*turns.PLAIN, *WORKLOAD], folder) as plain_turn,
         turns.job(command, folder) as measured_turn,
     ):
-        turns.slowdown_in_turns(plain_turn, measured_turn, WARM_UP_ROUNDS)
-        return turns.slowdown_in_turns(plain_turn, measured_turn, rounds=4)
+        return turns.warm_slowdown(plain_turn, measured_turn, rounds=4)
 
 
 def slowdown_is_within_target(pairs: int) -> bool:

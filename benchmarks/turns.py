@@ -27,6 +27,7 @@ LONGEST_START_S = 40
 PLAIN = [sys.executable]
 PROFILED = [sys.executable, "-m", "scaleprof"]
 
+_WARM_UP_ROUNDS = 6  # for the launcher's imports, a first census and a trial of the fine timer
 _SECONDS = re.compile(rb"\d+\.\d+(e-\d+)?\n")
 
 
@@ -91,6 +92,13 @@ def slowdown_in_turns(
         profiled_s += profiled_turn() + profiled_turn()
         plain_s += plain_turn()
     return profiled_s / plain_s
+
+
+def warm_slowdown(
+    plain_turn: Callable[[], float], profiled_turn: Callable[[], float], rounds: int
+) -> float:
+    slowdown_in_turns(plain_turn, profiled_turn, _WARM_UP_ROUNDS)
+    return slowdown_in_turns(plain_turn, profiled_turn, rounds)
 
 
 def median_with_interval(values: list[float]) -> str:
