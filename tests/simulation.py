@@ -17,7 +17,7 @@ from scaleprof._devices.ledger import Ledger
 DEVICE = "simulated:0"
 MAIN = ThreadKey(pid=10, number=0, is_main=True)
 TICK_S = 0.004
-ROUND_S, CLOSE_ROUND_S = 0.01, 0.004
+ROUND_S, CLOSE_ROUND_S, CALM_ROUND_S, CALM_AFTER_S = 0.01, 0.004, 0.03, 1.5
 IDLE_W, W_PER_PCT = 50, 2
 
 
@@ -92,7 +92,7 @@ class Job:
         """As src/native/waits.c: the clocks tell how long, and sightings where."""
         spans, standing, claimed_s, close_until_s = [], None, 0.0, 0.0
         last_s = reported_s = float(self.edges_s[0])
-        last_waited_s = 0.0
+        last_waited_s, calm_from_s = 0.0, last_s + CALM_AFTER_S
 
         def report(line, end_s, until_waited_s):
             nonlocal claimed_s, reported_s
@@ -104,7 +104,8 @@ class Job:
             spans.append(Span(start_s, end_s, thread, (line, 1), False, True))
 
         while last_s < self.ended_s and self._waited_s[-1]:
-            period_s = CLOSE_ROUND_S if last_s < close_until_s else ROUND_S
+            period_s = ROUND_S if last_s < calm_from_s else CALM_ROUND_S
+            period_s = CLOSE_ROUND_S if last_s < close_until_s else period_s
             now_s = min(last_s + period_s * rng.uniform(0.5, 1.5), self.ended_s)
             waited_s = float(np.interp(now_s, self.edges_s, self._waited_s))
             ran_s = now_s - last_s - (waited_s - last_waited_s)
@@ -118,6 +119,8 @@ class Job:
                 close_until_s = now_s + 1 if line and ran_s < 0.001 else close_until_s
             if line and (line != standing or ran_s > 1e-9 or now_s - reported_s >= 1):
                 report(line, now_s, waited_s)
+            if line != standing or 1e-9 < ran_s < now_s - last_s - 1e-9:
+                calm_from_s = now_s + CALM_AFTER_S
             standing, last_s, last_waited_s = line, now_s, waited_s
         return spans
 
@@ -135,8 +138,8 @@ class Job:
             last_update = update_s
             pct = self.mean_pct(update_s - driver.delay_s, driver.window_s)
             pct = min(100, max(0, pct + noise.setdefault(update_s, rng.gauss(0, driver.noise_pct))))
-            power_w = driver.power_window_s and (
-                IDLE_W + W_PER_PCT * self.mean_pct(time_s, driver.power_window_s)
+            power_w = driver.power_window_s and round(
+                IDLE_W + W_PER_PCT * self.mean_pct(time_s, driver.power_window_s), 3
             )
             if driver.reports:
                 arrived_s = update_s + rng.expovariate(1 / 0.001)

@@ -115,6 +115,23 @@ def test_energy_follows_the_lines_own_power(power_window_s):
     assert sum(line.energy_j for line in lines.values()) == pytest.approx(device.energy_j, abs=15)
 
 
+def test_the_few_changes_of_one_burst_are_not_taken_for_a_longer_period():
+    for seed in range(40):
+        before = Step("before", random.Random(seed).uniform(1.5, 3), 0, True)
+        steps = [before, Step("busy", 0.6, 90, True), Step("after", 1.5, 0, True)]
+        busy = simulate(steps, Driver(power_window_s=1e-4), seed)[1]["busy"]
+        assert (busy.resolved, busy.utilization_pct) == (True, pytest.approx(90, abs=5)), seed
+        assert busy.energy_j == pytest.approx(0.6 * (IDLE_W + W_PER_PCT * 90), rel=0.2), seed
+
+
+def test_a_burst_within_a_line_leaves_its_energy_there():
+    within = [Step("line", 0.2, 0, True), Step("line", 1.5, 90, True), Step("line", 0.3, 0, True)]
+    steps = [Step("before", 3, 0, True), *within, Step("after", 3, 0, True)]
+    _, lines = simulate(steps, Driver(power_window_s=1e-4), 0)
+    assert lines["before"].energy_j == pytest.approx(3 * IDLE_W, rel=0.1)
+    assert lines["line"].energy_j == pytest.approx(2 * IDLE_W + 1.5 * W_PER_PCT * 90, rel=0.1)
+
+
 def test_each_device_is_fitted_to_its_own_rank():
     jobs = [Job(training(0.25, 20, 1)), Job(training(0.25, 20, 2, loads=(80, 10, 40)))]
     ledger = record(jobs, HELD, 0)

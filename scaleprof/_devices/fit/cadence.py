@@ -16,7 +16,8 @@ _AGREEING_SHARE = 0.93
 _SHORTEST_HOLD = 1.5  # in polls
 _NEIGHBOURS = 24
 _UNEVEN_S = 0.015  # how far from an even spacing a driver's updates may come
-_FULL_SUPPORT = 100
+_TELLING_SUPPORT, _FULL_SUPPORT = 6, 100
+_MOST_GUESSES = 3
 _INSTANT_S = 0.025  # a reading that follows a line this soon is no average to speak of
 
 
@@ -42,7 +43,8 @@ class Cadence(NamedTuple):
         return self.support >= _FULL_SUPPORT
 
 
-def find_cadence(polls: Series, line_changes_s: Floats) -> Cadence:
+def find_cadences(polls: Series, line_changes_s: Floats) -> list[Cadence]:
+    """The likeliest first. There are others only where the changes are too few to tell."""
     changed = _changes(polls)
     after_s, by_s = polls.time_s[changed - 1], polls.time_s[changed]
     least_s, most_s = after_s[1:] - by_s[:-1], by_s[1:] - after_s[:-1]
@@ -50,29 +52,47 @@ def find_cadence(polls: Series, line_changes_s: Floats) -> Cadence:
     least_s, most_s = least_s[is_telling], most_s[is_telling]
     support = len(least_s)
     if not support:
-        return Cadence()
+        return [Cadence()]
     if _changes_with_the_lines(polls, changed, line_changes_s):
-        return Cadence(None, min(support, 10))
+        return [Cadence(None, min(support, 10))]
+    fresh, gaps_s = Cadence(None, support), (least_s + most_s) / 2
     periods_s = _PERIODS_S[:, None]
     agrees = np.floor(most_s[:200] / periods_s) * periods_s > np.maximum(least_s[:200], 0)
     possible = np.flatnonzero(agrees.mean(axis=1) >= _AGREEING_SHARE)
     if not len(possible):
-        return Cadence(None, support)
-    # Any fraction of the period agrees too, so it is in the last run of those that do.
-    last_run = np.split(possible, np.flatnonzero(np.diff(possible) > 1) + 1)[-1]
-    gaps_s = (least_s + most_s) / 2
-    hold_s = max(_PERIODS_S[last_run].mean(), 0.8 * _PERIODS_S[last_run[-1]])
+        return [fresh]
+    # Any fraction of the period agrees too, so the last run of those that do is the likeliest.
+    runs = np.split(_PERIODS_S[possible], np.flatnonzero(np.diff(possible) > 1) + 1)[::-1]
+    rough_s = [max(run.mean(), 0.8 * run[-1]) for run in runs[:_MOST_GUESSES]]
+    if support >= _TELLING_SUPPORT:
+        rough_s = [_refined(rough_s[0], gaps_s)]
+    cadences = [Cadence(_fitted(each_s, gaps_s), support) for each_s in rough_s]
+    held = [cadence for cadence in cadences if _is_credible(cadence, polls, changed)]
+    if support >= _TELLING_SUPPORT:
+        return held or [fresh]
+    # One gap is no period: it may as well be the length of a burst.
+    return [fresh, *held] if support == 1 else [*held, fresh]
+
+
+def _refined(hold_s: float, gaps_s: Floats) -> float:
+    """Short gaps first, since a rough period would miscount the updates in a long one."""
     for longest_s in (1.5 * hold_s, 3.5 * hold_s, np.inf):
         if len(short_s := gaps_s[gaps_s < longest_s]):
             hold_s = short_s.sum() / np.maximum(1, np.round(short_s / hold_s)).sum()
-    numbers = _numbered(np.r_[0, np.cumsum(gaps_s)], hold_s)
-    hold_s = np.polyfit(numbers, np.r_[0, np.cumsum(gaps_s)], 1)[0]
-    is_held = hold_s >= _SHORTEST_HOLD * np.median(polls.seconds)
-    held = Cadence(float(hold_s), support)
+    return hold_s
+
+
+def _fitted(hold_s: float, gaps_s: Floats) -> float:
+    changes_s = np.r_[0, np.cumsum(gaps_s)]
+    return float(np.polyfit(_numbered(changes_s, hold_s), changes_s, 1)[0])
+
+
+def _is_credible(held: Cadence, polls: Series, changed: Integers) -> bool:
+    assert held.hold_s
     # Lines of about equal length can pass for periods, but they do not keep time.
-    earliest_s, latest_s = _bounds(after_s, by_s, held)
+    earliest_s, latest_s = _bounds(polls.time_s[changed - 1], polls.time_s[changed], held)
     keeps_time = np.mean(earliest_s < latest_s + _UNEVEN_S) >= 0.7
-    return held if is_held and keeps_time else Cadence(None, support)
+    return bool(keeps_time and held.hold_s >= _SHORTEST_HOLD * np.median(polls.seconds))
 
 
 def reports_in(polls: Series, period_s: float) -> Series:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from scaleprof._devices.fit.arrays import Floats
-from scaleprof._devices.fit.cadence import Cadence, Series, find_cadence, reports_in, updates_in
+from scaleprof._devices.fit.cadence import Cadence, Series, find_cadences, reports_in, updates_in
 from scaleprof._devices.fit.solve import Estimate, Regression
 from scaleprof._devices.fit.stretch import Holding, Seat, Stretch
 from scaleprof._devices.fit.sums import Sums
@@ -57,15 +57,24 @@ class Sensor:
         if self._cadence.is_settled:
             return
         if self._has_own_pace:
-            found = Cadence(None, len(probe.polls.values))
+            cadences = [Cadence(None, len(probe.polls.values))]
         else:
-            found = find_cadence(probe.polls, probe.seat.track.stays.start_s)
-        if found.support <= self._cadence.support:
+            cadences = find_cadences(probe.polls, probe.seat.track.stays.start_s)
+        if cadences[0].support <= self._cadence.support:
             return
-        period_s = found.hold_s or float(np.median(np.diff(probe.polls.time_s)))
-        if not self.search.is_found or abs(period_s / self.search.period_s - 1) > 0.03:
-            self.search = WindowSearch(period_s, self._has_own_pace or found.hold_s is not None)
-        self._cadence = found
+        explaining = (each for each in cadences if self._lets_lines_explain(each, probe))
+        self._cadence = next(explaining, cadences[0]) if len(cadences) > 1 else cadences[0]
+        search = self._new_search(self._cadence, probe.polls)
+        if not self.search.is_found or abs(search.period_s / self.search.period_s - 1) > 0.03:
+            self.search = search
+
+    def _lets_lines_explain(self, cadence: Cadence, probe: Probe) -> bool:
+        search = self._new_search(cadence, probe.polls)
+        return search.learn(updates_in(probe.polls, cadence), probe.seat.track.stays)
+
+    def _new_search(self, cadence: Cadence, polls: Series) -> WindowSearch:
+        period_s = cadence.hold_s or float(np.median(np.diff(polls.time_s)))
+        return WindowSearch(period_s, self._has_own_pace or cadence.hold_s is not None)
 
 
 class QuantityFit:
