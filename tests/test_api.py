@@ -10,6 +10,7 @@ from helpers import SPIN, cpu, script
 from standin_nvml.fixtures import gpus_fixture  # noqa: F401
 
 import scaleprof
+from scaleprof._model import Line
 
 PRELUDE = script(SPIN, "import os, signal, sys, threading, scaleprof")
 
@@ -43,6 +44,35 @@ def test_only_the_block_is_recorded(run_program):
     assert (run.profile["warnings"], run.profile["complete"]) == ([], True)
     assert [thread["name"] for thread in run.profile["threads"]] == ["MainThread"]
     assert "# spinning" in (run.folder / "page.html").read_text()
+
+
+def test_each_block_has_its_own_rate(run_program):
+    run = run_program("""
+        for rate in (40, None):
+            with scaleprof.profile(rate=rate) as run:
+                spin(1.0)
+            print(run.profile.sample_rate_hz)
+    """)
+    slow_hz, usual_hz = map(float, run.stdout.split())
+    assert slow_hz == pytest.approx(40, rel=0.3)
+    assert usual_hz > 2 * slow_hz
+
+
+@pytest.mark.parametrize("rate", [0, 10_001, 99.5, "fast", True])
+def test_a_bad_rate_is_refused_at_once(rate):
+    with pytest.raises(scaleprof.UsageError, match="whole number from 10 to 10000"):
+        scaleprof.profile(rate=rate)
+
+
+def test_show_names_its_own_way_to_more_rows(capsys):
+    lines = [Line(file="a.py", line=n, function="f", python_s=1.0) for n in range(1, 61)]
+    profile = scaleprof.Profile(command=["python"], elapsed_s=60.0, cpu_s=60.0, lines=lines)
+    profile.show()
+    assert "left out; Profile.show(top=N) shows more." in capsys.readouterr().err
+    profile.show(top=60)
+    assert "a.py:60" in capsys.readouterr().err
+    with pytest.raises(scaleprof.UsageError, match="top=0"):
+        profile.show(top=0)
 
 
 def test_the_first_lines_memory_counts_in_each_block(run_program):

@@ -21,7 +21,11 @@ CELLS = {
         "time.sleep(0.3)  # nap\n"
         "kept"
     ),
-    "line": "def local(seconds):\n    %scaleprof --output=~/line.json spin(seconds)\nlocal(0.2)",
+    "line": (
+        "def local(seconds):\n"
+        "    %scaleprof --output=~/line.json --rate 100 spin(seconds)\n"
+        "local(0.2)"
+    ),
     "fails": "%%scaleprof\nspin(0.1)\n1 / 0",
     "option": "%scaleprof --memroy spin(0.1)",
     "device": "%scaleprof --device nvidia:99 spin(0.1)",
@@ -31,6 +35,7 @@ CELLS = {
         "with scaleprof.profile() as run:\n    await asyncio.sleep(0.1)\n    time.sleep(0.2)\nrun"
     ),
     "after": "import threading\nprint([t for t in threading.enumerate() if 'scaleprof' in t.name])",
+    "rate": "%scaleprof --rate=fast spin(0.1)",
 }
 
 
@@ -77,6 +82,7 @@ def test_a_statement_sees_local_names(notebook):
     assert [output.output_type for output in outputs["line"]] == ["display_data"]
     lines = json.loads((folder / "line.json").read_text())["lines"]
     assert max(map(cpu, lines)) == pytest.approx(0.2, abs=0.05)
+    assert max(line["samples"] for line in lines) == pytest.approx(20, abs=8)
 
 
 def test_a_cell_that_fails_shows_its_profile_and_then_its_error(notebook):
@@ -87,7 +93,12 @@ def test_a_cell_that_fails_shows_its_profile_and_then_its_error(notebook):
 
 @pytest.mark.parametrize(
     ("cell", "words"),
-    [("option", "'--memroy'"), ("device", "no device 'nvidia:99'"), ("awaits", "cannot await")],
+    [
+        ("option", "'--memroy'"),
+        ("device", "no device 'nvidia:99'"),
+        ("awaits", "cannot await"),
+        ("rate", "the rate 'fast'"),
+    ],
 )
 def test_a_mistake_gets_one_sentence(notebook, cell, words):
     (output,) = notebook[1][cell]

@@ -188,6 +188,22 @@ def test_a_worker_without_scaleprof_runs_on_and_is_named_in_a_warning(drive, wri
     assert run.stderr.count("scaleprof: wrote") == 1
 
 
+def test_workers_take_the_rate_and_sample_their_memory(drive):
+    run = drive(
+        """
+        class Hoarder:
+            def hoard(self):
+                self.kept = [bytes(100_000) for _ in range(500)]  # hoarding
+                spin(1.0)
+
+        ray.init(runtime_env=scaleprof.RayEnv(memory=True, rate=50))
+        ray.get(on("left", Hoarder).remote().hoard.remote())
+        """
+    )
+    assert run.line("# hoarding")["memory_at_peak_bytes"] == pytest.approx(50e6, rel=0.25)
+    assert run.line("# spinning")["samples"] == pytest.approx(50, rel=0.3)
+
+
 def test_a_gpu_that_both_nodes_of_one_host_watch_counts_once(drive, gpus, write_script):
     write_script(SPIN, "code/shipped.py")
     run = drive(
@@ -283,7 +299,11 @@ def test_a_cluster_that_the_driver_starts_is_read_before_it_ends(write_script, r
 
 def test_mistakes_show_before_the_job_starts(write_script, run_in_folder):
     source = """
-        for mistake in (lambda: scaleprof.RayEnv(output="no/out.json"), scaleprof.RayEnv().save):
+        for mistake in (
+            lambda: scaleprof.RayEnv(output="no/out.json"),
+            lambda: scaleprof.RayEnv(rate=0),
+            scaleprof.RayEnv().save,
+        ):
             try:
                 mistake()
             except (ValueError, RuntimeError) as error:
@@ -291,5 +311,6 @@ def test_mistakes_show_before_the_job_starts(write_script, run_in_folder):
         """
     run = run_in_folder(sys.executable, write_script(script(PRELUDE, source)))
     assert "cannot write no/out.json" in run.stdout
+    assert "the rate 0 is not" in run.stdout
     assert "give this to ray.init" in run.stdout
     assert (run.stderr, sorted(os.listdir(run.folder))) == ("", ["script.py"])

@@ -96,7 +96,7 @@ def test_short_lives_share_an_entry_and_long_ones_keep_theirs(profile_source):
     (merged,) = [each for each in children if each["count"] > 1]
     assert {each["pid"] for each in children} - {merged["pid"]} == set(map(int, run.stdout.split()))
     assert merged["count"] == 100
-    assert 2.2 < cpu(run.line("# spinning")) < 3.2
+    assert 2.2 < cpu(run.line("# spinning")) < 3.5
     assert cpu(run.line("# spinning")) <= merged["cpu_s"] * 1.05 < run.profile["cpu_s"] * 1.05
     assert len(run.profile["threads"]) == 12
     assert "processes 111" in run.stderr

@@ -24,7 +24,7 @@ from profiles import (
 )
 from rich.cells import cell_len
 
-from scaleprof._cli.deliver import deliver
+from scaleprof._delivery import deliver
 from scaleprof._model import Device, Finding, Kernel, LineDevice, Moment, Place, Process, Step
 from scaleprof._profile_json import to_json
 from scaleprof._reports import figures

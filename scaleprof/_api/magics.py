@@ -4,6 +4,7 @@ import ast
 import io
 import linecache
 import os
+import re
 import shlex
 from typing import Any
 
@@ -16,7 +17,9 @@ from scaleprof._errors import UsageError
 
 # Each can be repeated, and is the argument of profile() with the same name.
 _VALUE_NAMES = {"--device": "D", "--include": "CODE", "--exclude": "CODE", "-o": "FILE"}
-_USAGE = " ".join(["[--memory]", *(f"[{name} {value}]" for name, value in _VALUE_NAMES.items())])
+_USAGE = " ".join(
+    ["[--memory] [--rate HZ]", *(f"[{name} {value}]" for name, value in _VALUE_NAMES.items())]
+)
 _HELP = f"""Profiles a statement or a cell, and shows the page.
 
 %scaleprof {_USAGE} STATEMENT
@@ -75,13 +78,16 @@ def _parse(line: str) -> tuple[dict[str, Any], str]:
         name = "-o" if name == "--output" else name
         if word == "--memory":
             options["memory"] = True
-        elif name in _VALUE_NAMES and (has_value or rest):
-            if not has_value:
-                value, rest = _next_word(rest)
+            continue
+        if name not in (*_VALUE_NAMES, "--rate") or not (has_value or rest):
+            raise _Refusal(f"{word!r} is no option or lacks its value; the options are {_USAGE}")
+        if not has_value:
+            value, rest = _next_word(rest)
+        if name == "--rate":
+            options["rate"] = int(value) if re.fullmatch(r"\d{1,9}", value) else value
+        else:
             keyword = "output" if name == "-o" else name[2:]
             options.setdefault(keyword, []).append(os.path.expanduser(value))
-        else:
-            raise _Refusal(f"{word!r} is no option or lacks its value; the options are {_USAGE}")
     return options, rest
 
 

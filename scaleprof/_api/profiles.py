@@ -36,11 +36,13 @@ class Profile(_model.Profile):
                 f"could not write {output.name} ({error.strerror}); save the profile elsewhere"
             ) from error
 
-    def show(self, file: TextIO | None = None) -> None:
-        """Prints the terminal's tables, by default on stderr."""
+    def show(self, file: TextIO | None = None, *, top: int | None = None) -> None:
+        """Prints the terminal's tables, by default on stderr. `top` is as `--top`."""
         from scaleprof._reports.terminal import print_report
 
-        print_report(self, file or sys.stderr)
+        if top is not None and not (isinstance(top, int) and top >= 1):
+            raise UsageError(f"top={top!r} is not a whole number, 1 or more")
+        print_report(self, file or sys.stderr, top=top, way_to_more="Profile.show(top=N)")
 
     def __repr__(self) -> str:
         elapsed = "" if self.elapsed_s is None else f" over {self.elapsed_s:.2f} s"

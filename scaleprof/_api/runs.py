@@ -14,6 +14,7 @@ from scaleprof._api.exits import sure_call, sure_exit
 from scaleprof._api.paths import Path, Paths, names_in
 from scaleprof._api.profiles import Profile, public
 from scaleprof._errors import UsageError
+from scaleprof._record.settings import Settings, checked_rate
 
 if TYPE_CHECKING:
     from scaleprof._outputs import Output
@@ -36,9 +37,10 @@ class Run:
         include: list[str],
         exclude: list[str],
         output_names: list[str],
+        rate: int | None = None,
     ) -> None:
         self._device_words = device_words
-        self._memory = memory
+        self._settings = Settings(memory=memory, rate_hz=checked_rate(rate))
         self._include, self._exclude = include, exclude
         self._output_names = output_names
         self._lock = threading.RLock()
@@ -127,7 +129,7 @@ class Run:
         load_extension()  # says why, where the module below would fail to import
         from scaleprof._record.in_process import InProcess
 
-        recording = InProcess(self._device_words, self._memory, self._include, self._exclude)
+        recording = InProcess(self._device_words, self._settings, self._include, self._exclude)
         recording.start(self._outputs)
         self._recording, self._profile = recording, None
 
@@ -149,13 +151,9 @@ class Run:
                     self._deliver(self._profile, shows)
 
     def _deliver(self, profile: Profile, shows: bool) -> None:
-        """A failure here must not cost the program its result."""
-        from scaleprof._cli.deliver import deliver
-        from scaleprof._cli.finish import rescue
-        from scaleprof._cli.options import tell
+        from scaleprof._delivery import deliver_in_program
 
-        if failures := deliver(profile, self._outputs, as_json=False, tables_to=None):
-            tell(" and ".join(failures) + rescue(profile))
+        deliver_in_program(profile, self._outputs, tables_to=None)
         if shows and sys.stderr is not None:
             with contextlib.suppress(OSError, ValueError):
                 profile.show()
@@ -168,6 +166,7 @@ def profile(
     *,
     device: Choice | Iterable[Choice] | None = None,
     memory: bool = False,
+    rate: int | None = None,
     include: Paths | None = None,
     exclude: Paths | None = None,
     output: Paths | None = None,
@@ -178,6 +177,7 @@ def profile(
     *,
     device: Choice | Iterable[Choice] | None = None,
     memory: bool = False,
+    rate: int | None = None,
     include: Paths | None = None,
     exclude: Paths | None = None,
     output: Paths | None = None,
@@ -191,5 +191,5 @@ def profile(
     if function is not None and not callable(getattr(function, "__func__", function)):
         raise TypeError(f"profile() takes its options by name, as in profile(device={function!r})")
     words = None if device is None else choice_words(device)
-    run = Run(words, memory, names_in(include), names_in(exclude), names_in(output))
+    run = Run(words, memory, names_in(include), names_in(exclude), names_in(output), rate)
     return run if function is None else run(function)

@@ -3,8 +3,8 @@
 import importlib
 import sys
 
-from scaleprof._cli.options import tell
 from scaleprof._errors import UsageError
+from scaleprof._messages import tell
 
 # For each command, its module and the function in it.
 COMMANDS = {name: name for name in ("run", "view", "merge", "diff", "devices", "monitor")}

@@ -4,10 +4,11 @@ import dataclasses
 import json
 import sys
 
-from scaleprof._cli.deliver import print_guarded
-from scaleprof._cli.options import Parser, tell
+from scaleprof._cli.options import Parser
+from scaleprof._delivery import print_guarded
 from scaleprof._devices.inventory import open_inventory
 from scaleprof._errors import UsageError
+from scaleprof._messages import tell
 
 
 def devices(arguments: list[str]) -> int:

@@ -6,15 +6,16 @@ import math
 import sys
 from typing import TextIO
 
-from scaleprof._cli.deliver import hand_over
-from scaleprof._cli.options import Parser, tell
+from scaleprof._cli.options import Parser
 from scaleprof._cli.saved import outputs_beside
+from scaleprof._delivery import hand_over
 from scaleprof._diff.change import DEFAULT_NOISE_PCT
 from scaleprof._diff.comparison import compare, without_text
 from scaleprof._diff.documents import RENDERERS, to_json
 from scaleprof._diff.run import Run
 from scaleprof._diff.verdict import judge
 from scaleprof._errors import UsageError
+from scaleprof._messages import tell
 from scaleprof._outputs import Output
 from scaleprof._profile_json import load_profile
 

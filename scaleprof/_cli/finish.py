@@ -1,14 +1,12 @@
 """The end of a recording, whose profile exists nowhere else yet."""
 
-import contextlib
-import os
 import signal
 import threading
 from collections.abc import Callable, Sequence
 from typing import TextIO
 
-from scaleprof._cli.deliver import deliver
-from scaleprof._cli.options import tell
+from scaleprof._delivery import deliver, rescue
+from scaleprof._messages import tell
 from scaleprof._model import Profile
 from scaleprof._outputs import Output
 
@@ -75,14 +73,3 @@ def _wait_unless_interrupted(delivery: threading.Thread, profile: Profile) -> No
             telling.start()
             telling.join(0.5)
             die_by_signal(received.si_signo)
-
-
-def rescue(profile: Profile) -> str:
-    """Saves the profile in the temporary folder. Returns the end of a sentence that says where."""
-    with contextlib.suppress(Exception):
-        import tempfile
-
-        output = Output(os.path.join(tempfile.mkdtemp(prefix="scaleprof-"), "scaleprof.json"))
-        output.save(profile)
-        return f"; the profile is in {output.path}."
-    return "."

@@ -5,8 +5,9 @@ import gc
 import os
 import sys
 
-from scaleprof._cli.options import Parser, positive_number, tell
+from scaleprof._cli.options import Parser, positive_number
 from scaleprof._cli.saved import outputs_beside, refuse_to_lose_result, show_and_save
+from scaleprof._messages import tell
 from scaleprof._trace.border import Border
 from scaleprof._trace.files import find_files
 from scaleprof._trace.progress import ProgressBar

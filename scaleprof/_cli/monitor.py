@@ -6,9 +6,10 @@ import sys
 
 from scaleprof._cli.device_options import add_device_options, choose_devices
 from scaleprof._cli.finish import deliver_or_rescue, end_as_program
-from scaleprof._cli.options import Parser, positive_number, tell
+from scaleprof._cli.options import Parser, positive_number
 from scaleprof._cli.target import parse_target
 from scaleprof._errors import UsageError
+from scaleprof._messages import tell
 from scaleprof._outputs import Output
 
 _FORMATS = (".csv", ".txt", ".json", ".json.gz", ".html", ".md", ".trace.json", ".trace.json.gz")

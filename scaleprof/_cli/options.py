@@ -8,18 +8,11 @@ from typing import NoReturn
 
 import scaleprof
 from scaleprof._errors import UsageError
-from scaleprof._reports.text import printable
 
 _PROFILE_FILES = (
     "FILE.json, .json.gz, .html, .txt, .md, .csv, .folded, .pb.gz, "
     ".speedscope.json[.gz] or .trace.json[.gz]"
 )
-
-
-def tell(message: str) -> None:
-    if sys.stderr is not None:
-        with contextlib.suppress(OSError):
-            print(f"scaleprof: {printable(message)}", file=sys.stderr, flush=True)
 
 
 class Parser(argparse.ArgumentParser):

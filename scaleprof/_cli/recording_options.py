@@ -4,7 +4,7 @@ import argparse
 import contextlib
 
 from scaleprof._errors import UsageError
-from scaleprof._record.settings import DEFAULT_RATE_HZ, RATES_HZ, Settings
+from scaleprof._record.settings import DEFAULT_RATE_HZ, RATES_HZ, RATES_IN_WORDS, Settings
 
 _MOST_SECONDS = 1e9
 
@@ -32,9 +32,7 @@ def _rate(text: str) -> int:
     with contextlib.suppress(ValueError):
         if int(text) in RATES_HZ:
             return int(text)
-    raise argparse.ArgumentTypeError(
-        f"{text!r} is not a whole number from {RATES_HZ[0]} to {RATES_HZ[-1]}"
-    )
+    raise argparse.ArgumentTypeError(f"{text!r} is not {RATES_IN_WORDS}")
 
 
 def _seconds(text: str) -> float:

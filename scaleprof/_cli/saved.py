@@ -5,8 +5,8 @@ import os
 import sys
 from collections.abc import Iterable
 
-from scaleprof._cli.deliver import deliver
 from scaleprof._cli.options import Parser
+from scaleprof._delivery import deliver
 from scaleprof._errors import UsageError
 from scaleprof._exports import PROFILE_FORMATS
 from scaleprof._model import Profile

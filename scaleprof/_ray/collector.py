@@ -46,7 +46,7 @@ class _Collector:
         settings = json.loads(settings_json)
         environment = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
         border = Border(settings["include"], settings["exclude"], settings["script"])
-        recording = Settings(device_ids=settings["devices"])
+        recording = Settings(**settings["recording"])
         self._launcher = Launcher(_PLACEHOLDER, environment, border, recording)
         self._final: Profile | None = None
         self._has_ended = threading.Event()

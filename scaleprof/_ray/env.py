@@ -1,19 +1,22 @@
 """The setting that a driver gives to `ray.init`."""
 
+import contextlib
 import functools
 import json
 import linecache
 import os
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from scaleprof._api.paths import Paths, names_in
 from scaleprof._errors import UsageError
+from scaleprof._messages import tell
 from scaleprof._model import Profile
 from scaleprof._outputs import DEFAULT_OUTPUTS, Output
 from scaleprof._ray.hook import setup_hook
 from scaleprof._ray.mailbox import STOP, Mailbox
+from scaleprof._record.settings import Settings, checked_rate
 
 _HOOK_KEY = "worker_process_setup_hook"
 _JOB_VARIABLE = "SCALEPROF_RAY_JOB"
@@ -25,8 +28,8 @@ class RayEnv(dict[str, Any]):
         ray.init(runtime_env=scaleprof.RayEnv())
 
     It holds all of `runtime_env`, and serves one call of `ray.init`. The profile goes to `output`
-    at `ray.shutdown()` or at exit. `include`, `exclude` and `quiet` are as on the command line.
-    Raises ValueError if `output` cannot be written.
+    at `ray.shutdown()` or at exit. `include`, `exclude`, `memory`, `rate` and `quiet` are as on
+    the command line. Raises ValueError if `output` cannot be written, or `rate` is out of range.
     """
 
     def __init__(
@@ -37,10 +40,16 @@ class RayEnv(dict[str, Any]):
         include: Paths = (),
         exclude: Paths = (),
         watch_devices: bool = True,
+        memory: bool = False,
+        rate: int | None = None,
         quiet: bool = False,
     ) -> None:
         super().__init__(runtime_env or {})
         self._outputs = _checked_outputs(output)
+        with _usage_errors_as_value_errors():
+            recording = Settings(
+                None if watch_devices else [], bool(memory), rate_hz=checked_rate(rate)
+            )
         self._quiet = quiet
         self._job = os.urandom(8).hex()
         self._driver_pid = os.getpid()
@@ -55,7 +64,7 @@ class RayEnv(dict[str, Any]):
             "include": _patterns(include),
             "exclude": _patterns(exclude),
             "script": self._script,
-            "devices": None if watch_devices else [],
+            "recording": recording._asdict(),
         }
         self[_HOOK_KEY] = setup_hook(json.dumps(settings), self._job, self.get(_HOOK_KEY))
         self["env_vars"] = {**(self.get("env_vars") or {}), _JOB_VARIABLE: self._job}
@@ -95,8 +104,6 @@ class RayEnv(dict[str, Any]):
 
     def _finish(self) -> None:
         """No fault of ours may keep Ray from shutting down."""
-        from scaleprof._cli.options import tell
-
         try:
             if self._is_in_use():
                 self._has_ended = True
@@ -107,16 +114,12 @@ class RayEnv(dict[str, Any]):
             tell(f"could not finish the profile of the Ray job ({error!r}).")
 
     def _deliver(self, profile: Profile) -> None:
-        from scaleprof._cli.deliver import deliver
-        from scaleprof._cli.finish import rescue
-        from scaleprof._cli.options import tell
+        from scaleprof._delivery import deliver_in_program
 
         if not profile.processes:
             tell(" ".join(["no Ray worker was profiled, so nothing is saved.", *profile.warnings]))
             return
-        tables_to = None if self._quiet else sys.stderr
-        if failures := deliver(profile, self._outputs, as_json=False, tables_to=tables_to):
-            tell(" and ".join(failures) + rescue(profile))
+        deliver_in_program(profile, self._outputs, None if self._quiet else sys.stderr)
 
 
 def _patterns(given: Paths) -> list[str]:
@@ -126,8 +129,14 @@ def _patterns(given: Paths) -> list[str]:
 
 
 def _checked_outputs(names: Paths) -> list[Output]:
-    try:
+    with _usage_errors_as_value_errors():
         return [Output(name) for name in names_in(names)]
+
+
+@contextlib.contextmanager
+def _usage_errors_as_value_errors() -> Iterator[None]:
+    try:
+        yield
     except UsageError as error:
         raise ValueError(str(error)) from None
 

@@ -31,13 +31,17 @@ _current: list["InProcess"] = []
 
 class InProcess:
     def __init__(
-        self, device_words: list[str] | None, memory: bool, include: list[str], exclude: list[str]
+        self,
+        device_words: list[str] | None,
+        settings: Settings,
+        include: list[str],
+        exclude: list[str],
     ) -> None:
         self.pid = os.getpid()
         self._native = load_extension()
         self._refuse_a_second()
-        self._settings = Settings(
-            device_ids=_device_ids(device_words), memory=memory, filter_flags=probe_filter_apart()
+        self._settings = settings._replace(
+            device_ids=_device_ids(device_words), filter_flags=probe_filter_apart()
         )
         script = getattr(sys.modules.get("__main__"), "__file__", None)
         self._border = Border(include, exclude, None if _notebook() else script)

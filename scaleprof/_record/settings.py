@@ -2,8 +2,17 @@
 
 from typing import NamedTuple
 
+from scaleprof._errors import UsageError
+
 DEFAULT_RATE_HZ = 250
 RATES_HZ = range(10, 10_001)
+RATES_IN_WORDS = f"a whole number from {RATES_HZ[0]} to {RATES_HZ[-1]}"
+
+
+def checked_rate(rate: object) -> int | None:
+    if rate is not None and not (isinstance(rate, int) and rate in RATES_HZ):
+        raise UsageError(f"the rate {rate!r} is not {RATES_IN_WORDS}")
+    return rate
 
 
 class Settings(NamedTuple):

@@ -17,7 +17,7 @@ from scaleprof._reports.text import encodable
 
 
 def line_parts(
-    profile: Profile, top: int | None, width: int, encoding: str
+    profile: Profile, top: int | None, width: int, encoding: str, way_to_more: str
 ) -> Iterator[RenderableType]:
     by_process = ByProcess(profile)
     sections = Sections(profile, top, by_process, width, encoding)
@@ -31,7 +31,7 @@ def line_parts(
     for legend in sections.legends:
         yield Text(legend, "dim")
     if sections.left_out:
-        hint = "" if top else "; --top N or --all shows more"
+        hint = "" if top else f"; {way_to_more} shows more"
         yield Text(f"{figures.counted(sections.left_out, 'more line')} left out{hint}.", "dim")
 
 

@@ -18,23 +18,32 @@ _LEAST_TEXT_WIDTH = 20
 
 
 def print_report(
-    profile: Profile, stream: TextIO, width: int | None = None, top: int | None = None
+    profile: Profile,
+    stream: TextIO,
+    width: int | None = None,
+    top: int | None = None,
+    way_to_more: str = "--top N or --all",
 ) -> None:
     """Writes the report in one piece. An OSError from the stream is the caller's to handle.
 
     `top` is the most rows for each table, however little they cost.
     """
     print_parts(
-        lambda width, encoding: _Report(profile, width, encoding, top).parts(), stream, width
+        lambda width, encoding: _Report(profile, width, encoding, top, way_to_more).parts(),
+        stream,
+        width,
     )
 
 
 class _Report:
     """Builds Text and never str, in which rich would look for markup."""
 
-    def __init__(self, profile: Profile, width: int, encoding: str, top: int | None) -> None:
+    def __init__(
+        self, profile: Profile, width: int, encoding: str, top: int | None, way_to_more: str
+    ) -> None:
         self._profile = profile
         self._top = top
+        self._way_to_more = way_to_more
         self._width = width
         self._encoding = encoding
 
@@ -49,7 +58,7 @@ class _Report:
     def _lines(self) -> Iterator[RenderableType]:
         from scaleprof._reports.line_tables import line_parts  # most of the report's modules
 
-        return line_parts(self._profile, self._top, self._width, self._encoding)
+        return line_parts(self._profile, self._top, self._width, self._encoding, self._way_to_more)
 
     def _safe(self, text: str) -> str:
         return encodable(text, self._encoding)

@@ -81,7 +81,8 @@ def api(random, options):
     count = 0
     try:
         while count < 4 or _cpu_s() < options.seconds:
-            with scaleprof.profile(device="none", memory=bool(count % 2)) as run:
+            rate = HIGHEST_RATE_HZ if count % 3 else None
+            with scaleprof.profile(device="none", memory=bool(count % 2), rate=rate) as run:
                 if count % 3:
                     random.choice(choices)(random)
             run.save(f"block{count}.json")

@@ -7,8 +7,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import TextIO
 
-from scaleprof._cli.options import tell
 from scaleprof._errors import UsageError
+from scaleprof._messages import tell
 from scaleprof._model import Profile
 from scaleprof._outputs import Output
 from scaleprof._profile_json import to_json
@@ -33,6 +33,23 @@ def deliver(
         lambda stream: _print_tables(shown, stream, top),
         already_saved,
     )
+
+
+def deliver_in_program(profile: Profile, outputs: list[Output], tables_to: TextIO | None) -> None:
+    """For the Python API, where a failure must not cost the program its result."""
+    if failures := deliver(profile, outputs, as_json=False, tables_to=tables_to):
+        tell(" and ".join(failures) + rescue(profile))
+
+
+def rescue(profile: Profile) -> str:
+    """Saves the profile in the temporary folder. Returns the end of a sentence that says where."""
+    with contextlib.suppress(Exception):
+        import tempfile
+
+        output = Output(os.path.join(tempfile.mkdtemp(prefix="scaleprof-"), "scaleprof.json"))
+        output.save(profile)
+        return f"; the profile is in {output.path}."
+    return "."
 
 
 def hand_over(

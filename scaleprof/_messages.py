@@ -1,0 +1,12 @@
+"""How scaleprof speaks to the user."""
+
+import contextlib
+import sys
+
+from scaleprof._reports.text import printable
+
+
+def tell(message: str) -> None:
+    if sys.stderr is not None:
+        with contextlib.suppress(OSError):
+            print(f"scaleprof: {printable(message)}", file=sys.stderr, flush=True)
