@@ -11,7 +11,7 @@ from pathlib import Path
 from call_heavy import work
 
 # Shorter gaps are the loop's own, and longer ones another process's turn on the core.
-SHORTEST_GAP_NS, LONGEST_GAP_NS = 700, 500_000
+SHORTEST_GAP_NS, LONGEST_GAP_NS = 3_000, 500_000
 
 
 def process_cpu_s(pid: int) -> float:

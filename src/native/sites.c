@@ -22,22 +22,31 @@ static destructor original_code_dealloc;
 /* Entries made for a parent's spool are of no use to a forked child. */
 static uint64_t spool_number;
 
+/* Moves with any generation and with the spool, and so voids all recent sites at once. */
+static _Atomic uint64_t epoch;
+
 static _Atomic uint32_t *generation_of(const void *code)
 {
     return &generations[hash_with(0, (uintptr_t)code) % GENERATIONS];
 }
 
+static void forget_sites_in(const void *code)
+{
+    ADD(*generation_of(code), 1);
+    atomic_fetch_add(&epoch, 1); /* last, so that no stale site is taken into the new epoch */
+}
+
 static void dealloc_code(PyObject *code)
 {
-    _Atomic uint32_t *generation = generation_of(code);
-    ADD(*generation, 1); /* without the GIL, another thread can take the address before we return */
+    forget_sites_in(code); /* without the GIL, another thread can reuse it before we return */
     original_code_dealloc(code);
-    ADD(*generation, 1);
+    forget_sites_in(code);
 }
 
 void sites_init(void)
 {
     spool_number++;
+    atomic_fetch_add(&epoch, 1);
     if (!original_code_dealloc) {
         original_code_dealloc = PyCode_Type.tp_dealloc;
         __atomic_store_n(&PyCode_Type.tp_dealloc, dealloc_code, __ATOMIC_RELEASE);
@@ -190,7 +199,7 @@ static Lookup look_up_original(Frame frame, SiteScratch *scratch, Site *site)
     return site_lookup(frame, scratch, site);
 }
 
-Lookup site_lookup(Frame frame, SiteScratch *scratch, Site *site)
+static Lookup look_up_shared(Frame frame, SiteScratch *scratch, Site *site)
 {
     bool is_in_copy = IS_FREE_THREADED && frame.bytecode_copy != 0;
     uint64_t era = spool_number << 32 | LOAD(*generation_of(frame.code));
@@ -214,6 +223,23 @@ Lookup site_lookup(Frame frame, SiteScratch *scratch, Site *site)
         STORE(entry->details, details);
         atomic_store_explicit(&entry->check, key ^ site->function ^ details, memory_order_release);
     }
+    return result;
+}
+
+Lookup site_lookup(Frame frame, SiteScratch *scratch, Site *site)
+{
+    uint64_t place = hash_with((uintptr_t)frame.code, (uint64_t)frame.position);
+    if (IS_FREE_THREADED)
+        place = hash_with(place, (uint64_t)frame.bytecode_copy);
+    uint64_t key = place + atomic_load(&epoch);
+    RecentSite *recent = &scratch->recent[place % RECENT_SITES];
+    if (recent->key == key) {
+        *site = recent->site;
+        return LOOKUP_OK;
+    }
+    Lookup result = look_up_shared(frame, scratch, site);
+    if (result == LOOKUP_OK)
+        *recent = (RecentSite){key, *site};
     return result;
 }
 

@@ -13,8 +13,17 @@ typedef struct {
     bool is_call;
 } Site;
 
-/* Working space, which is too large for the handler's stack. */
+/* One walker's latest lookups. The shared cache spreads a stack over dozens of pages, each of
+ * which is cold in the handler, and these fill two. */
+enum { RECENT_SITES = 256 };
 typedef struct {
+    uint64_t key;
+    Site site;
+} RecentSite;
+
+/* Working space, which is too large for the handler's stack. It must start out as zeros. */
+typedef struct {
+    RecentSite recent[RECENT_SITES];
     PyCodeObject code, code_again;
     FunctionRecord function;
     uint8_t line_table[2048];

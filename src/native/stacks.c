@@ -85,16 +85,15 @@ Lookup walk_any_thread(Walk *walk, const PyThreadState *state, unsigned long own
     return walk_frames(walk, state, &walk->state);
 }
 
-Lookup walk_name_stack(Walk *walk)
+static uint64_t stack_id(uint64_t caller, const Site *site)
 {
-    uint64_t root = walk->is_truncated ? TRUNCATED_STACK : NO_STACK;
-    uint64_t id = root;
-    for (int i = walk->depth - 1; i >= 0; i--) {
-        const Site *site = &walk->sites[i];
-        id = walk->ids[i] = hash_with(id, site->function + (uint64_t)site->line);
-    }
-    walk->stack = id;
+    return hash_with(caller, site->function + (uint64_t)site->line);
+}
 
+static Lookup define_stack(Walk *walk, uint64_t root)
+{
+    for (int i = walk->depth - 1; i >= 0; i--)
+        walk->ids[i] = stack_id(i + 1 < walk->depth ? walk->ids[i + 1] : root, &walk->sites[i]);
     int undefined = 0;
     while (undefined < walk->depth && !spool_has_defined(walk->ids[undefined]))
         undefined++;
@@ -109,4 +108,13 @@ Lookup walk_name_stack(Walk *walk)
             return LOOKUP_RING_FULL;
     }
     return LOOKUP_OK;
+}
+
+Lookup walk_name_stack(Walk *walk)
+{
+    uint64_t root = walk->is_truncated ? TRUNCATED_STACK : NO_STACK;
+    walk->stack = root;
+    for (int i = walk->depth - 1; i >= 0; i--)
+        walk->stack = stack_id(walk->stack, &walk->sites[i]);
+    return spool_has_defined(walk->stack) ? LOOKUP_OK : define_stack(walk, root);
 }

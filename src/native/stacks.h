@@ -29,10 +29,10 @@ typedef struct {
     bool trusts_state;
     Range machine_stack, state_range;
     FrameBlock block;
+    Site sites[MAX_DEPTH]; /* innermost first; here, to share a page with the above */
     PyThreadState state;
     Window window;
     SiteScratch site_scratch;
-    Site sites[MAX_DEPTH]; /* innermost first */
     uint64_t ids[MAX_DEPTH];
 } Walk;
 
