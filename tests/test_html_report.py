@@ -29,6 +29,7 @@ from profiles import (
 )
 
 from scaleprof._model import Finding, Kernel, Line, LineDevice, Place, Process, Step
+from scaleprof._page import listings
 from scaleprof._page.render import render_html
 
 ROOT = Path(__file__).parent.parent
@@ -399,3 +400,15 @@ def test_the_size_of_the_page_does_not_follow_the_size_of_the_sources():
     sources = {f"/job/module_{index}.py": text for index in range(200)}
     lines = [Line(file=file, line=500, python_s=1.0) for file in sources]
     assert len(render_html(make_profile(lines, sources=sources))) < len(text) * 200 / 10
+
+
+def test_a_later_page_lexes_only_the_text_that_has_changed(monkeypatch):
+    def page_of(source):
+        line = make_line(1, python_s=1.0)
+        return render_html(make_profile(lines=[line], sources={line.file: source}))
+
+    first, lexed = page_of("limit = 1\n"), []
+    monkeypatch.setattr(listings, "highlighted", lambda rows: lexed.append(rows) or [[*rows]])
+    assert (page_of("limit = 1\n"), lexed) == (first, [])
+    assert "limit = 2" in page_of("limit = 2\n")
+    assert lexed == [("limit = 2",)]

@@ -1,6 +1,7 @@
 """Source text as coloured pieces, which both the templates and the script turn into elements."""
 
 import functools
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from scaleprof._reports import labels
@@ -32,7 +33,7 @@ def plain(row: str) -> Pieces:
     return [labels.shortened(_shown(row), _LONGEST_ROW)]
 
 
-def highlighted(rows: list[str]) -> list[Pieces]:
+def highlighted(rows: Sequence[str]) -> list[Pieces]:
     """Consecutive rows of Python. An overlong one is cut, so the lexer does not see it."""
     shown = [_shown(row) for row in rows]
     text = "".join("\n" if len(row) > _LONGEST_ROW else row + "\n" for row in shown)
