@@ -65,4 +65,10 @@ static inline uint64_t hash_with(uint64_t hash, uint64_t value)
     return x ^ x >> 31;
 }
 
+/* From `least` up to but not including `most`. The seed is a time, so it needs no state. */
+static inline int64_t random_between(int64_t least, int64_t most, int64_t seed)
+{
+    return least + (int64_t)(hash_with(0, (uint64_t)seed) % (uint64_t)(most - least));
+}
+
 #endif

@@ -93,10 +93,8 @@ static int64_t next_period(int64_t last_ns)
 {
     /* On trial it must come as often as the ticks that it is compared with. */
     int64_t round_ns = smaller(settings.period_ns, larger(CPU_TIMER_PERIOD, settings.tick_ns));
-    uint64_t chance = hash_with(0, (uint64_t)now_ns());
-    int64_t least_ns = round_ns * LEAST_DETUNING / 100;
-    int64_t range_ns = round_ns * MOST_DETUNING / 100 - least_ns;
-    int64_t off_ns = least_ns + (int64_t)(chance % (uint64_t)range_ns);
+    int64_t off_ns =
+        random_between(round_ns * LEAST_DETUNING / 100, round_ns * MOST_DETUNING / 100, now_ns());
     return round_ns + (last_ns && last_ns < round_ns ? off_ns : -off_ns);
 }
 

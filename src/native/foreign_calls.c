@@ -29,7 +29,9 @@ static PyTypeObject *data_type;  /* the base of all that ctypes makes */
 
 static bool first_argument_is(Call call, int number)
 {
-    PyObject *first = PyTuple_GET_SIZE(call.args) > 0 ? PyTuple_GET_ITEM(call.args, 0) : Py_None;
+    PyObject *first = first_argument(call);
+    if (!first)
+        return false;
     int overflow;
     if (PyLong_Check(first))
         return PyLong_AsLongAndOverflow(first, &overflow) == number;

@@ -186,8 +186,7 @@ static void *observe(void *Py_UNUSED(argument))
         period = larger(rest_after(work_ns, earlier_work_ns), period);
         earlier_work_ns = work_ns;
         /* Jitter, so that rounds cannot fall in step with the program. */
-        uint64_t jitter = hash_with(0, (uint64_t)last_round_ns) % (uint64_t)period;
-        next_round_ns = last_round_ns + period / 2 + (int64_t)jitter;
+        next_round_ns = last_round_ns + random_between(period / 2, 3 * period / 2, last_round_ns);
     }
     errands_stop();
     explained_cpu_ns += read_clock(CLOCK_THREAD_CPUTIME_ID) - own_cpu_ns;

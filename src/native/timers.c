@@ -28,10 +28,9 @@ static int64_t next_period(const Thread *thread)
         return FIRST_SAMPLE_AFTER;
     if (settings.period_ns <= CPU_TIMER_PERIOD)
         return larger(settings.period_ns, MILLISECOND);
-    uint64_t chance = hash_with(0, (uint64_t)now_ns());
     int64_t least_ns = settings.period_ns / DETUNED_BY_ONE_IN;
-    int64_t off_ns = least_ns + (int64_t)(chance % (uint64_t)least_ns);
-    return settings.period_ns + (chance >> 63 ? off_ns : -off_ns);
+    int64_t off_ns = random_between(-least_ns, least_ns, now_ns());
+    return settings.period_ns + off_ns + (off_ns < 0 ? -least_ns : least_ns);
 }
 
 int64_t timer_slowness_ns(void) { return larger(settings.period_ns - CPU_TIMER_PERIOD, 0) * 9 / 8; }

@@ -22,8 +22,8 @@ static bool has_waited_enough(const Thread *thread, int64_t waited_ns)
 {
     if (settings.period_ns <= CPU_TIMER_PERIOD)
         return true;
-    uint64_t chance = hash_with(0, (uint64_t)thread->sampled.wall_ns);
-    int64_t wait_ns = settings.period_ns / 2 + (int64_t)(chance % (uint64_t)settings.period_ns);
+    int64_t half_ns = settings.period_ns / 2;
+    int64_t wait_ns = random_between(half_ns, 3 * half_ns, thread->sampled.wall_ns);
     return waited_ns >= wait_ns - CPU_TIMER_PERIOD / 2;
 }
 

@@ -19,15 +19,10 @@ PyObject *perform_within(Wrapper *wrapper, ternaryfunc how, PyObject *callee, Py
     return result;
 }
 
-static PyObject *first_of(PyObject *args)
-{
-    return PyTuple_GET_SIZE(args) > 0 ? PyTuple_GET_ITEM(args, 0) : NULL;
-}
-
 /* The observer would miss threads that live for less than one of its rounds. */
 PyObject *with_thread_entry(Call call)
 {
-    PyObject *function = first_of(call.args);
+    PyObject *function = first_argument(call);
     if (!function || !PyCallable_Check(function))
         return perform(call);
     PyObject *entry = thread_entry_new(function);
@@ -87,7 +82,7 @@ static PyObject *perform_with_signal_lent(Call call)
 /* A handler of the program's must never get a signal from our timers. */
 PyObject *with_signal_lent(Call call)
 {
-    PyObject *number = first_of(call.args);
+    PyObject *number = first_argument(call);
     int overflow;
     if (number && PyLong_Check(number) &&
         PyLong_AsLongAndOverflow(number, &overflow) != SAMPLE_SIGNAL)
@@ -145,7 +140,7 @@ PyObject *with_mask_checked(Call call)
 /* A worker may live for less than a round of the observer. */
 PyObject *with_last_words(Call call)
 {
-    PyObject *status = first_of(call.args);
+    PyObject *status = first_argument(call);
     int overflow;
     bool is_number = PyTuple_GET_SIZE(call.args) == 1 && !call.keywords && PyLong_Check(status);
     long number = is_number ? PyLong_AsLongAndOverflow(status, &overflow) : 0;

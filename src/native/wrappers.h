@@ -19,6 +19,12 @@ static inline PyObject *perform(Call call)
     return result;
 }
 
+/* NULL if it has no positional one. */
+static inline PyObject *first_argument(Call call)
+{
+    return PyTuple_GET_SIZE(call.args) > 0 ? PyTuple_GET_ITEM(call.args, 0) : NULL;
+}
+
 /* Each performs the call once and returns its result. */
 typedef PyObject *Wrapper(Call call);
 
