@@ -124,6 +124,16 @@ def test_the_few_changes_of_one_burst_are_not_taken_for_a_longer_period():
         assert busy.energy_j == pytest.approx(0.6 * (IDLE_W + W_PER_PCT * 90), rel=0.2), seed
 
 
+def test_a_burst_between_few_slow_updates_is_not_resolved_wrongly():
+    for seed in range(40):
+        rng = random.Random(seed)
+        steps = [Step("before", rng.uniform(1, 3), 0, True), Step("busy", 1.05, 90, True)]
+        steps.append(Step("after", rng.uniform(0.2, 2), 0, True))
+        _, lines = simulate(steps, Driver(1, 1), seed)
+        for name, _, pct, _ in steps:
+            assert not lines[name].resolved or abs(lines[name].utilization_pct - pct) < 20, seed
+
+
 def test_a_burst_within_a_line_leaves_its_energy_there():
     within = [Step("line", 0.2, 0, True), Step("line", 1.5, 90, True), Step("line", 0.3, 0, True)]
     steps = [Step("before", 3, 0, True), *within, Step("after", 3, 0, True)]

@@ -17,7 +17,7 @@ _SHORTEST_HOLD = 1.5  # in polls
 _NEIGHBOURS = 24
 _UNEVEN_S = 0.015  # how far from an even spacing a driver's updates may come
 _TELLING_SUPPORT, _FULL_SUPPORT = 6, 100
-_MOST_GUESSES = 3
+_LEAST_NEAR_SHARE = 0.6
 _INSTANT_S = 0.025  # a reading that follows a line this soon is no average to speak of
 
 
@@ -43,7 +43,7 @@ class Cadence(NamedTuple):
         return self.support >= _FULL_SUPPORT
 
 
-def find_cadences(polls: Series, line_changes_s: Floats) -> list[Cadence]:
+def find_cadences(polls: Series, line_changes_s: Floats, is_usually_held: bool) -> list[Cadence]:
     """The likeliest first. There are others only where the changes are too few to tell."""
     changed = _changes(polls)
     after_s, by_s = polls.time_s[changed - 1], polls.time_s[changed]
@@ -63,15 +63,15 @@ def find_cadences(polls: Series, line_changes_s: Floats) -> list[Cadence]:
         return [fresh]
     # Any fraction of the period agrees too, so the last run of those that do is the likeliest.
     runs = np.split(_PERIODS_S[possible], np.flatnonzero(np.diff(possible) > 1) + 1)[::-1]
-    rough_s = [max(run.mean(), 0.8 * run[-1]) for run in runs[:_MOST_GUESSES]]
+    rough_s = [max(run.mean(), 0.8 * run[-1]) for run in runs]
     if support >= _TELLING_SUPPORT:
         rough_s = [_refined(rough_s[0], gaps_s)]
-    cadences = [Cadence(_fitted(each_s, gaps_s), support) for each_s in rough_s]
-    held = [cadence for cadence in cadences if _is_credible(cadence, polls, changed)]
-    if support >= _TELLING_SUPPORT:
-        return held or [fresh]
-    # One gap is no period: it may as well be the length of a burst.
-    return [fresh, *held] if support == 1 else [*held, fresh]
+    elif not is_usually_held:
+        return [fresh]  # so few gaps may as well be the lengths of bursts
+    # Under a fraction of the true period, each value would pass for several.
+    near_s = [each_s for each_s in rough_s if each_s > _LEAST_NEAR_SHARE * rough_s[0]]
+    cadences = [Cadence(_fitted(each_s, gaps_s), support) for each_s in near_s]
+    return [cadence for cadence in cadences if _is_credible(cadence, polls, changed)] or [fresh]
 
 
 def _refined(hold_s: float, gaps_s: Floats) -> float:

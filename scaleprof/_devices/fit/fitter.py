@@ -97,7 +97,9 @@ class Fitter:
             if series := readings.series(name, scale):
                 if (model, name) not in self._sensors:
                     has_own_pace = not account.pace.can_be_read_on_demand
-                    self._sensors[model, name] = Sensor(account.pace.period_s, has_own_pace)
+                    self._sensors[model, name] = Sensor(
+                        account.pace.period_s, has_own_pace, is_usually_held=name == UTILIZATION
+                    )
                 measured[name] = series, self._sensors[model, name]
         return _Input(
             account,

@@ -26,8 +26,9 @@ class Probe(NamedTuple):
 class Sensor:
     """How a kind of device reports a quantity. Devices of one model learn it together."""
 
-    def __init__(self, poll_period_s: float, has_own_pace: bool) -> None:
+    def __init__(self, poll_period_s: float, has_own_pace: bool, is_usually_held: bool) -> None:
         self._has_own_pace = has_own_pace
+        self._is_usually_held = is_usually_held
         self._cadence = Cadence()
         self.search = WindowSearch(poll_period_s, is_held=has_own_pace)
         self._fruitless_searches = self._pause = 0
@@ -59,7 +60,8 @@ class Sensor:
         if self._has_own_pace:
             cadences = [Cadence(None, len(probe.polls.values))]
         else:
-            cadences = find_cadences(probe.polls, probe.seat.track.stays.start_s)
+            line_changes_s = probe.seat.track.stays.start_s
+            cadences = find_cadences(probe.polls, line_changes_s, self._is_usually_held)
         if cadences[0].support <= self._cadence.support:
             return
         explaining = (each for each in cadences if self._lets_lines_explain(each, probe))
