@@ -28,6 +28,24 @@ void work_on_helper(int helper_ms, int own_ms)
     pthread_join(helper, NULL);
 }
 
+static void *fill(void *mebibytes)
+{
+    for (int i = 0; i < *(int *)mebibytes; i++) {
+        volatile char *block = malloc(1 << 20);
+        for (int at = 0; at < 1 << 20; at += 4096)
+            block[at] = 1;
+        burn(&(int){2});
+    }
+    return NULL;
+}
+
+void grow_on_helper(int mebibytes)
+{
+    pthread_t helper;
+    pthread_create(&helper, NULL, fill, &mebibytes);
+    pthread_join(helper, NULL);
+}
+
 typedef struct {
     void (*function)(void);
     int times;

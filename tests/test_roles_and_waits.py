@@ -263,3 +263,25 @@ def test_process_narrows_a_view_and_never_its_json(profile_source, scaleprof, tm
     refused = scaleprof("view", "a.json", "--process", "rank 3", "-o", "b.html")
     assert_refused(refused, "'rank 3'", "'main', 'pool worker'")
     assert not (tmp_path / "b.html").exists()
+
+
+def test_idle_threads_and_processes_of_libraries_are_parked(profile_source, write_script):
+    """Each file stands in for the library's, with the function in which that idles."""
+    for file, function in (
+        ("grpc/_server.py", "_serve"),
+        ("gevent/_threading.py", "acquire_with_timeout"),
+        ("joblib/externals/loky/backend/resource_tracker.py", "main"),
+    ):
+        write_script(f"import time\ndef {function}(): time.sleep(0.5)", f"site-packages/{file}")
+    source = """
+        import os, runpy, threading
+        serve = runpy.run_path("site-packages/grpc/_server.py")["_serve"]
+        acquire = runpy.run_path("site-packages/gevent/_threading.py")["acquire_with_timeout"]
+        track = runpy.run_path("site-packages/joblib/externals/loky/backend/resource_tracker.py")
+        if os.fork() == 0: track["main"](); os._exit(0)
+        for idle in (serve, acquire): threading.Thread(target=idle).start()
+        os.wait()
+    """
+    lines = profile_source(source).profile["lines"]
+    idlers = [line for line in lines if "site-packages" in line["file"] and line["line"] == 2]
+    assert [line["parked_s"] for line in idlers] == pytest.approx([0.5] * 3, abs=0.15)

@@ -226,6 +226,35 @@ def test_native_helper_threads_are_charged_to_the_line_that_called(profile_sourc
     assert cpu(run.line("# spinning")) == pytest.approx(0.2, abs=0.04)
 
 
+@pytest.mark.parametrize("beside", ["hashlib.sha256(blob).digest()", "server.accept()"])
+def test_helpers_are_not_charged_to_a_bystander(profile_source, native_library, beside):
+    source = f"""
+        import ctypes, hashlib, os, socket, threading, time
+        library, blob = ctypes.CDLL(os.environ["LIBRARY"]), bytes(10_000_000)
+        server = socket.create_server(("127.0.0.1", 0))
+
+        def stand_by():
+            time.sleep(0.05)
+            sum(range(1_000_000))  # so that it has run later than the caller
+            while True: {beside}
+
+        threading.Thread(target=stand_by, daemon=True).start()
+        library.work_on_helper(800, 0)  # blocked
+    """
+    run = profile_source(source, env=native_library)
+    assert run.line("# blocked")["native_s"] == pytest.approx(0.8, abs=0.15)
+
+
+def test_memory_that_helpers_take_is_charged_to_their_caller(profile_source, native_library):
+    source = """
+        import ctypes, os
+        ctypes.CDLL(os.environ["LIBRARY"]).grow_on_helper(100)  # blocked
+        for _ in range(10): sum([n * n for n in range(200_000)])
+    """
+    run = profile_source(source, env=native_library)
+    assert run.line("# blocked")["memory_growth_bytes"] == pytest.approx(100 << 20, rel=0.25)
+
+
 def test_python_code_on_a_native_thread_is_sampled(profile_source, native_library):
     run = profile_source(
         script(

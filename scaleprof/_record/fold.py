@@ -1,6 +1,7 @@
 """Folds one process's records into costs by thread and stack."""
 
 import contextlib
+import functools
 import os
 import re
 from collections import deque
@@ -14,6 +15,7 @@ from scaleprof._record.event_loops import EventLoops
 from scaleprof._record.groups import Group, ThreadPlace
 from scaleprof._record.growth import Growth
 from scaleprof._record.heap import Heap
+from scaleprof._record.helper_callers import Likelihood, likelihood_of_helpers
 from scaleprof._record.history import History
 from scaleprof._record.spool import (
     SAMPLE_FAULTED,
@@ -73,7 +75,8 @@ class Fold:
         self.is_first_process = is_first_process
         self._table = table
         self._threads: dict[int, _Thread] = {}
-        self._recent_native: deque[tuple[int, Cost, int]] = deque(maxlen=256)
+        self._recent_native: deque[tuple[int, StackNode, Cost, int]] = deque(maxlen=256)
+        self._likelihood = functools.cache(likelihood_of_helpers)
         self._last_python_ns = 0
         self._heap = Heap(self._cost_at)
         self._event_loops = EventLoops(self._cost_at)
@@ -135,6 +138,7 @@ class Fold:
         self.settle()
         self._threads.clear()
         self._recent_native.clear()
+        self._likelihood.cache_clear()
         # They refer back to this fold, which would then outlast its use until a collection.
         self._heap, self._event_loops = Heap(lambda *_: None), EventLoops(lambda *_: None)
 
@@ -239,7 +243,7 @@ class Fold:
         if thread.woke_ns is None:
             thread.woke_ns = time_ns - cpu_ns
         if is_native:
-            self._recent_native.append((time_ns, cost, cpu_ns))
+            self._recent_native.append((time_ns, node, cost, cpu_ns))
         else:
             self._last_python_ns = time_ns
 
@@ -289,25 +293,32 @@ class Fold:
         recent = self._recent_native
         while recent and recent[0][0] < since_ns - _HELPER_LAG_NS:
             recent.popleft()
-        if recent:
-            total_ns = sum(weight for _, _, weight in recent)
-            for _, cost, weight in recent:
+        running = [(self._likelihood(node), cost, weight) for _, node, cost, weight in recent]
+        best = max((likelihood for likelihood, _, _ in running), default=Likelihood.NONE)
+        caller = None if best == Likelihood.HIGH else self._blocked_caller(since_ns)
+        if caller and self._likelihood(caller[1]) > best:
+            group, node = caller
+            _add_helper_time(group.costs[node], cpu_ns)
+            # Their page faults are not counted, but they are what grows the process meanwhile.
+            place, end_ns = (group, node.charged_frame), since_ns + _HELPER_LAG_NS
+            self.growth.note_run(place, end_ns, _HELPER_LAG_NS, 0, faults=True)
+        elif best:
+            callers = [(cost, weight) for likelihood, cost, weight in running if likelihood == best]
+            total_ns = sum(weight for _, weight in callers)
+            for cost, weight in callers:
                 _add_helper_time(cost, cpu_ns * weight / total_ns)
-        elif caller := self._blocked_caller(since_ns):
-            thread, node = caller
-            _add_helper_time(thread.group.costs[node], cpu_ns)
 
-    def _blocked_caller(self, since_ns: int) -> tuple[_Thread, StackNode] | None:
+    def _blocked_caller(self, since_ns: int) -> ThreadPlace | None:
         """The thread that most likely waits for the helpers, as in `loss.backward()`."""
         python_is_running = self._last_python_ns >= since_ns - _HELPER_LAG_NS
         blocked = [
-            (thread, thread.standing)
+            (self._likelihood(thread.standing), thread.last_ran_ns, (thread.group, thread.standing))
             for thread in self._threads.values()
             if thread.standing
             and not thread.standing.waits_for_others
             and (thread.key.is_main or not python_is_running)
         ]
-        return max(blocked, key=lambda pair: pair[0].last_ran_ns, default=None)
+        return max(blocked, key=lambda entry: entry[:2])[2] if blocked else None
 
 
 def _add_user_time(cost: Cost, is_native: bool, user_ns: int) -> None:

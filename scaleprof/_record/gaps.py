@@ -71,7 +71,8 @@ def gap_warnings(
     ):
         warnings.append(
             f"{unexplained_s:.2f} s of CPU time is on no line: it was spent in start-up or "
-            "shutdown, after an exec, or on native threads while no line was in a native call."
+            "shutdown, after an exec, between greenlets, or on native threads while no line was "
+            "in a native call."
         )
     return warnings
 

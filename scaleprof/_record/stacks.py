@@ -14,7 +14,7 @@ from scaleprof._record.spool import NO_STACK, TRUNCATED_STACK
 
 # A thread that waits in one of these waits for another thread or process.
 _COORDINATION_FILES = frozenset(
-    {"threading.py", "queue.py", "selectors.py"}
+    {"threading.py", "queue.py", "selectors.py", "gevent/_threading.py"}
     | {f"concurrent/futures/{name}.py" for name in ("_base", "process", "thread")}
     | {
         f"multiprocessing/{name}.py"
@@ -26,6 +26,7 @@ _COORDINATION_FILES = frozenset(
 _WORKER_LOOPS = frozenset(
     {
         ("concurrent/futures/process.py", "_process_worker"),
+        ("joblib/externals/loky/backend/resource_tracker.py", "main"),
         ("joblib/externals/loky/process_executor.py", "_process_worker"),
         ("multiprocessing/forkserver.py", "main"),
         ("multiprocessing/managers.py", "serve_forever"),
@@ -39,6 +40,7 @@ _WORKER_LOOPS = frozenset(
 # A compiled event loop such as uvloop has no frames, so it idles on the line that started it.
 _RUNS_A_LOOP = re.compile(r"^[^#]*\brun_(forever|until_complete)\s*\(")
 
+_GRPC_SERVER = ("grpc/_server.py", "_serve")  # its thread waits there for the next request
 _SPAWN_JOIN = ("torch/multiprocessing/spawn.py", "join")
 _IMPORT_MACHINERY = "<frozen importlib._bootstrap"
 
@@ -105,8 +107,9 @@ class StackNode:
                 or bool(own_caller and own_caller.supervises)
             )
         self._is_idle_loop: bool | None = None
-        self.waits_for_others = function.library_path in _COORDINATION_FILES
-        self.in_worker_loop: bool = (function.library_path, function.short_name) in _WORKER_LOOPS
+        place = function.library_path, function.short_name
+        self.waits_for_others = place[0] in _COORDINATION_FILES or place == _GRPC_SERVER
+        self.in_worker_loop: bool = place in _WORKER_LOOPS
         if caller and caller.in_worker_loop and self.waits_for_others:
             self.in_worker_loop = True
 
@@ -118,9 +121,13 @@ class StackNode:
                 caller = self.caller.function.short_name if self.caller else None
                 self._is_idle_loop = caller == "_run_once"
             else:
-                source = self._sources and self._sources.line(self.function.file, self.line)
-                self._is_idle_loop = bool(source and _RUNS_A_LOOP.search(source))
+                self._is_idle_loop = bool(_RUNS_A_LOOP.search(self.source))
         return self._is_idle_loop
+
+    @property
+    def source(self) -> str:
+        """Empty where it cannot be had."""
+        return (self._sources and self._sources.line(self.function.file, self.line)) or ""
 
     @property
     def own_caller(self) -> "StackNode | None":

@@ -104,8 +104,12 @@ def waits_for(node: StackNode, setting: Setting, sources: Sources) -> str | None
     return _INNERMOST_FILES.get(node.function.library_path or "") or kind_of_line(source, setting)
 
 
+def code_of(source: str) -> str:
+    return _STRING_OR_COMMENT.sub("", source)
+
+
 def kind_of_line(source: str, setting: Setting) -> str | None:
-    code = _STRING_OR_COMMENT.sub("", source)
+    code = code_of(source)
     kinds = [kind for kind, pattern in _PLAIN_KINDS.items() if pattern.search(code)]
     if _COLLECTIVE.search(code) or (setting.is_rank and not kinds and _HANDLE_WAIT.search(code)):
         return "collective"
