@@ -239,7 +239,6 @@ def test_device_memory_growth_goes_to_the_lines_that_ran(profile_on):
         "time.sleep(0.6)  # before",
         f"for n in range(1, 11): time.sleep(0.1); set_gpu(memory_bytes=n * {GIB})  # grows",
         "time.sleep(0.6)  # after",
-        "set_gpu(memory_bytes=0)",
     )
     grown = [on_gpu(run, f"# {name}")["memory_growth_bytes"] / GIB for name in ("before", "grows")]
     assert grown == pytest.approx([0, 9.5], abs=1.6)

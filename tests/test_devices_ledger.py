@@ -111,6 +111,21 @@ def test_busy_time_that_lags_out_of_a_fast_loop_goes_back_to_it():
     assert lines["a"].busy_s + lines["b"].busy_s == pytest.approx(device.busy_s, rel=0.04)
 
 
+def test_one_burst_mostly_shows_the_time_between_updates():
+    steps = [("before", 1.2, 0), ("burst", 1, 80), ("after", 2, 0)]
+    devices = [run_steps(steps, phase=seed / 30, seed=seed)[0] for seed in range(30)]
+    assert sum(device.window_s == pytest.approx(1 / 6, rel=0.1) for device in devices) >= 22
+
+
+def test_memory_that_is_freed_after_the_last_line_is_on_no_line():
+    ledger = new_ledger()
+    for time_s in polls(3.2):
+        ledger.add_reading(GPU, time_s, Reading(memory_bytes=900 if 1.5 < time_s < 3.02 else 100))
+    ledger.add_spans([span(0, 1, "before"), span(1, 2, "grows"), span(2, 3.01, "after")])
+    grown = {name: line.memory_growth_bytes for name, line in finish(ledger, 3.2)[1].items()}
+    assert grown == {"before": 0, "grows": 800, "after": 0}
+
+
 def test_peak_memory_is_that_of_the_lines_own_time():
     ledger = new_ledger()
     for time_s in polls(3):

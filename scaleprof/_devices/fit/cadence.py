@@ -70,7 +70,9 @@ def find_cadences(polls: Series, line_changes_s: Floats, is_usually_held: bool) 
         return [fresh]  # so few gaps may as well be the lengths of bursts
     # Under a fraction of the true period, each value would pass for several.
     near_s = [each_s for each_s in rough_s if each_s > _LEAST_NEAR_SHARE * rough_s[0]]
-    cadences = [Cadence(_fitted(each_s, gaps_s), support) for each_s in near_s]
+    holds_s = [_fitted(each_s, gaps_s) for each_s in near_s]
+    holds_s.sort(key=lambda hold_s: -_likelihood(hold_s, gaps_s, (most_s - least_s) / 2))
+    cadences = [Cadence(hold_s, support) for hold_s in holds_s]
     return [cadence for cadence in cadences if _is_credible(cadence, polls, changed)] or [fresh]
 
 
@@ -85,6 +87,12 @@ def _refined(hold_s: float, gaps_s: Floats) -> float:
 def _fitted(hold_s: float, gaps_s: Floats) -> float:
     changes_s = np.r_[0, np.cumsum(gaps_s)]
     return float(np.polyfit(_numbered(changes_s, hold_s), changes_s, 1)[0])
+
+
+def _likelihood(hold_s: float, gaps_s: Floats, doubts_s: Floats) -> float:
+    """A gap is likelier in the middle of what its polls allow. A short period fits by chance."""
+    missed_s = np.abs(gaps_s - np.maximum(1, np.round(gaps_s / hold_s)) * hold_s)
+    return float(np.log(np.maximum(1 - missed_s / doubts_s, 0.01) * hold_s).sum())
 
 
 def _is_credible(held: Cadence, polls: Series, changed: Integers) -> bool:
