@@ -20,6 +20,7 @@ FORMAT = "scaleprof"
 VERSION = 1
 
 _LARGEST_NUMBER = 2**63
+_SMALLEST_AMOUNT = 1e-12  # less is read as 0, so that no ratio of two amounts overflows
 _BATCH = 200
 _COUNTS = (
     *(("lines", "samples"), ("stack_costs", "samples"), ("devices", "kernel_count")),
@@ -203,6 +204,8 @@ def need_no_change(expected: Any, values: list[Any]) -> bool:
         least = 0 if expected is float else 1 - _LARGEST_NUMBER
         # Without negative values the sum is a bound, far quicker than max, and shows any NaN.
         bound = sum if (lowest := min(values)) >= 0 else max
+        if expected is float and min(filter(None, values), default=1) < _SMALLEST_AMOUNT:
+            return False
         try:
             return bool(least <= lowest and bound(values) < _LARGEST_NUMBER)
         except OverflowError:  # a huge whole number among floats
@@ -247,7 +250,7 @@ def _read_amount(value: Any) -> float:
     """Every float of the model is a time, a share or a reading."""
     if type(value) not in (int, float) or not 0 <= value < _LARGEST_NUMBER:
         raise BadValue("should be a number, 0 or more")
-    return value  # type: ignore[no-any-return]
+    return 0.0 if 0 < value < _SMALLEST_AMOUNT else value  # type: ignore[no-any-return]
 
 
 def _read_integer(value: Any) -> int:

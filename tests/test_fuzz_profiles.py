@@ -97,3 +97,17 @@ def test_a_negative_count_is_refused(tmp_path, table, key):
     with pytest.raises(UsageError, match=rf"{table}\[1\].{key} should be a whole number, 0 or"):
         load_profile(str(path))
     assert merged(path) is None
+
+
+@pytest.mark.parametrize(("written", "read"), [(5e-324, 0), (1e-300, 0), (1e-9, 1e-9)])
+def test_an_amount_too_small_to_divide_by_is_zero(tmp_path, written, read):
+    document = json.loads(to_json(loop_profile(2)))
+    workers = [cost for cost in document["stack_costs"] if cost["thread"] == 2]
+    for cost in workers:
+        cost.update(python_s=written, native_s=0, system_s=0, wait_s=0, parked_s=0)
+    path = tmp_path / "odd.json"
+    path.write_text(json.dumps(document))
+    profile = load_profile(str(path))
+    report_every_way(profile)
+    assert {cost.python_s for cost in profile.stack_costs if cost.thread == 2} == {read}
+    report_every_way(merged(path))
