@@ -250,7 +250,7 @@ def _read_amount(value: Any) -> float:
     """Every float of the model is a time, a share or a reading."""
     if type(value) not in (int, float) or not 0 <= value < _LARGEST_NUMBER:
         raise BadValue("should be a number, 0 or more")
-    return 0.0 if 0 < value < _SMALLEST_AMOUNT else value  # type: ignore[no-any-return]
+    return 0.0 if 0 < value < _SMALLEST_AMOUNT else value
 
 
 def _read_integer(value: Any) -> int:
