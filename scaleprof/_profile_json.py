@@ -200,16 +200,16 @@ def need_no_change(expected: Any, values: list[Any]) -> bool:
     if origin in (list, dict):
         parts = map(dict.values, values) if origin is dict else values
         return need_no_change(arguments[-1], list(chain.from_iterable(parts)))
-    if expected in (int, float) and values:
-        least = 0 if expected is float else 1 - _LARGEST_NUMBER
-        # Without negative values the sum is a bound, far quicker than max, and shows any NaN.
-        bound = sum if (lowest := min(values)) >= 0 else max
-        if expected is float and min(filter(None, values), default=1) < _SMALLEST_AMOUNT:
-            return False
+    # Without negative values the sum is a bound, far quicker than max, and shows any NaN.
+    if expected is float:
+        least = min(filter(None, values), default=1)
         try:
-            return bool(least <= lowest and bound(values) < _LARGEST_NUMBER)
+            return bool(least >= _SMALLEST_AMOUNT and sum(values) < _LARGEST_NUMBER)
         except OverflowError:  # a huge whole number among floats
             return False
+    if expected is int and values:
+        bound = sum if (least := min(values)) >= 0 else max
+        return bool(least > -_LARGEST_NUMBER and bound(values) < _LARGEST_NUMBER)
     return True
 
 
