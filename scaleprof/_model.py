@@ -225,9 +225,15 @@ class Device(_Value):
     statistics: dict[str, Statistics] = field(default_factory=dict)
 
 
-def total_energy_j(devices: list[Device]) -> float | None:
-    """Over the devices that tell theirs."""
-    known = [device.energy_j for device in devices if device.energy_j is not None]
+def charged_devices(devices: list[Device], with_unused: bool = False) -> list[Device]:
+    """Those whose energy counts. On a shared machine, the unused ones work for other tenants."""
+    return [device for device in devices if with_unused or device.used_by_job is not False]
+
+
+def total_energy_j(devices: list[Device], with_unused: bool = False) -> float | None:
+    """Over the charged devices that tell theirs. `monitor` charges the unused ones too."""
+    charged = charged_devices(devices, with_unused)
+    known = [device.energy_j for device in charged if device.energy_j is not None]
     return sum(known) if known else None
 
 
