@@ -3,8 +3,10 @@
 import math
 from array import array
 from bisect import bisect_right
+from collections.abc import Mapping
 from typing import NamedTuple
 
+from scaleprof._devices.backend import Reading
 from scaleprof._devices.series import Interval
 from scaleprof._devices.stays import Stint
 
@@ -20,10 +22,21 @@ class Logged(NamedTuple):
     memory_bytes: float
 
 
+class Listing(NamedTuple):
+    """The memory in one list of the device's processes. NaN is unknown."""
+
+    time_s: float
+    job_count: int  # of processes
+    job_bytes: float
+    tenant_count: int
+    tenant_bytes: float
+
+
 class ReadingLog:
     def __init__(self) -> None:
         self.numbers = array("d")
         self.stints: list[Stint] = []  # each with the processes that held the device
+        self.listings: list[Listing] = []
 
     def add_reading(self, interval: Interval, taken_s: float) -> None:
         start_s, end_s, reading = interval
@@ -39,6 +52,17 @@ class ReadingLog:
             )
         )
 
+    def add_listing(
+        self, time_s: float, reading: Reading, job_pids: Mapping[int, int | None]
+    ) -> None:
+        job: list[float] = []
+        tenants: list[float] = []
+        for use in reading.processes or ():
+            # A driver that cannot tell a process's memory may give 0, as in a container.
+            (job if job_pids.get(use.pid) else tenants).append(use.memory_bytes or math.nan)
+        taken_s = reading.arrived_s or time_s
+        self.listings.append(Listing(taken_s, len(job), sum(job), len(tenants), sum(tenants)))
+
     def add_holders(self, stint: Stint) -> None:
         if self.stints and self.stints[-1].pids == stint.pids:
             stint = self.stints.pop()._replace(end_s=stint.end_s)
@@ -49,3 +73,4 @@ class ReadingLog:
         ends_s = self.numbers[Logged._fields.index("end_s") :: width]
         del self.numbers[: bisect_right(ends_s, time_s) * width]
         self.stints = [stint for stint in self.stints if stint.end_s > time_s]
+        self.listings = [listing for listing in self.listings if listing.time_s > time_s]
