@@ -107,14 +107,7 @@ class Collector:
         self._border.learn_interpreter(greeting.standard_library, greeting.scripts_folder)
         self._first_sampled = self._first_sampled or process
         is_first = process is self._first_sampled
-        fold = Fold(
-            process.pid,
-            greeting.folder,
-            is_first,
-            self._stacks,
-            process.history,
-            self.sources.adopt,
-        )
+        fold = Fold(process.pid, greeting.folder, is_first, self._stacks, process.history)
         process.folds.append(fold)
         self.resident.read(process)
         self._spools[process] = _OpenSpool(reader, fold)

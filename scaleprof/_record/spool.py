@@ -42,6 +42,8 @@ class Kind(IntEnum):
     TASKS = 8  # bytes, for event_loops.py
 
 
+CODE_KINDS = frozenset({Kind.FUNCTION})  # for the table of stacks
+
 _TAG = struct.Struct("<HH4x")
 _LAYOUTS: dict[int, struct.Struct] = {
     Kind.FUNCTION: struct.Struct("<QHHHH"),

@@ -1,9 +1,10 @@
 """The job's distinct stacks, and the line that each is charged to."""
 
+import contextlib
 import os
 import re
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from scaleprof._activity import LineKey
 from scaleprof._landmarks import AGENT, role_shown_by, starts_a_process
@@ -179,6 +180,15 @@ class StackTable:
         self._functions: dict[int, Function] = {}
         truncated = Function("<outer frames left out>", "<truncated>", in_user_file=False)
         self.nodes: dict[int, StackNode] = {TRUNCATED_STACK: StackNode(None, truncated, 1)}
+
+    def feed(self, kind: int, fields: tuple[Any, ...], pid: int, folder: str) -> None:
+        """Takes a record of one of CODE_KINDS, from a process that started in `folder`."""
+        function_id, name, file = fields
+        file, folders = self._sources.adopt(file), [folder]
+        if not file.startswith(("/", "<")):
+            with contextlib.suppress(OSError):  # it may have ended
+                folders.insert(0, os.readlink(f"/proc/{pid}/cwd"))
+        self.define_function(function_id, name, file, folders)
 
     def define_function(self, function_id: int, name: str, file: str, folders: list[str]) -> None:
         """A relative `file` is looked for in each of `folders`."""
