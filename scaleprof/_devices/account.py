@@ -26,9 +26,10 @@ class Account:
         self.identity = identity
         self.holders = holders
         self.pace = Pace(poll_period_s)
-        self.plausibility = Plausibility(identity.total_memory_bytes)
+        self.plausibility = Plausibility(identity.memory_limit_bytes or identity.total_memory_bytes)
         self.log = ReadingLog()
         self.was_busy = False
+        self.utilization_fault: str | None = None
         self.latest: Interval | None = None
         self.last_reading_s = self._started_s = started_s
         self._last_listing_s = started_s
@@ -54,6 +55,7 @@ class Account:
         self.log.add_reading(self.latest, reading.arrived_s or time_s)
         if reading.utilization_pct is not None:
             self.was_busy = self.was_busy or reading.utilization_pct > 0
+            self.utilization_fault = reading.utilization_fault
             self.pace.note_period(time_s - self.last_reading_s)
         self.last_reading_s = time_s
 
@@ -96,7 +98,10 @@ class Account:
         if used_by_job is False and max(seen_s, FULL_POLL_PERIOD_S) < unseen_s < math.inf:
             used_by_job = None  # the job may have taken it since
         device = Device(
-            **dataclasses.asdict(self.identity),
+            id=self.identity.id,
+            uuid=self.identity.uuid,
+            name=self.identity.name,
+            total_memory_bytes=self.identity.total_memory_bytes,
             host=os.uname().nodename,
             used_by_job=used_by_job,
             follows_job=used_by_job is True,

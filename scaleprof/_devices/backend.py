@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Protocol
+from typing import Protocol, runtime_checkable
 
 POLL_PERIOD_S = 0.05
 FULL_POLL_PERIOD_S = 0.5
@@ -30,6 +30,7 @@ class DeviceIdentity:
     uuid: str | None = None
     name: str | None = None
     total_memory_bytes: int | None = None
+    memory_limit_bytes: int | None = None  # where it can borrow more memory than its total
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -57,6 +58,11 @@ class Reading:
     temperature_c: float | None = None
     energy_counter_j: float | None = None  # since an arbitrary moment
     processes: tuple[ProcessUse, ...] | None = None  # None if they cannot be listed
+    # The local pids that may use the device without being recognizable in `processes`. A backend
+    # that gives them vouches that no other local process does. None if it cannot tell.
+    unlisted_pids: tuple[int, ...] | None = None
+    # Why none of the run's utilization can be believed, as a clause. The last reading decides.
+    utilization_fault: str | None = None
     # From a driver that reports at its own pace: when, in time.monotonic() seconds.
     arrived_s: float | None = field(default=None, compare=False)
 
@@ -91,3 +97,11 @@ class Backend(Protocol):
 
     def close(self) -> None:
         """Lets go of the driver, and ends any process of its own."""
+
+
+@runtime_checkable
+class ReportingBackend(Protocol):
+    """A backend that learns its devices from a tool's reports. close() also ends its open()."""
+
+    def current_devices(self) -> list[DeviceIdentity]:
+        """After open(): the devices as the reports so far show them. It never blocks."""

@@ -65,6 +65,7 @@ class Holders:
         self._list_works = False
         self._job_was_listed = False
         self._others_were_listed = False
+        self._job_may_be_unlisted: bool | None = None  # None unless the backend can tell
 
     def add_listing(
         self, time_s: float, job_pids: Mapping[int, int | None], uses: Iterable[ProcessUse]
@@ -80,6 +81,9 @@ class Holders:
                 self._job_was_listed = True
                 self._listed[pid] = _Listed(job_pid, time_s, memory_by_pid.get(pid, 0))
                 most_bytes[job_pid] = max(most_bytes.get(job_pid, 0), memory_by_pid.get(pid, 0))
+
+    def add_unlisted(self, includes_job: bool) -> None:
+        self._job_may_be_unlisted = self._job_may_be_unlisted or includes_job
 
     def forget_before(self, time_s: float) -> None:
         """Drops the processes that had let go of the device by then."""
@@ -113,6 +117,8 @@ class Holders:
     def used_by_job(self, utilization_pct: float | None) -> bool | None:
         if self._job_was_listed:
             return True
+        if self._job_may_be_unlisted is not None:
+            return None if self._job_may_be_unlisted else False
         if self._others_were_listed:
             return False if self._placement.pids_are_comparable else None
         return False if self._list_works and utilization_pct == 0 else None

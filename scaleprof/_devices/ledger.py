@@ -11,6 +11,7 @@ from scaleprof._devices.holders import Holders, Placement
 from scaleprof._devices.notices import Notices
 from scaleprof._devices.report import DeviceReport
 from scaleprof._devices.stays import BATCH_S, StayLog, Stint
+from scaleprof._model import Device
 
 # Who ran this early in the run is kept for the vendors that are slow to open.
 _DISCOVERY_S = 10.0
@@ -47,6 +48,12 @@ class Ledger:
         for stint in self._early_stints:
             account.add_stint(stint)
 
+    def remove_device(self, device_id: str) -> None:
+        del self._accounts[device_id], self._ranks[device_id]
+
+    def has_device(self, device_id: str) -> bool:
+        return device_id in self._accounts
+
     def add_reading(
         self,
         device_id: str,
@@ -65,6 +72,10 @@ class Ledger:
         account.add_reading(time_s, reading)
         if job_pids is not None:
             account.add_listing(time_s, reading, job_pids)
+
+    def add_unlisted(self, device_id: str, includes_job: bool) -> None:
+        """Takes whether one of a reading's `unlisted_pids` is the job's."""
+        self._accounts[device_id].holders.add_unlisted(includes_job)
 
     def add_nothing_new(self, device_id: str) -> None:
         self._accounts[device_id].pace.note_nothing_new()
@@ -145,8 +156,21 @@ class Ledger:
             if device.used_by_job is not False and sums.seconds:
                 for line, figure in attribution.complete(device, sums, account).items():
                     report.lines.setdefault(line, {})[device.id] = figure
+            if fault := account.utilization_fault:
+                _forget_utilization(report, device)
+                report.warnings.append(f"The utilization of {device.id} is unknown: {fault}.")
         report.warnings.extend(filter(None, [attribution.fault]))
         return report
 
     def _in_order(self) -> Iterable[Account]:
         return map(self._accounts.__getitem__, sorted(self._ranks, key=self._ranks.__getitem__))
+
+
+def _forget_utilization(report: DeviceReport, device: Device) -> None:
+    device.utilization_pct = device.busy_s = device.idle_s = None
+    device.job_utilization_pct = device.window_s = device.delay_s = None
+    device.timeline["utilization_pct"] = [None] * len(device.timeline["time_s"])
+    for figures in report.lines.values():
+        if figure := figures.get(device.id):
+            figure.utilization_pct = figure.error_pct = figure.busy_s = figure.idle_s = None
+            figure.resolved, figure.group = False, None

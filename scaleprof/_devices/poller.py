@@ -43,6 +43,8 @@ class _Device:
             temperature_c=last.temperature_c,
             energy_counter_j=reading.energy_counter_j,
             processes=reading.processes,
+            unlisted_pids=reading.unlisted_pids,
+            utilization_fault=reading.utilization_fault,
         )
 
 
@@ -79,6 +81,11 @@ class Poller:
     def start(self) -> None:
         with self._lock:
             self._main_lane = self._start_lane(self._devices)
+
+    def add(self, device_ids: Sequence[str]) -> None:
+        """After start(). Their lane joins the main one once it has proved quick."""
+        with self._lock:
+            self._start_lane([_Device(device_id) for device_id in device_ids])
 
     def supervise(self, on_check: Callable[[], None]) -> list[str]:
         """Until told to stop. Gives the devices that then owe their last reading."""

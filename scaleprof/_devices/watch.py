@@ -16,7 +16,9 @@ from scaleprof._devices.backend import (
     BackendError,
     DeviceIdentity,
     DeviceLostError,
+    ProcessUse,
     Reading,
+    ReportingBackend,
 )
 from scaleprof._devices.holders import in_initial_pid_namespace
 from scaleprof._devices.ledger import Ledger
@@ -116,6 +118,8 @@ class Watch:
                 vendor.closed.wait(deadline_s - time.monotonic())
             else:
                 vendor.why_unwatched = "its driver did not answer"
+                if isinstance(vendor.backend, ReportingBackend):
+                    vendor.backend.close()
         with self._lock:
             self._is_finished = True
             self._ledger.finish(ended_s)
@@ -150,25 +154,41 @@ class Watch:
         poller.start()
         # Only now: the Python API's sampler would take a half-started thread for the program's.
         vendor.opened.set()
-        on_check = partial(self._guarded, self._fold_readings_without_spans)
+        on_check = partial(self._guarded, partial(self._check, vendor, poller, set(device_ids)))
         for device_id in poller.supervise(on_check):
             with self._lock:
-                self._ledger.add_silence(device_id)
+                if self._ledger.has_device(device_id):
+                    self._ledger.add_silence(device_id)
+
+    def _check(self, vendor: _Vendor, poller: Poller, polled_ids: set[str]) -> None:
+        self._fold_readings_without_spans()
+        if isinstance(vendor.backend, ReportingBackend):
+            identities = vendor.backend.current_devices()
+            if [identity.id for identity in identities] != vendor.found_ids:
+                self._take_devices(vendor, identities)
+                if new_ids := [each.id for each in vendor.watched if each.id not in polled_ids]:
+                    polled_ids.update(new_ids)
+                    poller.add(new_ids)
 
     def _open(self, vendor: _Vendor) -> None:
-        backend = vendor.backend
         try:
-            identities = backend.open()
+            identities = vendor.backend.open()
         except BackendError as error:
             vendor.why_unwatched = None if error.is_routine else str(error)
             return
+        self._take_devices(vendor, identities)
+
+    def _take_devices(self, vendor: _Vendor, identities: list[DeviceIdentity]) -> None:
         wanted: Collection[str] | None = self._device_ids
         if wanted is None:
-            wanted = backend.visible_ids(self._environment) if identities else ()
+            wanted = vendor.backend.visible_ids(self._environment) if identities else ()
         with self._lock:
             if not self._is_finished:
                 vendor.found_ids = [identity.id for identity in identities]
-                vendor.watched = [identity for identity in identities if identity.id in wanted]
+                watched = [identity for identity in identities if identity.id in wanted]
+                for gone_id in {each.id for each in vendor.watched} - {each.id for each in watched}:
+                    self._ledger.remove_device(gone_id)
+                vendor.watched = watched
                 self._add_devices(vendor)
 
     def _new_ledger(self) -> Ledger:
@@ -180,14 +200,20 @@ class Watch:
 
     def _add_devices(self, vendor: _Vendor) -> None:
         for identity in vendor.watched:
-            self._ledger.add_device(identity, vendor.backend.poll_period_s, vendor.rank)
+            if not self._ledger.has_device(identity.id):
+                self._ledger.add_device(identity, vendor.backend.poll_period_s, vendor.rank)
 
     def _take(self, device_id: str, time_s: float, outcome: Outcome) -> None:
         try:
             job_pids = self._job_pids(outcome, time_s) if isinstance(outcome, Reading) else None
+            is_unlisted = self._is_unlisted(outcome, time_s)
             with self._lock:
                 if self._is_finished or time_s <= self._started_s:
                     return
+                if not self._ledger.has_device(device_id):
+                    return
+                if is_unlisted is not None:
+                    self._ledger.add_unlisted(device_id, is_unlisted)
                 if outcome is None:
                     self._ledger.add_nothing_new(device_id)
                 elif isinstance(outcome, Reading):
@@ -206,6 +232,14 @@ class Watch:
         if self._stopping.is_set() and set(job_pids.values()) == {None}:
             return None
         return job_pids
+
+    def _is_unlisted(self, outcome: Outcome, time_s: float) -> bool | None:
+        """Whether the job may use the device without being listed, if the backend can tell."""
+        pids = outcome.unlisted_pids if isinstance(outcome, Reading) else None
+        if pids is None or self._ownership is None:
+            return None
+        uses = tuple(ProcessUse(pid=pid, own_pid=pid) for pid in pids)
+        return any(self._ownership.job_pids(uses, time_s).values())
 
     def _assigned_device(self, pid: int) -> str | None:
         vendor = next((vendor for vendor in self._vendors if vendor.watched), None)
