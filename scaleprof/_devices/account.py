@@ -63,6 +63,7 @@ class Account:
         self, time_s: float, reading: Reading, job_pids: Mapping[int, int | None]
     ) -> None:
         self.holders.add_listing(time_s, job_pids, reading.processes or ())
+        self.log.add_listing(time_s, reading, job_pids)
         seconds = min(time_s - self._last_listing_s, self.pace.reach_s + FULL_POLL_PERIOD_S)
         self._job_share.add(reading, job_pids, seconds)
         self._last_listing_s = time_s
