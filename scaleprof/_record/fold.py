@@ -1,11 +1,8 @@
 """Folds one process's records into costs by thread and stack."""
 
-import contextlib
 import functools
-import os
 import re
 from collections import deque
-from collections.abc import Callable
 from dataclasses import dataclass
 
 from scaleprof._activity import Span, ThreadKey
@@ -18,6 +15,7 @@ from scaleprof._record.heap import Heap
 from scaleprof._record.helper_callers import Likelihood, likelihood_of_helpers
 from scaleprof._record.history import History
 from scaleprof._record.spool import (
+    CODE_KINDS,
     SAMPLE_FAULTED,
     SAMPLE_HOLDS_GIL,
     SAMPLE_NATIVE,
@@ -62,11 +60,9 @@ class Fold:
         is_first_process: bool,
         table: StackTable,
         history: History[ThreadPlace],
-        adopt_source: Callable[[str], str] = str,
     ) -> None:
         self.growth: Growth[ThreadPlace] = Growth()
         self._history = history
-        self._adopt_source = adopt_source
         self.groups: dict[tuple[str, bool], Group] = {}
         self.spans: list[Span] | None = None  # collected while it is a list
         self.role: str | None = None  # as the main thread's stacks show it
@@ -90,8 +86,8 @@ class Fold:
                 self._sample(*fields)
             elif kind == stack_kind:
                 self._table.define_stack(*fields)
-            elif kind == Kind.FUNCTION:
-                self._function(*fields)
+            elif kind in CODE_KINDS:
+                self._table.feed(kind, fields, self._pid, self._folder)
             elif kind == Kind.HELPER_CPU:
                 self._helper_cpu(*fields)
             elif kind == Kind.HEAP:
@@ -148,13 +144,6 @@ class Fold:
             self.role = other.role or self.role
         for group in other.groups.values():
             self._group(group.name, group.is_main).absorb(group)
-
-    def _function(self, function_id: int, name: str, file: str) -> None:
-        file, folders = self._adopt_source(file), [self._folder]
-        if not file.startswith(("/", "<")):
-            with contextlib.suppress(OSError):  # it may have ended
-                folders.insert(0, os.readlink(f"/proc/{self._pid}/cwd"))
-        self._table.define_function(function_id, name, file, folders)
 
     def _group(self, name: str, is_main: bool) -> Group:
         key = name, is_main
