@@ -67,7 +67,7 @@ class Merger:
             stacks=self._stacks.stacks(),
         )
         merged.sample_rate_hz = sample_rate_hz(merged.lines)
-        merged.energy_j = total_energy_j(merged.devices)
+        merged.energy_j = total_energy_j(merged.devices, with_unused=not merged.sampled_lines)
         join_processes(merged, parts)
         if when_costs_joined:
             when_costs_joined(merged)

@@ -147,7 +147,7 @@ class Session:
             command=[],
             started_unix_s=self._started_unix_s,
             elapsed_s=self._ended_s - self._started_s,
-            energy_j=total_energy_j(report.devices),
+            energy_j=total_energy_j(report.devices, with_unused=True),
             sampled_lines=False,
             watched_devices=self._device_ids != [],
             warnings=[*self._warnings, *report.warnings],
