@@ -99,8 +99,8 @@ def _plain_list(values: list[Any]) -> list[Any]:
 @functools.cache
 def _key_order(model: type) -> list[str]:
     """What a thing is comes before what it cost, for people who read the file."""
-    own = list(model.__annotations__)
-    return own + [field.name for field in dataclasses.fields(model) if field.name not in own]
+    saved = [field.name for field in dataclasses.fields(model) if field.compare]
+    return sorted(saved, key=lambda name: name not in model.__annotations__)
 
 
 def load_profile(path: str) -> Profile:
@@ -214,7 +214,8 @@ def need_no_change(expected: Any, values: list[Any]) -> bool:
 
 
 def _object_reader(model: Any) -> _Reader:
-    readers = {name: reader_of(hint) for name, hint in typing.get_type_hints(model).items()}
+    hints = typing.get_type_hints(model)
+    readers = {name: reader_of(hints[name]) for name in _key_order(model)}
     required = [
         field.name
         for field in dataclasses.fields(model)

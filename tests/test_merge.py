@@ -348,14 +348,14 @@ def filled(kind, default=None):
         return filled(arguments[0], default)
     if dataclasses.is_dataclass(kind):
         hints = typing.get_type_hints(kind)
-        fields = dataclasses.fields(kind)
+        fields = [each for each in dataclasses.fields(kind) if each.compare]
         return kind(**{each.name: filled(hints[each.name], each.default) for each in fields})
     return {bool: not default, int: 2, float: 2.0, str: "x"}[kind]
 
 
 def assert_carried(given, result, path):
     if dataclasses.is_dataclass(given):
-        blank = {each.name: each.default for each in dataclasses.fields(given)}
+        blank = {each.name: each.default for each in dataclasses.fields(given) if each.compare}
         for name, default in blank.items():
             assert getattr(result, name) != default, f"merge drops {path}.{name}"
             assert_carried(getattr(given, name), getattr(result, name), f"{path}.{name}")

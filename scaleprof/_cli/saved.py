@@ -3,7 +3,7 @@
 import argparse
 import os
 import sys
-from collections.abc import Iterable
+from collections.abc import Sequence
 
 from scaleprof._cli.options import Parser
 from scaleprof._delivery import deliver
@@ -11,6 +11,7 @@ from scaleprof._errors import UsageError
 from scaleprof._exports import PROFILE_FORMATS
 from scaleprof._model import Profile
 from scaleprof._outputs import Output
+from scaleprof._permissions import restrictions_of
 from scaleprof._reports.narrowing import narrowed
 from scaleprof._reports.no_source import without_source
 
@@ -18,9 +19,14 @@ _STACK_FORMATS = (".folded", ".pb", ".speedscope")
 
 
 def outputs_beside(
-    inputs: Iterable[str], options: argparse.Namespace, formats: tuple[str, ...] = PROFILE_FORMATS
+    inputs: Sequence[str], options: argparse.Namespace, formats: tuple[str, ...] = PROFILE_FORMATS
 ) -> list[Output]:
-    outputs = [Output(name, formats, is_recording=False) for name in dict.fromkeys(options.output)]
+    """None of them replaces an input, or is more readable than one."""
+    restrictions = restrictions_of(*filter(os.path.isfile, inputs))  # a pipe's mode tells nothing
+    outputs = [
+        Output(name, formats, is_recording=False, restrictions=restrictions)
+        for name in dict.fromkeys(options.output)
+    ]
     written = {output.path for output in outputs}
     for name in inputs:
         if os.path.realpath(name) in written:

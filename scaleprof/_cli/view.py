@@ -8,6 +8,7 @@ from scaleprof._cli.options import Parser
 from scaleprof._cli.saved import outputs_beside, show_and_save
 from scaleprof._errors import UsageError
 from scaleprof._outputs import Output
+from scaleprof._permissions import restrictions_of
 from scaleprof._profile_json import load_profile
 
 
@@ -29,7 +30,7 @@ def view(arguments: list[str]) -> int:
     profile = load_profile(options.profile)
     pages = [output for output in outputs if output.extension == ".html"]
     if options.open and not pages:
-        pages.append(_temporary_page())
+        pages.append(_temporary_page(options.profile))
         outputs += pages
     show_and_save(profile, outputs, options)
     if options.open:
@@ -37,7 +38,7 @@ def view(arguments: list[str]) -> int:
     return 0
 
 
-def _temporary_page() -> Output:
+def _temporary_page(profile_path: str) -> Output:
     """It is left in place, since the browser reads it after we have gone."""
     import tempfile
 
@@ -47,7 +48,8 @@ def _temporary_page() -> Output:
         raise UsageError(
             f"cannot make a temporary folder ({error.strerror}); name the page with -o FILE.html"
         ) from None
-    return Output(os.path.join(folder, "scaleprof.html"), is_recording=False)
+    path = os.path.join(folder, "scaleprof.html")
+    return Output(path, is_recording=False, restrictions=restrictions_of(profile_path))
 
 
 def _open(page: Output) -> None:
