@@ -6,7 +6,7 @@ import os
 import re
 import zlib
 
-from scaleprof._errors import UsageError
+from scaleprof._errors import NotAProfile, UsageError
 from scaleprof._exports import split_ending
 
 _START_BYTES = 4096
@@ -79,7 +79,7 @@ def _checked_start(path: str, stream: io.BufferedIOBase) -> bytes:
                 raise _mistaken(path, *kind)
     if text[:1] not in ("", "{"):
         other = _BY_ENDING.get(split_ending(path)[1].lower())
-        raise _mistaken(path, *other) if other else foreign(path)
+        raise _mistaken(path, *other) if other else foreign(path, is_json=text[0] == "[")
     return start
 
 
@@ -105,14 +105,15 @@ def _unpacked(path: str, packed: io.BufferedReader) -> bytes:
     return unpacked.getvalue()
 
 
-def foreign(path: str, document: object = None) -> UsageError:
+def foreign(path: str, document: object = None, *, is_json: bool = True) -> UsageError:
     if isinstance(document, dict) and "traceEvents" in document:
         return _mistaken(path, *_PYTORCH_TRACE)
-    return UsageError(f"{path} is not a scaleprof profile; give a .json file that scaleprof wrote")
+    kind = NotAProfile if is_json else UsageError  # other bytes may be what is left of a profile
+    return kind(f"{path} is not a scaleprof profile; give a .json file that scaleprof wrote")
 
 
 def _mistaken(path: str, what: str, remedy: str) -> UsageError:
-    return UsageError(f"{path} is not a scaleprof profile but {what}; {remedy}")
+    return NotAProfile(f"{path} is not a scaleprof profile but {what}; {remedy}")
 
 
 def damaged(path: str, problem: str) -> UsageError:
