@@ -189,6 +189,25 @@ def test_an_exception_passes_through_and_the_profile_is_kept(run_program):
     assert "script.py" in (run.folder / "lines.csv").read_text()
 
 
+def test_only_a_block_that_fails_has_an_exit_code(run_program):
+    run = run_program("""
+        import contextlib
+        run = scaleprof.profile(device="none")
+        def fail(error): raise error
+        for error in (ValueError(), SystemExit(3), SystemExit(-1), SystemExit("no"), SystemExit()):
+            with contextlib.suppress(BaseException), run:
+                fail(error)
+            print(run.profile.exit_code)
+        try:
+            run(fail)(KeyError())
+        except KeyError:
+            print(run.profile.exit_code)
+            with run: pass
+            print(run.profile.exit_code)
+    """)
+    assert run.stdout.split() == ["1", "3", "255", "1", "None", "1", "None"]
+
+
 @pytest.mark.parametrize("step", ["_start_sampler", "_restore_variables"])
 def test_ctrl_c_while_it_starts_or_stops_leaves_nothing_running(run_program, step):
     run = run_program(f"""

@@ -48,6 +48,7 @@ class Run:
         self._recording: InProcess | None = None
         self._outputs: list[Output] = []
         self._profile: Profile | None = None
+        self._earlier_error: BaseException | None = None  # the block may stand in an `except`
 
     @property
     def profile(self) -> Profile:
@@ -132,6 +133,7 @@ class Run:
         recording = InProcess(self._device_words, self._settings, self._include, self._exclude)
         recording.start(self._outputs)
         self._recording, self._profile = recording, None
+        self._earlier_error = sys.exc_info()[1]
 
     def _leave(self, shows: bool) -> None:
         if self._is_inherited:
@@ -141,6 +143,9 @@ class Run:
             if self._depth or self._recording is None:
                 return
             recording, self._recording = self._recording, None
+            error = sys.exc_info()[1]
+            exit_code = None if error is self._earlier_error else _exit_code(error)
+            self._earlier_error = None
             try:
                 self._profile = public(recording.stop())
             except BaseException:  # Ctrl-C must neither cost the profile nor leave it running
@@ -148,6 +153,7 @@ class Run:
                 raise
             finally:
                 if self._profile:
+                    self._profile.exit_code = exit_code
                     self._deliver(self._profile, shows)
 
     def _deliver(self, profile: Profile, shows: bool) -> None:
@@ -157,6 +163,13 @@ class Run:
         if shows and sys.stderr is not None:
             with contextlib.suppress(OSError, ValueError):
                 profile.show()
+
+
+def _exit_code(error: BaseException | None) -> int | None:
+    """The status that Python would exit with for a failure. A block that succeeds has none."""
+    if isinstance(error, SystemExit) and isinstance(error.code, int | None):
+        return (error.code or 0) % 256 or None
+    return None if error is None or isinstance(error, GeneratorExit) else 1
 
 
 @overload
