@@ -50,6 +50,17 @@ class Job:
         return self.innermost(lambda frame: frame.is_user_code)
 
     @cached_property
+    def wall_of(self) -> list[float]:
+        """Each thread's wall time, which divides every share that is given "of a thread".
+
+        Imports count, so that a main thread's share is also the share of the run.
+        """
+        totals = [0.0] * len(self.profile.threads)
+        for cost in self.profile.stack_costs:
+            totals[cost.thread] += cost.wall_s
+        return totals
+
+    @cached_property
     def steady_wall_of(self) -> list[float]:
         """Each thread's wall time, less its imports."""
         totals = [0.0] * len(self.profile.threads)
