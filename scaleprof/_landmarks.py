@@ -33,6 +33,23 @@ _ROLES = {
     "worker": {"multiprocessing/pool.py": POOL_WORKER},
 }
 
+# A thread that waits in one of these waits for another thread or process.
+_COORDINATION_FILES = frozenset(
+    {"threading.py", "queue.py", "selectors.py", "gevent/_threading.py"}
+    | {f"concurrent/futures/{name}.py" for name in ("_base", "process", "thread")}
+    | {
+        f"multiprocessing/{name}.py"
+        for name in ("connection", "forkserver", "pool", "popen_fork", "queues", "synchronize")
+    }
+)
+
+_GRPC_SERVER = ("grpc/_server.py", "_serve")  # its thread waits there for the next request
+
+
+def waits_for_others(library_path: str | None, function: str) -> bool:
+    """Whether a wait in this function is one for another thread or process."""
+    return library_path in _COORDINATION_FILES or (library_path, function) == _GRPC_SERVER
+
 
 def role_shown_by(file: str, function: str) -> str | None:
     """The role of a process whose main thread is inside this function."""

@@ -40,6 +40,8 @@ class Cost(_Value):
     waits_s: dict[str, float] = field(default_factory=dict)
     await_s: float | None = None  # summed over the asyncio tasks that stood suspended here
     loop_blocked_s: float | None = None  # in stretches that kept an event loop from its tasks
+    long_blocks_s: float | None = None  # the part of loop_blocked_s in stretches of 15 ms or more
+    longest_block_s: float | None = None  # the longest of those stretches
     memory_growth_bytes: int | None = None  # the net change of resident memory
     memory_at_peak_bytes: int | None = None  # allocated here and live at its process's peak
     memory_piled_bytes: int | None = None  # gained, if what it allocates keeps piling up
@@ -101,13 +103,17 @@ class Cost(_Value):
         if (amounts := _optional_costs(other)) != _UNMEASURED:
             for name, amount in zip(OPTIONAL_COSTS, amounts, strict=True):
                 if amount is not None:
-                    setattr(self, name, (getattr(self, name) or 0) + amount)
+                    own = getattr(self, name) or 0
+                    joint = max(own, amount) if name == "longest_block_s" else own + amount
+                    setattr(self, name, joint)
 
 
 # The figures of a Cost that are None unless they were measured.
 OPTIONAL_COSTS = (
     "await_s",
     "loop_blocked_s",
+    "long_blocks_s",
+    "longest_block_s",
     "memory_growth_bytes",
     "memory_at_peak_bytes",
     "memory_piled_bytes",

@@ -11,7 +11,7 @@ from scaleprof._record.fold import Fold
 from scaleprof._record.greeting import Doorway
 from scaleprof._record.history import History
 from scaleprof._record.sources import Sources
-from scaleprof._record.spool import SAMPLE_NATIVE, SAMPLE_STANDING, Kind, parse_records
+from scaleprof._record.spool import SAMPLE_STANDING, Kind, parse_records
 from scaleprof._record.stacks import StackTable
 
 MS = 1_000_000
@@ -36,10 +36,6 @@ def sample(at_ms, line, thread=1, flags=0, user_ms=0, wait_ms=0):
     return record(Kind.SAMPLE, "qQIIqqq", *fields)
 
 
-def helpers_ran(since_ms, cpu_ms):
-    return record(Kind.HELPER_CPU, "qq", since_ms * MS, cpu_ms * MS)
-
-
 def fold(*records, heartbeat_ms=0):
     """Returns (python, native, wait) milliseconds by line."""
     folded = Fold(os.getpid(), "/", True, StackTable(Border(), Sources()), History(0.0))
@@ -52,27 +48,6 @@ def fold(*records, heartbeat_ms=0):
         for group in folded.groups.values()
         for node, cost in group.costs.items()
     }
-
-
-def test_helper_cpu_is_shared_among_lines_in_native_calls():
-    costs = fold(
-        sample(4, 1, flags=SAMPLE_NATIVE, user_ms=1),
-        sample(8, 2, flags=SAMPLE_NATIVE, user_ms=3),
-        sample(12, 3, user_ms=4),
-        helpers_ran(0, 40),
-    )
-    assert costs == {1: (0, 11, 0), 2: (0, 33, 0), 3: (4, 0, 0)}
-
-
-def test_helper_cpu_is_not_blamed_on_interpreted_code_or_a_sleeping_thread():
-    costs = fold(
-        start(2, b"sleeper"),
-        sample(4, 1, flags=SAMPLE_NATIVE, user_ms=4),
-        sample(50, 2, thread=2, flags=SAMPLE_STANDING, wait_ms=50),
-        sample(104, 3, user_ms=4),
-        helpers_ran(100, 40),
-    )
-    assert costs == {1: (0, 4, 0), 2: (0, 0, 50), 3: (4, 0, 0)}
 
 
 def test_a_thread_that_ends_unsampled_passes_its_time_to_the_next_of_its_kind():

@@ -23,9 +23,7 @@ from scaleprof._record.sources import Sources
 from scaleprof._record.stacks import StackNode
 from scaleprof._record.thinning import Thinner
 from scaleprof._record.timelines import moments, timeline
-from scaleprof._record.wait_kinds import Setting, waits_for, waits_for_gradients
-
-_LEAST_PART_S = 1e-6
+from scaleprof._record.wait_kinds import Setting, WaitKinds
 
 
 class Assembler:
@@ -36,7 +34,7 @@ class Assembler:
         self._sources = sources
         self._settings = settings
         self._listed: dict[Group, tuple[int, dict[StackNode, StackNode]]] = {}
-        self._kinds: dict[tuple[StackNode, Setting], str | None] = {}
+        self._wait_kinds = WaitKinds()
         self._lines: dict[LineKey, Line] = {}
         self._stack_indexes: dict[StackNode, int] = {}
         self._frame_indexes: dict[tuple[str, int, str, bool], int] = {}
@@ -118,16 +116,15 @@ class Assembler:
         """For the process that is listed next."""
         threads = self._profile.threads
         self._listed[group] = len(threads), stacks
-        is_parked = group.is_idle_daemon
+        parked_s = group.parked_s()
         entries: dict[tuple[StackNode, str | None, bool], StackCost] = {}
         for node, cost in group.costs.items():
             if cost.is_blank:
                 continue
             entry = StackCost(thread=len(threads), stack=self._stack_index(stacks[node]))
             entry.add(cost)
-            if is_parked:
-                entry.parked_s = entry.wait_s
-            self._explain(entry, node, setting)
+            entry.parked_s = parked_s[node]
+            self._wait_kinds.explain(entry, node, setting)
             self._line(stacks[node]).add(entry)
             if stacks[node] is not node and entry.waits_for not in SPINNING_KINDS:
                 entry.waits_for = None  # so that brief calls share an entry
@@ -144,24 +141,6 @@ class Assembler:
                 wall_s=sum(cost.wall_s for cost in group.costs.values()),
             )
         )
-
-    def _explain(self, entry: StackCost, node: StackNode, setting: Setting) -> None:
-        """Says what the time is. The samples alone tell only of waits for a core or the GIL."""
-        sampled, entry.waits_s = entry.waits_s, {}
-        if node.is_importing:
-            entry.import_cpu_s, entry.import_wait_s = entry.cpu_s, entry.blocked_s
-            return
-        if (node, setting) not in self._kinds:
-            self._kinds[node, setting] = waits_for(node, setting, self._sources)
-        kind = entry.waits_for = self._kinds[node, setting]
-        if waits_for_gradients(node, setting):
-            kind = "collective"
-        core_s = min(sampled.get("core", 0.0), entry.blocked_s)
-        rest_s = entry.blocked_s - core_s
-        if kind is None:
-            kind, rest_s = "lock", min(rest_s, sampled.get("lock", 0.0))
-        parts = {kind: rest_s, "core": core_s}
-        entry.waits_s = {kind: part_s for kind, part_s in parts.items() if part_s >= _LEAST_PART_S}
 
     def _line(self, node: StackNode) -> Cost:
         key, frame = node.charged_line, node.charged_frame

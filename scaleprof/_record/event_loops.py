@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from scaleprof._model import Cost
+from scaleprof._record.parking import is_idle_loop
 from scaleprof._record.stacks import CostAt, StackNode
 
 _FACT = struct.Struct("<IIQQ")
@@ -147,7 +148,7 @@ def _is_the_loop_itself(node: StackNode) -> bool:
     function = node.function
     is_thread_target = node.waits_for_others and function.short_name == "run"  # uvloop's method
     in_asyncio = (function.library_path or "").startswith("asyncio/")
-    return node.is_idle_loop or is_thread_target or in_asyncio
+    return is_idle_loop(node) or is_thread_target or in_asyncio
 
 
 def _is_excused(leaf: StackNode) -> bool:

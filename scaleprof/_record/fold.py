@@ -12,8 +12,9 @@ from scaleprof._record.event_loops import EventLoops
 from scaleprof._record.groups import Group, ThreadPlace
 from scaleprof._record.growth import Growth
 from scaleprof._record.heap import Heap
-from scaleprof._record.helper_callers import Likelihood, likelihood_of_helpers
+from scaleprof._record.helper_callers import Likelihood, helper_cpu_in, likelihood_of_helpers
 from scaleprof._record.history import History
+from scaleprof._record.parking import is_idle_loop, is_parked
 from scaleprof._record.spool import (
     CODE_KINDS,
     SAMPLE_FAULTED,
@@ -88,15 +89,15 @@ class Fold:
                 self._table.define_stack(*fields)
             elif kind in CODE_KINDS:
                 self._table.feed(kind, fields, self._pid, self._folder)
-            elif kind == Kind.HELPER_CPU:
-                self._helper_cpu(*fields)
+            elif kind == Kind.POOLS:
+                self._helper_cpu(*helper_cpu_in(*fields))
             elif kind == Kind.HEAP:
                 self._heap.feed(*fields)
             elif kind == Kind.TASKS:
                 self._event_loops.feed(*fields)
             elif kind == Kind.THREAD_START:
                 self._thread_start(*fields)
-            else:
+            elif kind == Kind.THREAD_END:
                 self._thread_end(*fields)
         self.growth.charge()
 
@@ -245,11 +246,7 @@ class Fold:
         return cost is not None and cost.python_s > cost.native_s - cost.helper_s + cost.system_s
 
     def _is_parked(self, thread: _Thread, node: StackNode) -> bool:
-        if node.is_idle_loop:
-            return True
-        if thread.key.is_main:
-            return node.supervises or (node.in_worker_loop and not self.is_first_process)
-        return node.waits_for_others
+        return is_parked(node, thread.key.is_main, self.is_first_process)
 
     def _wait(self, thread: _Thread, node: StackNode, wait_ns: int) -> None:
         if wait_ns > 0:
@@ -265,7 +262,7 @@ class Fold:
         if is_wait and thread.key.is_main and wait_ns > 0:
             self.growth.note_wait(place, end_ns, wait_ns)
         # A server's device idles with its loop, which must not leave the blame to other processes.
-        still_drives = is_wait and thread.key.is_main and node.is_idle_loop
+        still_drives = is_wait and thread.key.is_main and is_idle_loop(node)
         if cpu_ns + wait_ns <= 0 or (
             is_wait and not still_drives and self._is_parked(thread, node)
         ):

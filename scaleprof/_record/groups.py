@@ -30,6 +30,13 @@ class Group:
         never_ended = self.running == self.count and not self.is_main
         return never_ended and cpu_s < wait_s * _IDLE_DAEMON_CPU_SHARE
 
+    def parked_s(self) -> dict[StackNode, float]:
+        """For each stack, by what is known of the threads so far."""
+        is_idle = self.is_idle_daemon
+        return {
+            node: cost.wait_s if is_idle else cost.parked_s for node, cost in self.costs.items()
+        }
+
     def absorb(self, other: "Group") -> None:
         """Both have ended. Whether they were idle daemons is settled first, each by itself."""
         for group in (self, other):

@@ -1,8 +1,10 @@
 """How likely a stack is to be the one that threads with no Python frames work for."""
 
 import re
+import struct
 from enum import IntEnum
 
+from scaleprof._record.spool import check_amount
 from scaleprof._record.stacks import StackNode
 from scaleprof._record.wait_kinds import code_of
 
@@ -27,3 +29,11 @@ def likelihood_of_helpers(node: StackNode) -> Likelihood:
     calls = _CALL.findall(code_of(node.source))
     is_plain = calls and all(map(_PLAIN_CALL.fullmatch, calls))
     return Likelihood.LOW if is_plain else Likelihood.HIGH
+
+
+def helper_cpu_in(record: bytes) -> tuple[int, int]:
+    if len(record) != 16:
+        raise ValueError("a record has the wrong length")
+    since_ns, cpu_ns = struct.unpack("<qq", record)
+    check_amount(cpu_ns)
+    return since_ns, cpu_ns

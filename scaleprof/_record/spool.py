@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from enum import IntEnum
 from typing import Any
 
-SPOOL_VERSION = 5
+SPOOL_VERSION = 6
 
 NO_STACK = 0
 TRUNCATED_STACK = 1
@@ -14,6 +14,11 @@ SAMPLE_NATIVE = 1
 SAMPLE_STANDING = 2
 SAMPLE_FAULTED = 4
 SAMPLE_HOLDS_GIL = 8
+SAMPLE_NEVER_BLOCKED = 16
+SAMPLE_RUN_DELAY = 32
+
+THREAD_IS_MAIN = 1
+THREAD_IS_JOINED = 2
 
 REFUSED_OBSERVER = 1
 REFUSED_READS = 2
@@ -35,9 +40,9 @@ class Kind(IntEnum):
     FUNCTION = 1  # id, name, file
     STACK = 2  # id, caller, function, line
     SAMPLE = 3  # time_ns, stack, thread, flags, user_ns, system_ns, wait_ns
-    THREAD_START = 4  # thread, is_main, name
+    THREAD_START = 4  # thread, flags, name
     THREAD_END = 5  # thread, cpu_ns, wait_ns
-    HELPER_CPU = 6  # since_ns, cpu_ns
+    POOLS = 6  # bytes, for helper_callers.py
     HEAP = 7  # bytes, for heap.py
     TASKS = 8  # bytes, for event_loops.py
 
@@ -51,7 +56,7 @@ _LAYOUTS: dict[int, struct.Struct] = {
     Kind.SAMPLE: struct.Struct("<qQIIqqq"),
     Kind.THREAD_START: struct.Struct("<II120s"),
     Kind.THREAD_END: struct.Struct("<Qqq"),
-    Kind.HELPER_CPU: struct.Struct("<qq"),
+    Kind.POOLS: struct.Struct(""),
     Kind.HEAP: struct.Struct(""),
     Kind.TASKS: struct.Struct(""),
 }
@@ -76,8 +81,6 @@ def parse_records(data: bytes) -> Iterator[tuple[int, tuple[Any, ...]]]:
                 check_amount(fields[3])
             elif kind == Kind.THREAD_END:
                 check_amount(fields[1] | fields[2])
-            elif kind == Kind.HELPER_CPU:
-                check_amount(fields[1])
             elif kind == Kind.FUNCTION:
                 fields = _function_fields(fields, data[fields_end:end])
             elif not fields:

@@ -2,47 +2,16 @@
 
 import contextlib
 import os
-import re
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from scaleprof._activity import LineKey
-from scaleprof._landmarks import AGENT, role_shown_by, starts_a_process
+from scaleprof._landmarks import role_shown_by, starts_a_process, waits_for_others
 from scaleprof._model import Cost
 from scaleprof._record.border import Border, absolute_file, is_pseudo_file
 from scaleprof._record.sources import Sources
 from scaleprof._record.spool import NO_STACK, TRUNCATED_STACK
 
-# A thread that waits in one of these waits for another thread or process.
-_COORDINATION_FILES = frozenset(
-    {"threading.py", "queue.py", "selectors.py", "gevent/_threading.py"}
-    | {f"concurrent/futures/{name}.py" for name in ("_base", "process", "thread")}
-    | {
-        f"multiprocessing/{name}.py"
-        for name in ("connection", "forkserver", "pool", "popen_fork", "queues", "synchronize")
-    }
-)
-
-# Loops in which a worker process waits to be given work.
-_WORKER_LOOPS = frozenset(
-    {
-        ("concurrent/futures/process.py", "_process_worker"),
-        ("joblib/externals/loky/backend/resource_tracker.py", "main"),
-        ("joblib/externals/loky/process_executor.py", "_process_worker"),
-        ("multiprocessing/forkserver.py", "main"),
-        ("multiprocessing/managers.py", "serve_forever"),
-        ("multiprocessing/pool.py", "worker"),
-        ("multiprocessing/resource_tracker.py", "main"),
-        ("ray/_private/worker.py", "main_loop"),
-        ("torch/utils/data/_utils/worker.py", "_worker_loop"),
-    }
-)
-
-# A compiled event loop such as uvloop has no frames, so it idles on the line that started it.
-_RUNS_A_LOOP = re.compile(r"^[^#]*\brun_(forever|until_complete)\s*\(")
-
-_GRPC_SERVER = ("grpc/_server.py", "_serve")  # its thread waits there for the next request
-_SPAWN_JOIN = ("torch/multiprocessing/spawn.py", "join")
 _IMPORT_MACHINERY = "<frozen importlib._bootstrap"
 
 _COMPREHENSIONS = ("<genexpr>", "<listcomp>", "<setcomp>", "<dictcomp>")
@@ -65,16 +34,13 @@ class StackNode:
     """One frame on top of its caller's stack."""
 
     __slots__ = (
-        "_is_idle_loop",
         "_sources",
         "caller",
         "function",
-        "in_worker_loop",
         "is_importing",
         "is_user_code",
         "line",
         "role",
-        "supervises",
         "user_frame",
         "waits_for_others",
     )
@@ -96,39 +62,21 @@ class StackNode:
         self.user_frame: StackNode | None = self
         # The top level of the user's own modules is their code like any other, not an import.
         self.is_importing = False
-        self.supervises = False  # it only waits for the ranks that it has started
         if not self.is_user_code:
             self.user_frame = own_caller.user_frame if own_caller else None
             self.is_importing = function.file.startswith(_IMPORT_MACHINERY) or bool(
                 own_caller and own_caller.is_importing
             )
-            self.supervises = (
-                function.role == AGENT
-                or (function.library_path, function.short_name) == _SPAWN_JOIN
-                or bool(own_caller and own_caller.supervises)
-            )
-        self._is_idle_loop: bool | None = None
-        place = function.library_path, function.short_name
-        self.waits_for_others = place[0] in _COORDINATION_FILES or place == _GRPC_SERVER
-        self.in_worker_loop: bool = place in _WORKER_LOOPS
-        if caller and caller.in_worker_loop and self.waits_for_others:
-            self.in_worker_loop = True
-
-    @property
-    def is_idle_loop(self) -> bool:
-        """Whether a wait here is that of an event loop with no task to run."""
-        if self._is_idle_loop is None:
-            if self.function.library_path == "selectors.py":
-                caller = self.caller.function.short_name if self.caller else None
-                self._is_idle_loop = caller == "_run_once"
-            else:
-                self._is_idle_loop = bool(_RUNS_A_LOOP.search(self.source))
-        return self._is_idle_loop
+        self.waits_for_others = waits_for_others(function.library_path, function.short_name)
 
     @property
     def source(self) -> str:
         """Empty where it cannot be had."""
-        return (self._sources and self._sources.line(self.function.file, self.line)) or ""
+        return self.source_at(self.line)
+
+    def source_at(self, line: int) -> str:
+        """Another line of the text that this frame runs."""
+        return (self._sources and self._sources.line(self.function.file, line)) or ""
 
     @property
     def own_caller(self) -> "StackNode | None":

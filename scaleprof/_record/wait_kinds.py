@@ -3,8 +3,10 @@
 import re
 from typing import NamedTuple
 
-from scaleprof._record.sources import Sources
+from scaleprof._model import StackCost
 from scaleprof._record.stacks import Function, StackNode
+
+_LEAST_PART_S = 1e-6
 
 # Files and functions in which any wait, however deep, is of one kind.
 _CALLS = {
@@ -89,7 +91,30 @@ class Setting(NamedTuple):
     has_device: bool
 
 
-def waits_for(node: StackNode, setting: Setting, sources: Sources) -> str | None:
+class WaitKinds:
+    def __init__(self) -> None:
+        self._kinds: dict[tuple[StackNode, Setting], str | None] = {}
+
+    def explain(self, entry: StackCost, node: StackNode, setting: Setting) -> None:
+        """Says what the time is. The samples alone tell only of waits for a core or the GIL."""
+        sampled, entry.waits_s = entry.waits_s, {}
+        if node.is_importing:
+            entry.import_cpu_s, entry.import_wait_s = entry.cpu_s, entry.blocked_s
+            return
+        if (node, setting) not in self._kinds:
+            self._kinds[node, setting] = waits_for(node, setting)
+        kind = entry.waits_for = self._kinds[node, setting]
+        if _waits_for_gradients(node, setting):
+            kind = "collective"
+        core_s = min(sampled.get("core", 0.0), entry.blocked_s)
+        rest_s = entry.blocked_s - core_s
+        if kind is None:
+            kind, rest_s = "lock", min(rest_s, sampled.get("lock", 0.0))
+        parts = {kind: rest_s, "core": core_s}
+        entry.waits_s = {kind: part_s for kind, part_s in parts.items() if part_s >= _LEAST_PART_S}
+
+
+def waits_for(node: StackNode, setting: Setting) -> str | None:
     """The kind of wait that the stack stands for, whether the thread sleeps or spins there."""
     kind = None
     for function in _library_calls(node):  # the outermost says the most
@@ -100,8 +125,8 @@ def waits_for(node: StackNode, setting: Setting, sources: Sources) -> str | None
             kind = _CALLS.get(path) or _CALLS.get(f"{path}:{function.short_name}")
     if kind:
         return kind
-    source = sources.line(node.function.file, node.line) or ""
-    return _INNERMOST_FILES.get(node.function.library_path or "") or kind_of_line(source, setting)
+    path = node.function.library_path or ""
+    return _INNERMOST_FILES.get(path) or kind_of_line(node.source, setting)
 
 
 def code_of(source: str) -> str:
@@ -118,7 +143,7 @@ def kind_of_line(source: str, setting: Setting) -> str | None:
     return kinds[0] if len(kinds) == 1 else None
 
 
-def waits_for_gradients(node: StackNode, setting: Setting) -> bool:
+def _waits_for_gradients(node: StackNode, setting: Setting) -> bool:
     """On a CPU the backward pass runs on its caller's thread, which stops only for other ranks."""
     in_autograd = (node.function.library_path or "").startswith("torch/autograd/")
     return in_autograd and setting.is_rank and not setting.has_device

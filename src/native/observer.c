@@ -10,6 +10,7 @@
 #include "memory_file.h"
 #include "observer.h"
 #include "own_threads.h"
+#include "pool_records.h"
 #include "spool.h"
 #include "tasks.h"
 #include "timers.h"
@@ -90,7 +91,7 @@ static void report_helper_cpu(int64_t process_cpu_ns)
     explained_cpu_ns += record.cpu_ns;
     if (record.cpu_ns > 5 * MILLISECOND) /* less may be a running thread's clock catching up */
         calm_from_ns = last_round_ns + CALM_AFTER;
-    if (!spool_write(RECORD_HELPER_CPU, &record, sizeof record))
+    if (!spool_write(RECORD_POOLS, &record, sizeof record))
         ADD(spool->lost_cpu_ns[LOSS_RING_FULL], record.cpu_ns);
 }
 

@@ -7,7 +7,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-#define SPOOL_VERSION 5
+#define SPOOL_VERSION 6
 #define RING_WORDS (UINT64_C(1) << 18) /* 2 MiB */
 #define LARGEST_PAGE 65536
 
@@ -50,7 +50,7 @@ typedef enum {
     RECORD_SAMPLE,
     RECORD_THREAD_START,
     RECORD_THREAD_END,
-    RECORD_HELPER_CPU,
+    RECORD_POOLS, /* laid out by pool_records.h */
     RECORD_HEAP,  /* laid out by heap_blocks.c */
     RECORD_TASKS, /* laid out by task_records.h */
 } RecordType;
@@ -90,6 +90,8 @@ enum {
     SAMPLE_STANDING = 2, /* the thread still waits here */
     SAMPLE_FAULTED = 4,  /* it had page faults meanwhile */
     SAMPLE_HOLDS_GIL = 8, /* so it waits for something else */
+    SAMPLE_NEVER_BLOCKED = 16, /* since its last CPU sample, so any wait was for a core */
+    SAMPLE_RUN_DELAY = 32, /* no sample: `wait_ns` is all that it has ever waited for a core */
 };
 
 /* Time that ended at `time_ns`. The handler's samples have CPU time; the observer's have none. */
@@ -100,8 +102,10 @@ typedef struct {
     int64_t user_ns, system_ns, wait_ns;
 } SampleRecord;
 
+enum { THREAD_IS_MAIN = 1, THREAD_IS_JOINED = 2 /* at exit, as it is no daemon */ };
+
 typedef struct {
-    uint32_t thread, is_main;
+    uint32_t thread, flags;
     char name[120]; /* UTF-8, padded with zeros */
 } ThreadStartRecord;
 
@@ -110,10 +114,5 @@ typedef struct {
     uint64_t thread;
     int64_t cpu_ns, wait_ns;
 } ThreadEndRecord;
-
-/* CPU used by threads with no Python frames, such as those of BLAS or OpenMP. */
-typedef struct {
-    int64_t since_ns, cpu_ns;
-} HelperCpuRecord;
 
 #endif

@@ -171,7 +171,7 @@ static Thread *add_thread(pid_t tid, unsigned long pthread, const PyThreadState 
         .charged_off_cpu_ns = wall_ns - cpu_ns,
     };
 
-    ThreadStartRecord record = {.thread = thread->number, .is_main = is_main};
+    ThreadStartRecord record = {.thread = thread->number, .flags = is_main ? THREAD_IS_MAIN : 0};
     memcpy(record.name, name, strnlen(name, sizeof record.name));
     if (!thread->is_own)
         spool_write(RECORD_THREAD_START, &record, sizeof record);

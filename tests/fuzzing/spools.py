@@ -37,7 +37,7 @@ def _sound_records(random, now_ns):
                 (Kind.SAMPLE, "qQIIqqq", [at_ns, stack, thread, flags, 0, 0, ns]),
                 (Kind.HEAP, "qQQIIq", [at_ns, flags % 4, stack, thread, flags == 7, size]),
                 (Kind.TASKS, "IIQQ", [fact[0], thread, *fact[1:]]),
-                (Kind.HELPER_CPU, "qq", [at_ns, ns]),
+                (Kind.POOLS, "qq", [at_ns, ns]),
                 (Kind.THREAD_END, "Qqq", [thread, ns, ns]),
             ]
         )
