@@ -6,6 +6,8 @@ Field names are the JSON's keys, which docs/profile-format.md defines. None mean
 from dataclasses import dataclass, field, fields
 from operator import attrgetter
 
+from scaleprof._permissions import Restrictions
+
 
 class _Value:
     """Compares and prints by field. Generating that for each class would slow every start."""
@@ -13,7 +15,7 @@ class _Value:
     __slots__ = ()
 
     def _by_name(self) -> dict[str, object]:
-        return {each.name: getattr(self, each.name) for each in fields(self)}  # type: ignore[arg-type]
+        return {each.name: getattr(self, each.name) for each in fields(self) if each.compare}  # type: ignore[arg-type]
 
     def __eq__(self, other: object) -> bool:
         return type(other) is type(self) and self._by_name() == other._by_name()
@@ -374,3 +376,5 @@ class Profile(_Value):
     kernels: list[Kernel] = field(default_factory=list)  # by total_s, largest first
     steps: list[Step] = field(default_factory=list)
     sources: dict[str, str] = field(default_factory=dict)  # the user's files, whole
+    # On who may read the files whose text it holds. Not saved: the saved file's mode tells it.
+    restrictions: Restrictions = field(default=frozenset(), compare=False)

@@ -52,7 +52,8 @@ def _object(model, old, models):
     if dataclasses.is_dataclass(model.__base__):
         schema["allOf"] = [_value(model.__base__, models)]
     hints = typing.get_type_hints(model)
-    fields = [each for each in dataclasses.fields(model) if each.name in model.__annotations__]
+    own = (each for each in dataclasses.fields(model) if each.name in model.__annotations__)
+    fields = [each for each in own if each.compare]
     required, properties = [], {}
     for field in fields:
         described = old.get("properties", {}).get(field.name, {}).get("description")

@@ -5,6 +5,8 @@ import os
 import stat
 from collections.abc import Callable
 
+from scaleprof._permissions import Restrictions, restrictions_of
+
 _LARGEST_FILE_BYTES = 4 << 20
 _LONGEST_LINE = 1000
 
@@ -12,6 +14,7 @@ _LONGEST_LINE = 1000
 class Sources:
     def __init__(self) -> None:
         self._lines: dict[str, list[str] | None] = {}
+        self.restrictions: dict[str, Restrictions] = {}
         # From a file's name in Python, its name in the profile and its text, if it has no file.
         self.find_in_memory: Callable[[str], tuple[str, str] | None] = lambda file: None
 
@@ -25,6 +28,8 @@ class Sources:
     def lines(self, file: str) -> list[str] | None:
         if file not in self._lines:
             text = _read(file) if os.path.isabs(file) else None
+            if text is not None:
+                self.restrictions[file] = restrictions_of(file)
             # Not splitlines: the compiler does not end a line at a form feed.
             self._lines[file] = None if text is None else text.split("\n")
         return self._lines[file]
