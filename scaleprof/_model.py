@@ -42,11 +42,18 @@ class Cost(_Value):
     waits_s: dict[str, float] = field(default_factory=dict)
     await_s: float | None = None  # summed over the asyncio tasks that stood suspended here
     loop_blocked_s: float | None = None  # in stretches that kept an event loop from its tasks
+<<<<<<< ours
     long_blocks_s: float | None = None  # the part of loop_blocked_s in stretches of 15 ms or more
     longest_block_s: float | None = None  # the longest of those stretches
     memory_growth_bytes: int | None = None  # the net change of resident memory
+=======
+    memory_growth_bytes: int | None = None  # the net change of private resident memory
+    memory_rising_bytes: int | None = None  # that, if it came bit by bit until near the end
+    mapped_growth_bytes: int | None = None  # the net change of mapped files and shared memory
+>>>>>>> theirs
     memory_at_peak_bytes: int | None = None  # allocated here and live at its process's peak
     memory_piled_bytes: int | None = None  # gained, if what it allocates keeps piling up
+    memory_untracked_bytes: int | None = None  # growth that no tracked allocation accounts for
 
     @property
     def cpu_s(self) -> float:
@@ -117,8 +124,11 @@ OPTIONAL_COSTS = (
     "long_blocks_s",
     "longest_block_s",
     "memory_growth_bytes",
+    "memory_rising_bytes",
+    "mapped_growth_bytes",
     "memory_at_peak_bytes",
     "memory_piled_bytes",
+    "memory_untracked_bytes",
 )
 _optional_costs = attrgetter(*OPTIONAL_COSTS)
 _UNMEASURED = (None,) * len(OPTIONAL_COSTS)
@@ -179,6 +189,7 @@ class Process(_Value):
     command: list[str] = field(default_factory=list)
     cpu_s: float | None = None
     peak_rss_bytes: int | None = None
+    peak_private_bytes: int | None = None  # the peak without mapped files and shared memory
     profiled: bool = True
     # Lists of equal length, with an entry for each slice of its life: time_s (when the slice
     # ends), cpu_pct (of one core), rss_bytes and private_bytes.
@@ -359,6 +370,7 @@ class Profile(_Value):
     sample_rate_hz: float | None = None  # as reached, in samples for each second on a CPU
     sampled_on_ticks: bool = False  # since perf_event_open was refused
     peak_memory_bytes: int | None = None  # of all processes at once, with shared pages once
+    peak_private_bytes: int | None = None  # the same without mapped files and shared memory
     sampled_lines: bool = True  # false from `monitor`
     from_trace: bool = False
     watched_devices: bool = True  # false with `--device none`

@@ -45,6 +45,7 @@ class Kind(IntEnum):
     POOLS = 6  # bytes, for helper_callers.py
     HEAP = 7  # bytes, for heap.py
     TASKS = 8  # bytes, for event_loops.py
+    LAST_RESIDENT = 9  # resident_bytes, shared_bytes
 
 
 CODE_KINDS = frozenset({Kind.FUNCTION})  # for the table of stacks
@@ -59,6 +60,7 @@ _LAYOUTS: dict[int, struct.Struct] = {
     Kind.POOLS: struct.Struct(""),
     Kind.HEAP: struct.Struct(""),
     Kind.TASKS: struct.Struct(""),
+    Kind.LAST_RESIDENT: struct.Struct("<qq"),
 }
 _MOST_AMOUNT = 1 << 55  # over a year, or 32 PiB
 _ENCODING_BY_WIDTH = {1: "latin-1", 2: "utf-16-le", 4: "utf-32-le"}
@@ -81,6 +83,13 @@ def parse_records(data: bytes) -> Iterator[tuple[int, tuple[Any, ...]]]:
                 check_amount(fields[3])
             elif kind == Kind.THREAD_END:
                 check_amount(fields[1] | fields[2])
+<<<<<<< ours
+=======
+            elif kind == Kind.HELPER_CPU:
+                check_amount(fields[1])
+            elif kind == Kind.LAST_RESIDENT:
+                check_amount(fields[0] | fields[1])
+>>>>>>> theirs
             elif kind == Kind.FUNCTION:
                 fields = _function_fields(fields, data[fields_end:end])
             elif not fields:

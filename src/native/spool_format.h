@@ -53,6 +53,7 @@ typedef enum {
     RECORD_POOLS, /* laid out by pool_records.h */
     RECORD_HEAP,  /* laid out by heap_blocks.c */
     RECORD_TASKS, /* laid out by task_records.h */
+    RECORD_LAST_RESIDENT,
 } RecordType;
 
 /* A record's first word is written last. It names its own place in the ring, which tells a
@@ -115,4 +116,17 @@ typedef struct {
     int64_t cpu_ns, wait_ns;
 } ThreadEndRecord;
 
+<<<<<<< ours
+=======
+/* CPU used by threads with no Python frames, such as those of BLAS or OpenMP. */
+typedef struct {
+    int64_t since_ns, cpu_ns;
+} HelperCpuRecord;
+
+/* The process's memory once the program has run, before the interpreter frees what it kept. */
+typedef struct {
+    int64_t resident_bytes, shared_bytes;
+} LastResidentRecord;
+
+>>>>>>> theirs
 #endif
