@@ -1,98 +1,222 @@
-"""The lines on which a device that the job holds stands idle."""
+"""Where a device that the job holds stands idle.
 
+The idle time of an unresolved line is a share of its group's, so no line is named or ordered by it.
+"""
+
+import os
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from scaleprof._activity import LineKey
 from scaleprof._findings.naming import place_name
 from scaleprof._job import Job
-from scaleprof._model import Device, Finding, Line, LineDevice, Profile
+from scaleprof._model import Device, Finding, Line, Profile
 
 # Of the device's time: the least that is worth a finding, and worth blaming a line for.
 _LEAST_IDLE_SHARE = 0.15
 _LEAST_BLAMED_SHARE = 0.08
 _LEAST_BLAMED_S = 0.5
+# A healthy job too idles a little on many lines, and a lot while it imports.
+_LEAST_SCATTERED_SHARE = 0.3
+_ALWAYS_REPORTED_SHARE = 0.7
 # A line that keeps the device this busy is where the work is done, not where it is held up.
 _BUSY_PCT = 70
 _IDLE_GROUP_PCT = 20  # with more, the line that keeps the device busy may be among them
-_MOST_FINDINGS = 5
+_IDLE_GROUP_WORK_SHARE = 0.1  # of the device's busy time, likewise
+_MOST_BLAMES = 5
 _MOST_NAMED = 3
+_LEAST_MENTIONED_PCT = 5
 _NOT_OPERATORS = ("ProfilerStep", "nn.Module: ")
 
 
-class _Blame(NamedTuple):
+@dataclass(slots=True)
+class _Pool:
+    """Lines, and a device's time on them together."""
+
+    lines: list[Line] = field(default_factory=list)
+    busy_s: float = 0.0
+    idle_s: float = 0.0
+
+    @property
+    def busy_pct(self) -> float:
+        return 100 * self.busy_s / (self.busy_s + self.idle_s)
+
+    def add(self, other: "_Pool") -> None:
+        self.lines += other.lines
+        self.busy_s += other.busy_s
+        self.idle_s += other.idle_s
+
+
+class _Idleness(NamedTuple):
+    """Where one device's idle time passes, but for what passes on lines that keep it busy."""
+
     device: Device
-    lines: list[Line]  # several if they cannot be told apart, most idle time first
-    idle_s: float
-    is_placed: bool  # if not, the readings do not tell where the idle time passes
+    blamed: list[_Pool]  # each a resolved line, or a group that is idle throughout
+    mixed: _Pool  # unresolved lines, among which the busy one may be
+    scattered: _Pool  # lines with too little idle time to be worth a finding each
+    imports: _Pool
+    lineless_s: float
 
 
 def idle_devices(job: Job) -> list[Finding]:
-    """Most idle time first. Devices that idle on the same line share a finding."""
+    """Most idle time first. Devices that idle on the same lines, or on none, share a finding."""
     profile = job.profile
-    by_line: defaultdict[tuple[str, int, bool], list[_Blame]] = defaultdict(list)
     least_s = 0.0 if profile.from_trace else _LEAST_BLAMED_S  # a trace is short, but exact
-    for device in profile.devices:
-        for blame in _blames(device, profile.lines, least_s):
-            by_line[blame.lines[0].file, blame.lines[0].line, blame.is_placed].append(blame)
-    findings = [_finding(job, blames) for blames in by_line.values()]
-    return sorted(findings, key=lambda finding: -(finding.lost_s or 0))[:_MOST_FINDINGS]
+    idle = [
+        _idleness(device, profile.lines, least_s)
+        for device in profile.devices
+        if device.follows_job and device.idle_s and _idle_share(device) >= _LEAST_IDLE_SHARE
+    ]
+    by_lines: defaultdict[frozenset[LineKey], list[tuple[Device, _Pool]]] = defaultdict(list)
+    for each in idle:
+        for pool in each.blamed:
+            by_lines[frozenset(map(_key, pool.lines))].append((each.device, pool))
+    ranked = sorted(by_lines.values(), key=lambda blames: -sum(pool.idle_s for _, pool in blames))
+    findings = [_blaming(job, blames) for blames in ranked[:_MOST_BLAMES]]
+    left_out = {id(pool) for blames in ranked[_MOST_BLAMES:] for _, pool in blames}
+    for each in idle:
+        for pool in each.blamed:
+            if id(pool) in left_out:
+                each.scattered.add(pool)
+        each.blamed[:] = [pool for pool in each.blamed if id(pool) not in left_out]
+    if unexplained := [each for each in idle if _is_unexplained(each, least_s)]:
+        findings.append(_blaming_none(unexplained))
+    return sorted(findings, key=lambda finding: -(finding.lost_s or 0))
+
+
+def _key(line: Line) -> LineKey:
+    return line.file, line.line
 
 
 def _watched_s(device: Device) -> float:
     return (device.busy_s or 0) + (device.idle_s or 0)
 
 
-def _blames(device: Device, lines: list[Line], least_s: float) -> Iterator[_Blame]:
-    watched_s = _watched_s(device)
-    if not device.follows_job or (device.idle_s or 0) < _LEAST_IDLE_SHARE * watched_s:
-        return
-    suspects: defaultdict[object, list[tuple[Line, LineDevice]]] = defaultdict(list)
+def _idle_share(device: Device) -> float:
+    return (device.idle_s or 0) / _watched_s(device)
+
+
+def _is_large(idle_s: float, device: Device, least_s: float) -> bool:
+    return idle_s >= max(_LEAST_BLAMED_SHARE * _watched_s(device), least_s)
+
+
+def _idleness(device: Device, lines: list[Line], least_s: float) -> _Idleness:
+    resolved: list[_Pool] = []
+    groups: defaultdict[int | None, _Pool] = defaultdict(_Pool)
+    imports = _Pool()
     for line in lines:
-        if (figure := line.devices.get(device.id)) and figure.idle_s and not line.is_mostly_import:
-            suspects[id(line) if figure.resolved else ("group", figure.group)].append(
-                (line, figure)
-            )
-    for members in suspects.values():
-        members.sort(key=lambda member: -(member[1].idle_s or 0))
-        idle_s = sum(figure.idle_s or 0 for _, figure in members)
-        busy_s = sum(figure.busy_s or 0 for _, figure in members)
-        is_large = idle_s >= max(_LEAST_BLAMED_SHARE * watched_s, least_s)
-        if is_large and 100 * busy_s < _BUSY_PCT * (busy_s + idle_s):
-            figure = members[0][1]
-            is_idle = 100 * busy_s < _IDLE_GROUP_PCT * (busy_s + idle_s)
-            is_placed = figure.resolved or (figure.group is not None and is_idle)
-            yield _Blame(device, [line for line, _ in members], idle_s, is_placed)
+        if (figure := line.devices.get(device.id)) and (figure.idle_s or figure.busy_s):
+            pool = _Pool([line], figure.busy_s or 0, figure.idle_s or 0)
+            if line.is_mostly_import:
+                imports.add(pool)
+            elif figure.resolved:
+                resolved.append(pool)
+            else:
+                groups[figure.group].add(pool)
+    on_lines_s = sum(pool.idle_s for pool in (imports, *resolved, *groups.values()))
+    lineless_s = max(0.0, (device.idle_s or 0) - on_lines_s)
+    idleness = _Idleness(device, [], _Pool(), _Pool(), imports, lineless_s)
+    for group, pool in groups.items():
+        # On a device that is hardly used, even a nearly idle group holds the busy line.
+        holds_work = pool.busy_s > _IDLE_GROUP_WORK_SHARE * (device.busy_s or 0)
+        if group is not None and pool.busy_pct < _IDLE_GROUP_PCT and not holds_work:
+            resolved.append(pool)
+        elif pool.busy_pct < _BUSY_PCT:
+            idleness.mixed.add(pool)
+    for pool in resolved:
+        if pool.busy_pct < _BUSY_PCT:
+            is_large = _is_large(pool.idle_s, device, least_s)
+            (idleness.blamed.append if is_large else idleness.scattered.add)(pool)
+    return idleness
 
 
-def _finding(job: Job, blames: list[_Blame]) -> Finding:
-    profile = job.profile
-    worst = max(blames, key=lambda blame: blame.idle_s)
-    watched_s = sum(_watched_s(blame.device) for blame in blames)
-    lost_s = sum(blame.idle_s for blame in blames)
-    idle_pct = 100 * sum(blame.device.idle_s or 0 for blame in blames) / watched_s
-    ids = [blame.device.id for blame in blames]
-    places = _listed([_name(profile, line) for line in worst.lines], "lines")
-    text = (
-        f"{_listed(ids, 'devices')} {'is' if len(ids) == 1 else 'are'} idle {idle_pct:.0f}% of the "
-        f"run; {'' if worst.is_placed else 'about '}{100 * lost_s / watched_s:.0f} of those points "
-        f"pass {'on' if worst.is_placed else 'around'} {places}"
+def _is_unexplained(idleness: _Idleness, least_s: float) -> bool:
+    """Whether the idle time for which no line is blamed is worth a finding."""
+    device, blamed, mixed, scattered, _, lineless_s = idleness
+    blamed_s = sum(pool.idle_s for pool in blamed)
+    if _idle_share(device) >= _ALWAYS_REPORTED_SHARE and 2 * blamed_s < (device.idle_s or 0):
+        return True
+    rest_s = mixed.idle_s + scattered.idle_s + lineless_s
+    return _is_large(mixed.idle_s, device, least_s) or rest_s >= max(
+        _LEAST_SCATTERED_SHARE * _watched_s(device), least_s
     )
-    if not worst.is_placed:
-        text += ", but the readings do not show which lines are to blame"
-    elif len(worst.lines) > 1:
+
+
+def _blaming(job: Job, blames: list[tuple[Device, _Pool]]) -> Finding:
+    profile, devices = job.profile, [device for device, _ in blames]
+    lines = sorted(blames[0][1].lines, key=_key)
+    lost_s = sum(pool.idle_s for _, pool in blames)
+    places = _listed([_name(profile, line) for line in lines], "lines")
+    text = f"{_opening(devices)}; {_points(lost_s, devices)} of those points pass on {places}"
+    only = lines[0] if len(lines) == 1 else None
+    if not only:
         text += ", which the readings cannot tell apart"
-    first = worst.lines[0]
-    if profile.from_trace and first.line and (operator := _main_operator(job, first)):
+    elif profile.from_trace and only.line and (operator := _main_operator(job, only)):
         text += f", where the CPU is mostly in {operator}"
     return Finding(
-        kind="device_idle" if worst.is_placed else "device_underused",
-        file=first.file,
-        line=first.line,
+        kind="device_idle",
+        file=only.file if only else None,
+        line=only.line if only else None,
         text=f"{text}.",
         lost_s=lost_s,
-        devices=ids,
+        devices=[device.id for device in devices],
     )
+
+
+def _blaming_none(idle: list[_Idleness]) -> Finding:
+    devices = [each.device for each in sorted(idle, key=lambda each: -_idle_share(each.device))]
+    mixed, scattered = [each.mixed for each in idle], [each.scattered for each in idle]
+    parts = [
+        (
+            _idle_s(mixed),
+            f"around {_counted(mixed)}, where the readings do not show which lines are to blame",
+        ),
+        (_idle_s(scattered), f"on {_counted(scattered)}, spread thinly"),
+        (_idle_s(each.imports for each in idle), "in imports"),
+        (sum(each.lineless_s for each in idle), "outside the lines that have device figures"),
+    ]
+    lost_s = sum(idle_s for idle_s, _ in parts)
+    (most_s, mostly), *others = sorted(parts, key=lambda part: -part[0])
+    clauses = [f"about {_points(most_s, devices)} of those points pass {mostly}"]
+    clauses += [
+        f"{points} {where}"
+        for idle_s, where in others
+        if (points := _points(idle_s, devices)) >= _LEAST_MENTIONED_PCT
+    ]
+    return Finding(
+        kind="device_underused",
+        text=f"{_opening(devices)}; {'; '.join(clauses)}.",
+        lost_s=lost_s,
+        devices=[device.id for device in devices],
+    )
+
+
+def _idle_s(pools: Iterable[_Pool]) -> float:
+    return sum(pool.idle_s for pool in pools)
+
+
+def _opening(devices: list[Device]) -> str:
+    names = _listed([device.id for device in devices], "devices")
+    idle_pct = _points(sum(device.idle_s or 0 for device in devices), devices)
+    text = f"{names} {'is' if len(devices) == 1 else 'are'} idle {idle_pct}% of the run"
+    worst = max(devices, key=_idle_share)
+    if (worst_pct := round(100 * _idle_share(worst))) > idle_pct + _LEAST_MENTIONED_PCT:
+        text += f" on average, and {worst.id} {worst_pct}%"
+    return text
+
+
+def _points(idle_s: float, devices: list[Device]) -> int:
+    return round(100 * idle_s / sum(map(_watched_s, devices)))
+
+
+def _counted(pools: list[_Pool]) -> str:
+    """`3 lines of train.py`, which leads to them and singles none out."""
+    keys = {_key(line) for pool in pools for line in pool.lines}
+    files = {file for file, _ in keys}
+    where = os.path.basename(min(files)) if len(files) == 1 else f"{len(files)} files"
+    return f"{len(keys)} line{'s' * (len(keys) != 1)} of {where}"
 
 
 def _name(profile: Profile, line: Line) -> str:
