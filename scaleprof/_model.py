@@ -42,15 +42,11 @@ class Cost(_Value):
     waits_s: dict[str, float] = field(default_factory=dict)
     await_s: float | None = None  # summed over the asyncio tasks that stood suspended here
     loop_blocked_s: float | None = None  # in stretches that kept an event loop from its tasks
-<<<<<<< ours
     long_blocks_s: float | None = None  # the part of loop_blocked_s in stretches of 15 ms or more
     longest_block_s: float | None = None  # the longest of those stretches
-    memory_growth_bytes: int | None = None  # the net change of resident memory
-=======
     memory_growth_bytes: int | None = None  # the net change of private resident memory
     memory_rising_bytes: int | None = None  # that, if it came bit by bit until near the end
     mapped_growth_bytes: int | None = None  # the net change of mapped files and shared memory
->>>>>>> theirs
     memory_at_peak_bytes: int | None = None  # allocated here and live at its process's peak
     memory_piled_bytes: int | None = None  # gained, if what it allocates keeps piling up
     memory_untracked_bytes: int | None = None  # growth that no tracked allocation accounts for

@@ -83,13 +83,8 @@ def parse_records(data: bytes) -> Iterator[tuple[int, tuple[Any, ...]]]:
                 check_amount(fields[3])
             elif kind == Kind.THREAD_END:
                 check_amount(fields[1] | fields[2])
-<<<<<<< ours
-=======
-            elif kind == Kind.HELPER_CPU:
-                check_amount(fields[1])
             elif kind == Kind.LAST_RESIDENT:
                 check_amount(fields[0] | fields[1])
->>>>>>> theirs
             elif kind == Kind.FUNCTION:
                 fields = _function_fields(fields, data[fields_end:end])
             elif not fields:

@@ -116,17 +116,9 @@ typedef struct {
     int64_t cpu_ns, wait_ns;
 } ThreadEndRecord;
 
-<<<<<<< ours
-=======
-/* CPU used by threads with no Python frames, such as those of BLAS or OpenMP. */
-typedef struct {
-    int64_t since_ns, cpu_ns;
-} HelperCpuRecord;
-
 /* The process's memory once the program has run, before the interpreter frees what it kept. */
 typedef struct {
     int64_t resident_bytes, shared_bytes;
 } LastResidentRecord;
 
->>>>>>> theirs
 #endif
