@@ -208,11 +208,13 @@ def test_a_hung_gpu_spares_its_neighbour(profile_on):
 
 def test_three_vendors_in_one_run(profile_source, gpus, tmp_path):
     machine = standin_sysfs.Machine(tmp_path / "machine")
-    machine.add_amd("0000:03:00.0")
+    radeon = machine.add_amd("0000:03:00.0")
     variables = machine.environment | standin_neuron.environment(tmp_path / "neuron")
     variables |= gpus({"utilization": 70, "window_s": 0.01})
     source = f"""
-        import os, time, standin_neuron, standin_nvml
+        import os, pathlib, time, standin_neuron, standin_nvml, standin_sysfs
+        kfd = pathlib.Path({str(machine.kfd)!r}, "proc", str(os.getpid()))
+        standin_sysfs.write_files(kfd, vram_{radeon.gpu_id}={GIB})
         standin_nvml.set_gpu(held_by=os.getpid(), process_memory_bytes={GIB})
         standin_neuron.set_core(1, utilization=90, memory_bytes={3 * GIB})
         time.sleep(5)  # work

@@ -32,7 +32,7 @@ class Account:
         self.utilization_fault: str | None = None
         self.latest: Interval | None = None
         self.last_reading_s = self._started_s = started_s
-        self._last_listing_s = started_s
+        self._last_listing_s = self._last_vouched_s = started_s
         self._recent: deque[Interval] = deque()  # they may reach past the run's end
         self._totals = DeviceTotals(started_s)  # of the readings before those
         self._job_share = JobShare()
@@ -68,6 +68,10 @@ class Account:
         self._job_share.add(reading, job_pids, seconds)
         self._last_listing_s = time_s
 
+    def add_unlisted(self, time_s: float, includes_job: bool) -> None:
+        self.holders.add_unlisted(includes_job)
+        self._last_vouched_s = time_s
+
     def hold_last_reading(self, ended_s: float) -> None:
         """Lets the last reading stand until the end, where no later one could be asked for."""
         if self.latest and not self.pace.can_be_read_on_demand and self.last_reading_s < ended_s:
@@ -95,7 +99,8 @@ class Account:
         sums = totals.sums
         utilization_pct = sums.utilization_pct
         used_by_job = self.holders.used_by_job(utilization_pct)
-        unseen_s, seen_s = ended_s - self._last_listing_s, self._last_listing_s - self._started_s
+        last_seen_s = max(self._last_listing_s, self._last_vouched_s)
+        unseen_s, seen_s = ended_s - last_seen_s, last_seen_s - self._started_s
         if used_by_job is False and max(seen_s, FULL_POLL_PERIOD_S) < unseen_s < math.inf:
             used_by_job = None  # the job may have taken it since
         device = Device(

@@ -60,7 +60,7 @@ class Reading:
     processes: tuple[ProcessUse, ...] | None = None  # None if they cannot be listed
     # The local pids that may use the device without being recognizable in `processes`. A backend
     # that gives them vouches that no other local process does. None if it cannot tell.
-    unlisted_pids: tuple[int, ...] | None = None
+    unlisted_pids: tuple[int, ...] | None = field(default=None, compare=False)
     # Why none of the run's utilization can be believed, as a clause. The last reading decides.
     utilization_fault: str | None = None
     # From a driver that reports at its own pace: when, in time.monotonic() seconds.
@@ -105,3 +105,6 @@ class ReportingBackend(Protocol):
 
     def current_devices(self) -> list[DeviceIdentity]:
         """After open(): the devices as the reports so far show them. It never blocks."""
+
+    def earlier_readings(self, device_id: str) -> Sequence[Reading]:
+        """Once, for a device that open() did not find: what the reports until then imply for it."""

@@ -73,9 +73,9 @@ class Ledger:
         if job_pids is not None:
             account.add_listing(time_s, reading, job_pids)
 
-    def add_unlisted(self, device_id: str, includes_job: bool) -> None:
+    def add_unlisted(self, device_id: str, time_s: float, includes_job: bool) -> None:
         """Takes whether one of a reading's `unlisted_pids` is the job's."""
-        self._accounts[device_id].holders.add_unlisted(includes_job)
+        self._accounts[device_id].add_unlisted(time_s, includes_job)
 
     def add_nothing_new(self, device_id: str) -> None:
         self._accounts[device_id].pace.note_nothing_new()

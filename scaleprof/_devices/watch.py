@@ -202,6 +202,14 @@ class Watch:
         for identity in vendor.watched:
             if not self._ledger.has_device(identity.id):
                 self._ledger.add_device(identity, vendor.backend.poll_period_s, vendor.rank)
+                if isinstance(vendor.backend, ReportingBackend):
+                    self._add_earlier_readings(identity.id, vendor.backend)
+
+    def _add_earlier_readings(self, device_id: str, backend: ReportingBackend) -> None:
+        self._ledger.add_nothing_new(device_id)
+        for reading in backend.earlier_readings(device_id):
+            if reading.arrived_s and reading.arrived_s > self._started_s:
+                self._ledger.add_reading(device_id, reading.arrived_s, reading)
 
     def _take(self, device_id: str, time_s: float, outcome: Outcome) -> None:
         try:
@@ -213,7 +221,7 @@ class Watch:
                 if not self._ledger.has_device(device_id):
                     return
                 if is_unlisted is not None:
-                    self._ledger.add_unlisted(device_id, is_unlisted)
+                    self._ledger.add_unlisted(device_id, time_s, is_unlisted)
                 if outcome is None:
                     self._ledger.add_nothing_new(device_id)
                 elif isinstance(outcome, Reading):
