@@ -8,6 +8,7 @@ from helpers import SPIN, script
 from scaleprof._findings import find_all
 from scaleprof._model import Process, Profile
 from scaleprof._record.growth import Growth
+from scaleprof._record.procfs import Resident
 
 MIB = 1 << 20
 MS = 1_000_000
@@ -147,15 +148,15 @@ def test_reading_through_a_mapped_file_is_not_growth():
 def followed(steps):
     """Each step is a place that runs for 10 ms in the kernel, and the MiB that it gains."""
     growth, level = Growth(), 0
-    growth.note_reading(0, level)
+    growth.note_reading(0, Resident(level, 0))
     for number, (place, mib) in enumerate([*steps, ("last", 0)], 1):
         level += mib * MIB
         growth.note_run(place, number * 10 * MS, 10 * MS, 10 * MS, faults=mib > 0)
-        growth.note_reading(number * 10 * MS, level)
+        growth.note_reading(number * 10 * MS, Resident(level, 0))
         growth.charge()
-    growth.note_reading(10**12, 0)  # the interpreter's shutdown
+    growth.note_reading(10**12, Resident(0, 0))  # the interpreter's shutdown
     growth.finish()
-    return {place: size / MIB for place, size in growth.bytes_by_place.items() if size}
+    return {place: size / MIB for place, size in growth.private.bytes_by_place.items() if size}
 
 
 def test_a_loops_temporaries_do_not_add_up_or_hide_what_is_kept():

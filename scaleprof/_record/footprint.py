@@ -1,7 +1,8 @@
-"""The memory of the job's processes together, with each shared page counted once."""
+"""The peaks of resident memory: a process's, and the job's with each shared page counted once."""
 
 import time
 from collections.abc import Mapping
+from dataclasses import dataclass
 
 from scaleprof._record import procfs
 
@@ -10,16 +11,41 @@ _EXPECTED_S_PER_BYTE = 5e-12
 _MOST_CREDIT_S = 0.05
 _SHARE_OF_A_CORE = 0.001
 _SHORTEST_PERIOD_S = 1.0
+_LEAST_READ_SHARE_OF_PEAK = 0.8
+
+
+@dataclass(eq=False, repr=False, slots=True)
+class HighestRead:
+    """Of one process. The kernel keeps its exact peak, but not what that was made of."""
+
+    total_bytes: int = 0
+    private_bytes: int = 0
+
+    def note(self, size: procfs.Resident) -> None:
+        self.total_bytes = max(self.total_bytes, size.total_bytes)
+        self.private_bytes = max(self.private_bytes, size.private_bytes)
+
+    def absorb(self, other: "HighestRead") -> None:
+        self.total_bytes = max(self.total_bytes, other.total_bytes)
+        self.private_bytes = max(self.private_bytes, other.private_bytes)
+
+    def peak_private_bytes(self, peak_bytes: int | None) -> int | None:
+        """Unknown if the readings missed the peak. A little that they missed counts as private."""
+        if not peak_bytes or self.total_bytes < _LEAST_READ_SHARE_OF_PEAK * peak_bytes:
+            return None
+        return (self.private_bytes + peak_bytes - self.total_bytes) if self.private_bytes else None
 
 
 class Footprint:
     def __init__(self) -> None:
         self.peak_bytes = 0
+        self.peak_private_bytes: int | None = 0
         self._credit_s = _MOST_CREDIT_S
         self._credited_s = self._measured_s = time.monotonic()
         self._latest_pids: set[int] = set()
         # At the last walk: each process's proportional size, less its private memory.
         self._offsets: dict[int, int] = {}
+        self._private_offset = 0  # their sum, without mapped files and shared memory
 
     def note(self, sizes: Mapping[int, procfs.Resident]) -> None:
         """Takes the sizes of all the live processes. One alone has its own peak."""
@@ -33,6 +59,9 @@ class Footprint:
         if sizes.keys() == self._offsets.keys():
             total = sum(size.private_bytes + self._offsets[pid] for pid, size in sizes.items())
             self.peak_bytes = max(self.peak_bytes, total)
+            if self.peak_private_bytes is not None:
+                private = sum(size.private_bytes for size in sizes.values()) + self._private_offset
+                self.peak_private_bytes = max(self.peak_private_bytes, private)
 
     def _measure(self, sizes: Mapping[int, procfs.Resident], now_s: float) -> None:
         expected_s = _EXPECTED_S_PER_BYTE * sum(size.total_bytes for size in sizes.values())
@@ -42,8 +71,13 @@ class Footprint:
         if self._credit_s < expected_s:
             return
         cpu_s, self._measured_s, self._offsets = time.thread_time(), now_s, {}
+        self._private_offset = 0
         for pid in sizes:
-            proportional, size = procfs.proportional_bytes(pid), procfs.resident(pid)
+            (proportional, private), size = procfs.proportional_bytes(pid), procfs.resident(pid)
             if proportional and size:
                 self._offsets[pid] = proportional - size.private_bytes
+                if private is None:
+                    self.peak_private_bytes = None
+                else:
+                    self._private_offset += private - size.private_bytes
         self._credit_s -= time.thread_time() - cpu_s

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from scaleprof._activity import LineKey
 from scaleprof._model import Cost
-from scaleprof._record.heap_trend import Trend
+from scaleprof._record.heap_trend import SAMPLE_BYTES, Trend
 from scaleprof._record.spool import NO_STACK, check_amount
 from scaleprof._record.stacks import CostAt
 
@@ -17,7 +17,20 @@ CHANGE = struct.Struct("<QIIq")  # stack, thread, is_borrowed, bytes
 IS_WHOLE = 1
 IS_LAST = 2
 
+# The most resident memory that a byte asked for takes. A float of 24 bytes takes 32, and small
+# blocks are only estimated. A large one is rounded up to pages, which may be huge ones.
+_SMALL_BLOCK_OVERHEAD, _LARGE_BLOCK_OVERHEAD = 1.5, 1.05
+
 _Origin = tuple[int, int, int]
+
+
+@dataclass(eq=False, repr=False, slots=True)
+class Tracked:
+    """The resident memory that a line's tracked allocations can account for."""
+
+    most_bytes: float = 0.0
+    kept_bytes: float = 0.0  # without its temporaries
+    freed_bytes: int = 0
 
 
 @dataclass(eq=False, repr=False, slots=True)
@@ -29,6 +42,9 @@ class _Holder:
     live_bytes: int = 0
     peak_bytes: int = 0  # at the process's peak
     most_bytes: int = 0
+    freed_bytes: int = 0
+    small_bytes: int = 0  # the part of live_bytes that stands for small blocks
+    most_small_bytes: int = 0
 
 
 @dataclass(eq=False, repr=False, slots=True)
@@ -41,6 +57,7 @@ class _Account:
 
 class Heap:
     def __init__(self, cost_at: CostAt) -> None:
+        self.importing_lines: set[LineKey] = set()
         self._cost_at = cost_at
         self._lineless = _Holder()
         self._holders: dict[int, _Holder] = {}  # by the identity of their costs
@@ -99,6 +116,29 @@ class Heap:
             if piled := trend.piled_bytes(self._reported_s + quiet_s, self._life_s + quiet_s):
                 _share_out(piled, holders)
 
+    def tracked(self) -> dict[LineKey, Tracked] | None:
+        """As of the last `settle`, without imports. None if allocations are not followed."""
+        if self._reported_s is None:
+            return None
+        by_line: defaultdict[LineKey, Tracked] = defaultdict(Tracked)
+        for holder in self._holders.values():
+            if holder.line and holder.cost and holder.most_bytes > 0:
+                small_share = min(1.0, holder.most_small_bytes / holder.most_bytes)
+                overhead = _LARGE_BLOCK_OVERHEAD * (1 - small_share)
+                overhead += _SMALL_BLOCK_OVERHEAD * small_share
+                stayed_bytes = min(holder.peak_bytes, holder.live_bytes)
+                line = by_line[holder.line]
+                line.most_bytes += overhead * holder.most_bytes
+                line.kept_bytes += overhead * max(stayed_bytes, holder.cost.memory_piled_bytes or 0)
+                line.freed_bytes += holder.freed_bytes
+        return dict(by_line)
+
+    def withhold_peak(self, line: LineKey) -> None:
+        """Until the next `settle`: the line holds more than was tracked."""
+        for holder in self._holders.values():
+            if holder.cost and holder.line == line:
+                holder.cost.memory_at_peak_bytes = None
+
     def _note(self, origin: _Origin, change_bytes: int) -> None:
         account = self._accounts.get(origin)
         if account is None:
@@ -108,6 +148,9 @@ class Heap:
             del self._accounts[origin]
         if account.holder:
             self._unapplied[account.holder] += change_bytes
+            account.holder.freed_bytes += max(0, -change_bytes)
+            if abs(change_bytes) == SAMPLE_BYTES:
+                account.holder.small_bytes += change_bytes
 
     def _holder(self, stack: int, thread: int, is_borrowed: int) -> _Holder | None:
         """None for memory that is not the program's."""
@@ -122,6 +165,8 @@ class Heap:
         if id(cost) not in self._holders:
             line = None if node.is_importing else node.charged_line
             self._holders[id(cost)] = _Holder(cost, line)
+            if node.is_importing:
+                self.importing_lines.add(node.charged_line)
         return self._holders[id(cost)]
 
     def _apply(self, time_s: float) -> None:
@@ -130,6 +175,7 @@ class Heap:
         for holder, change_bytes in self._unapplied.items():
             holder.live_bytes += change_bytes
             holder.most_bytes = max(holder.most_bytes, holder.live_bytes)
+            holder.most_small_bytes = max(holder.most_small_bytes, holder.small_bytes)
             self._live_bytes += change_bytes
             if holder.line:
                 by_line[holder.line] += change_bytes

@@ -9,6 +9,7 @@ from scaleprof._landmarks import RANK
 from scaleprof._ranks import Rank, rank_in
 from scaleprof._record import procfs
 from scaleprof._record.fold import NANOSECOND, Fold
+from scaleprof._record.footprint import HighestRead
 from scaleprof._record.groups import ThreadPlace
 from scaleprof._record.history import History
 from scaleprof._record.roles import identify
@@ -44,6 +45,11 @@ class JobProcess:
     # The kernel's figures from before the recording.
     earlier_cpu_s: float = 0.0
     earlier_peak_bytes: int = 0
+    highest_read: HighestRead = field(default_factory=HighestRead)
+
+    @property
+    def peak_private_bytes(self) -> int | None:
+        return self.highest_read.peak_private_bytes(self.peak_rss_bytes)
 
     @property
     def entry(self) -> "JobProcess":
@@ -66,6 +72,7 @@ class JobProcess:
         if other.cpu_s is not None:
             self.cpu_s = (self.cpu_s or 0.0) + other.cpu_s
         self.peak_rss_bytes = max(self.peak_rss_bytes or 0, other.peak_rss_bytes or 0) or None
+        self.highest_read.absorb(other.highest_read)
         for cause, seconds in other.lost_cpu_s.items():
             self.lost_cpu_s[cause] += seconds
         for fold in other.folds:
@@ -90,15 +97,15 @@ class JobProcess:
     def note_resident(self, time_ns: int, size: procfs.Resident) -> None:
         self.history.add_resident(time_ns * NANOSECOND, size.total_bytes, size.private_bytes)
         self.peak_rss_bytes = max(size.total_bytes, self.peak_rss_bytes or 0)
+        self.highest_read.note(size)
         if self.folds:
-            # Every worker maps the same libraries and data, which would count once for each.
-            own_bytes = size.total_bytes if self.folds[-1].is_first_process else size.private_bytes
-            self.folds[-1].growth.note_reading(time_ns, own_bytes)
+            self.folds[-1].growth.note_reading(time_ns, size)
 
     def restart(self, started_s: float) -> None:
         self.earlier_cpu_s += self.cpu_s or 0.0
         self.earlier_peak_bytes = procfs.peak_rss_bytes(self.pid) or 0
         self.cpu_s, self.peak_rss_bytes, self.cpu_known_s = None, None, started_s
+        self.highest_read = HighestRead()
         self.lost_cpu_s.clear()
         self.history.restart(started_s)
         for fold in self.folds:

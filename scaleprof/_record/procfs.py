@@ -1,6 +1,7 @@
 """What /proc tells about a process. Each function gives None once the process has gone."""
 
 import os
+import time
 from typing import NamedTuple
 
 _TICKS_PER_SECOND = os.sysconf("SC_CLK_TCK")
@@ -37,6 +38,15 @@ def stat(pid: int) -> Stat | None:
     return Stat(int(fields[1]), (int(fields[11]) + int(fields[12])) / _TICKS_PER_SECOND)
 
 
+def started_unix_s(pid: int) -> float | None:
+    """Early by up to a clock tick."""
+    fields = _read(f"{pid}/stat").rpartition(b")")[2].split()
+    if len(fields) < 20:
+        return None
+    age_s = time.clock_gettime(time.CLOCK_BOOTTIME) - int(fields[19]) / _TICKS_PER_SECOND
+    return time.time() - age_s
+
+
 def command(pid: int) -> list[str] | None:
     words = _read(f"{pid}/cmdline").rstrip(b"\0")
     return [os.fsdecode(word) for word in words.split(b"\0")] if words else None
@@ -49,16 +59,18 @@ def environment(pid: int) -> dict[str, str] | None:
 
 
 def peak_rss_bytes(pid: int) -> int | None:
-    return _size_in(f"{pid}/status", b"VmHWM")
+    return _size_in(_read(f"{pid}/status"), b"VmHWM")
 
 
-def proportional_bytes(pid: int) -> int | None:
-    """Its resident memory, with each page divided among the processes that share it."""
-    return _size_in(f"{pid}/smaps_rollup", b"Pss")
+def proportional_bytes(pid: int) -> tuple[int | None, int | None]:
+    """Its resident memory, with each page divided among the processes that share it, and the
+    private part of that, which Linux tells from 5.3 on."""
+    text = _read(f"{pid}/smaps_rollup")
+    return _size_in(text, b"Pss"), _size_in(text, b"Pss_Anon")
 
 
-def _size_in(path: str, field: bytes) -> int | None:
-    words = _read(path).partition(b"\n%s:" % field)[2].split(maxsplit=1)
+def _size_in(text: bytes, field: bytes) -> int | None:
+    words = text.partition(b"\n%s:" % field)[2].split(maxsplit=1)
     return int(words[0]) * 1024 if words else None
 
 

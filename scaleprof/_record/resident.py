@@ -24,6 +24,16 @@ class ResidentWatch:
     def peak_bytes(self) -> int:
         return self._footprint.peak_bytes
 
+    def peak_private_bytes(self, processes: list[JobProcess]) -> int | None:
+        """Of all at once. Unknown if a process whose own is unknown could have held more."""
+        together = self._footprint.peak_private_bytes
+        if together is None:
+            return None
+        peak = max([together, *(process.peak_private_bytes or 0 for process in processes)])
+        unknown = [process for process in processes if process.peak_private_bytes is None]
+        could_be_more = any((process.peak_rss_bytes or 0) > peak for process in unknown)
+        return None if could_be_more else peak or None
+
     def restart(self) -> None:
         self._footprint = Footprint()
 

@@ -1,9 +1,11 @@
 #include "resident.h"
 
+#include <errno.h>
 #include <poll.h>
 
 #include "basics.h"
 #include "proc_text.h"
+#include "spool.h"
 
 #define SHORTEST_PERIOD (10 * MILLISECOND)
 
@@ -12,16 +14,29 @@ enum { REST_PER_WORK = 400, MOST_READINGS = 1024 };
 
 typedef struct {
     long long time_ns, resident_pages, shared_pages;
-    int pid;
+    int pid; /* 0 for this process */
 } Reading;
 
 static bool read_pages(Reading *reading)
 {
-    char path[32], text[128];
-    snprintf(path, sizeof path, "/proc/%d/statm", reading->pid);
+    char path[32] = "/proc/self/statm", text[128];
+    if (reading->pid)
+        snprintf(path, sizeof path, "/proc/%d/statm", reading->pid);
     read_proc_text(path, text, sizeof text);
     reading->time_ns = now_ns();
     return sscanf(text, "%*s %lld %lld", &reading->resident_pages, &reading->shared_pages) == 2;
+}
+
+void resident_write_last(void)
+{
+    int saved_errno = errno;
+    Reading own = {0};
+    if (read_pages(&own)) {
+        long long page = sysconf(_SC_PAGESIZE);
+        LastResidentRecord record = {own.resident_pages * page, own.shared_pages * page};
+        spool_write(RECORD_LAST_RESIDENT, &record, sizeof record);
+    }
+    errno = saved_errno;
 }
 
 /* False if the descriptor became readable first. */
