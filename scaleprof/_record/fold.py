@@ -14,6 +14,7 @@ from scaleprof._record.growth import Growth
 from scaleprof._record.heap import Heap
 from scaleprof._record.helper_callers import Likelihood, helper_cpu_in, likelihood_of_helpers
 from scaleprof._record.history import History
+from scaleprof._record.line_memory import only_waits, settle_memory
 from scaleprof._record.parking import is_idle_loop, is_parked
 from scaleprof._record.spool import (
     CODE_KINDS,
@@ -62,7 +63,7 @@ class Fold:
         table: StackTable,
         history: History[ThreadPlace],
     ) -> None:
-        self.growth: Growth[ThreadPlace] = Growth()
+        self.growth: Growth[ThreadPlace] = Growth(only_waits)
         self._history = history
         self.groups: dict[tuple[str, bool], Group] = {}
         self.spans: list[Span] | None = None  # collected while it is a list
@@ -93,6 +94,8 @@ class Fold:
                 self._helper_cpu(*helper_cpu_in(*fields))
             elif kind == Kind.HEAP:
                 self._heap.feed(*fields)
+            elif kind == Kind.LAST_RESIDENT:
+                self.growth.note_last(*fields)
             elif kind == Kind.TASKS:
                 self._event_loops.feed(*fields)
             elif kind == Kind.THREAD_START:
@@ -103,10 +106,8 @@ class Fold:
 
     def settle(self) -> None:
         """Brings the figures up to date that are not running sums."""
-        self._heap.settle()
+        settle_memory(self.growth, self._heap)
         self._event_loops.settle()
-        for (group, node), growth_bytes in self.growth.bytes_by_place.items():
-            group.costs[node].memory_growth_bytes = growth_bytes
 
     def restart(self) -> None:
         """Forgets the costs so far. They are cleared in place, since others refer to them."""
@@ -286,13 +287,14 @@ class Fold:
             group, node = caller
             _add_helper_time(group.costs[node], cpu_ns)
             # Their page faults are not counted, but they are what grows the process meanwhile.
-            place, end_ns = (group, node.charged_frame), since_ns + _HELPER_LAG_NS
-            self.growth.note_run(place, end_ns, _HELPER_LAG_NS, 0, faults=True)
+            self.growth.note_helpers((group, node.charged_frame), since_ns)
         elif best:
             callers = [(cost, weight) for likelihood, cost, weight in running if likelihood == best]
             total_ns = sum(weight for _, weight in callers)
             for cost, weight in callers:
                 _add_helper_time(cost, cpu_ns * weight / total_ns)
+        elif cpu_ns >= _HELPER_LAG_NS // 2:
+            self.growth.note_helpers(None, since_ns)
 
     def _blocked_caller(self, since_ns: int) -> ThreadPlace | None:
         """The thread that most likely waits for the helpers, as in `loss.backward()`."""
