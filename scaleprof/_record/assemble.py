@@ -16,6 +16,7 @@ from scaleprof._model import (
     ThreadGroup,
 )
 from scaleprof._record.groups import Group, ThreadPlace
+from scaleprof._record.line_memory import fill_in_peaks
 from scaleprof._record.processes import JobProcess
 from scaleprof._record.roles import Identity, identify
 from scaleprof._record.settings import Settings
@@ -62,6 +63,8 @@ class Assembler:
         for key, line in self._lines.items():
             line.devices = devices_by_line.get(key, {})
             line.source = self._sources.line(*key)
+        if self._settings.memory:
+            fill_in_peaks(self._lines.values())
         profile.lines = sorted(self._lines.values(), key=lambda line: -line.ranked_s)
         for file in sorted({frame.file for frame in profile.frames if frame.is_user_code}):
             if text := self._sources.lines(file):
@@ -76,9 +79,10 @@ class Assembler:
     def _fill_in_zeros(self, processes: list[JobProcess]) -> None:
         """Where a figure was measured, a line that has none of it has 0."""
         lines = self._lines.values()
+        has_growth = any(fold.growth.is_measured for each in processes for fold in each.folds)
         is_measured = {
-            "memory_growth_bytes": any(f.growth.is_measured for p in processes for f in p.folds),
-            "memory_at_peak_bytes": self._settings.memory,
+            "memory_growth_bytes": has_growth,
+            "mapped_growth_bytes": has_growth,
             "await_s": any(line.await_s is not None for line in lines),
         }
         for name in filter(is_measured.__getitem__, is_measured):
@@ -106,6 +110,7 @@ class Assembler:
                 command=process.command,
                 cpu_s=process.cpu_s,
                 peak_rss_bytes=process.peak_rss_bytes,
+                peak_private_bytes=process.peak_private_bytes,
                 profiled=bool(process.folds),
             )
         )

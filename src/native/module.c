@@ -79,6 +79,8 @@ static PyObject *start_here(PyObject *Py_UNUSED(module), PyObject *args)
 
 static PyObject *stop(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(ignored))
 {
+    if (sampler_is_running())
+        resident_write_last();
     sampler_stop();
     Py_RETURN_NONE;
 }
@@ -102,6 +104,8 @@ static PyObject *after_fork(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(ign
 
 static PyObject *before_finalization(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(ignored))
 {
+    if (sampler_is_running())
+        resident_write_last();
     allocations_end();
     handler_distrust_states();
     Py_RETURN_NONE;
