@@ -3,6 +3,8 @@
 
 const RUNNING = profile.running_label;
 const LEAST_BYTES = 2 ** 20;
+const LEAST_HELPER_SHARE = 0.2;
+const MOST_SHARED_ENERGY = 0.02; // of a row's own, for that to stand for all of it
 
 // Each is shown only where some row has at least `least` of it.
 const EXTRA_FIGURES = [
@@ -92,19 +94,28 @@ function splitColumn(figures) {
   };
 }
 
+function helperRemark(figures, row) {
+  const helper_s = figures.of("helper_s", row);
+  const isMuch = helper_s > LEAST_HELPER_SHARE * figures.cpu[row];
+  return isMuch && `${seconds(helper_s)} of it on other, native threads`;
+}
+
 /** The columns of CPU time and waiting that are not empty. */
-function timeColumns(figures, view, waitRemarks = () => []) {
+function timeColumns(shares, waitKind = () => "") {
+  const { figures } = shares;
   const wait = (row) => figures.of("wait_s", row);
   const cpuColumn = {
     heading: RUNNING,
-    remark: view.threads ? "of the chosen" : "of job",
+    remark: shares.runningHeading,
     value: (row) => figures.cpu[row],
-    cell: (row) => timeCell(RUNNING, figures.cpu[row], share(figures.cpu[row], view.cpu_s)),
+    cell: (row) =>
+      timeCell(RUNNING, figures.cpu[row], shares.running(row), helperRemark(figures, row)),
   };
   const waitColumn = {
     heading: "Wait",
+    remark: WALL_HEADING,
     value: wait,
-    cell: (row) => timeCell("Wait", wait(row), ...waitRemarks(row)),
+    cell: (row) => timeCell("Wait", wait(row), waitKind(row), shares.waiting(row)),
   };
   return [
     figures.cpu.some(Boolean) && cpuColumn,
@@ -118,15 +129,20 @@ function extraColumns(figures, rows, leftOut = []) {
     !leftOut.includes(key) &&
     figures.columns[key] &&
     rows.some((row) => Math.abs(figures.columns[key][row]) >= least);
+  // An unresolved line's energy was shared out by time, so only its group has a figure.
+  const isShared = (key, row) =>
+    key === "energy_j" &&
+    figures.of("shared_energy_j", row) > MOST_SHARED_ENERGY * figures.of(key, row);
   return EXTRA_FIGURES.filter(isUsed).map(({ key, heading, remark, write, least }) => ({
     heading,
     remark,
-    value: (row) => figures.of(key, row),
+    value: (row) => (isShared(key, row) ? null : figures.of(key, row)),
     isNotable: (row) => Math.abs(figures.of(key, row)) >= least,
     cell(row) {
       const value = figures.of(key, row);
       const count = key === "kernel_s" && figures.of("kernel_count", row);
       const label = { "data-label": columnLabel({ heading, remark }) };
+      if (isShared(key, row)) return element("td.number.faint", label, UNKNOWN);
       const name = Math.abs(value) >= least ? "td.number" : "td.number.faint";
       return element(name, label, value !== null && write(value), count && small(grouped(count)));
     },
@@ -165,7 +181,9 @@ function deviceColumns(view) {
   const column = (heading, figureOf) => ({
     heading,
     style: "device",
-    value: (line) => figureOf(line)?.pct ?? null,
+    has: (line) => figureOf(line) !== null,
+    // The average around a line says nothing of its place among the others.
+    value: (line) => (figureOf(line)?.isResolved ? figureOf(line).pct : null),
     cell: (line) => deviceCell(heading, figureOf(line)),
   });
   if (view.deviceColumns) {

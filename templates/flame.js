@@ -30,8 +30,13 @@ function startFlame() {
   let view, amounts, tree, zoomed, matches;
   let buttons = new Map();
   const boxOfButton = new WeakMap();
-  const amountText = (amount) =>
-    `${measures[select.value].write(amount)}, ${share(amount, tree.root.total)}`;
+
+  function amountText(amount) {
+    const { keys, write } = measures[select.value];
+    const isCpu = keys === CPU_KEYS && !profile.from_trace;
+    const [whole, name] = isCpu ? [view.cpu_s, cpuHeading(view)] : [tree.root.total, "of the graph"];
+    return `${write(amount)}, ${share(amount, whole)} ${name}`;
+  }
 
   function build() {
     amounts = costFigures.added(measures[select.value].keys);

@@ -52,7 +52,8 @@ function startFunctions() {
       value: withCalls,
       cell: (row) => timeCell("With calls", withCalls(row)),
     };
-    table.show(rows, [name, ...timeColumns(figures, view), split, total, ...extras], split);
+    const times = timeColumns(new Shares(view, figures, (line) => functionOfLine[line]));
+    table.show(rows, [name, ...times, split, total, ...extras], split);
   }
 
   return { show };

@@ -42,18 +42,15 @@ function startLines() {
     textOf: lineText,
     idOf: (line) => `line-${line}`,
     isPinned: (line) => pinnedLines.has(line),
+    isKept: (line) => keptLines.has(line),
   });
 
   function show(view) {
     const figures = view.lines;
     const rows = range(lineCount).filter((line) => hasFigures(view, line));
-    const waitRemarks = (line) => [
-      names[lines.wait_kind[line]],
-      (!view.threads && lines.waiters[line]) ||
-        `${share(figures.of("wait_s", line), profile.elapsed_s)} of run`,
-    ];
+    const times = timeColumns(new Shares(view, figures), (line) => names[lines.wait_kind[line]]);
     const split = splitColumn(figures);
-    const columns = [placeColumn(view), ...timeColumns(figures, view, waitRemarks), split];
+    const columns = [placeColumn(view), ...times, split];
     const devices = deviceColumns(view);
     const leftOut = ["device_growth_bytes", isCrowded(devices) && "energy_j"];
     table.show(rows, [...columns, ...extraColumns(figures, rows, leftOut), ...devices], split);

@@ -4,6 +4,7 @@ const profile = JSON.parse(byId("profile-data").textContent);
 const { lines, frames, stacks, costs, files, names } = profile;
 const lineCount = lines.file.length;
 const pinnedLines = new Set(lines.pinned);
+const keptLines = new Set(lines.kept);
 const wholeFunctions = new Set(lines.whole_functions);
 
 const CPU_KINDS = [
@@ -87,11 +88,21 @@ class View {
       const charged = costs.line.map((line, cost) => (this.has(cost) ? line : -1));
       this.lines = costFigures.groupedBy(charged, lineCount);
     }
-    const onLines_s = sum(this.lines.added(["import_cpu_s"])) + sum(this.lines.cpu);
-    this.cpu_s = threads ? onLines_s : profile.running_s;
+    this.cpu_s = threads ? this.chosenCpu() : profile.cpu_s;
     // Device figures belong to a line, whichever thread ran it.
     Object.assign((this.lines.columns = { ...this.lines.columns }), lines.device_totals);
     this.reached = threads && new Set(costs.line.filter((_, cost) => this.has(cost)));
+  }
+
+  /** As for `--process`. What no sample explains is known of whole processes only. */
+  chosenCpu() {
+    const onLines_s = sum(this.lines.added(["import_cpu_s"])) + sum(this.lines.cpu);
+    const chosen = this.processes ?? new Set(profile.processes.keys());
+    const isWhole = profile.threads.every(
+      ({ process }, thread) => !chosen.has(process) || this.threads.has(thread),
+    );
+    const whole_s = sum([...chosen].map((process) => profile.processes[process].cpu_s ?? 0));
+    return isWhole ? Math.max(whole_s, onLines_s) : onLines_s;
   }
 
   has(cost) {

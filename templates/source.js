@@ -81,9 +81,7 @@ function startSource() {
       heading: "with calls",
       cell: (line) => element("td.number.faint", null, calls(line) && duration(called[line])),
     };
-    const devices = deviceColumns(view).filter((column) =>
-      own.some((line) => column.value(line) !== null),
-    );
+    const devices = deviceColumns(view).filter((column) => own.some(column.has));
     const isBlank = (column, line) =>
       !view.reaches(line) || (column.isNotable ? !column.isNotable(line) : !lines.devices[line]);
     const sparse = (column) => ({

@@ -19,10 +19,11 @@ const sortState = (isDescending) => (isDescending ? "descending" : "ascending");
 const columnKey = (column) =>
   `${column.heading} ${column.remark?.startsWith("of ") ? "" : column.remark}`;
 
-/** `rows` are numbers. Pinned rows are shown however far down they are. */
+/** `rows` are numbers. However far down they are, some pinned rows and all kept ones are shown. */
 class SortedTable {
-  constructor(holder, search, noun, { textOf, idOf = () => null, isPinned = () => false }) {
-    Object.assign(this, { holder, search, noun, textOf, idOf, isPinned });
+  constructor(holder, search, noun, options) {
+    const { textOf, idOf = () => null, isPinned = () => false, isKept = () => false } = options;
+    Object.assign(this, { holder, search, noun, textOf, idOf, isPinned, isKept });
     this.count = FIRST_ROWS;
     this.order = null;
     search.addEventListener("input", () => this.arrange());
@@ -54,7 +55,10 @@ class SortedTable {
 
   draw(wanted = null) {
     const { arranged, columns, count } = this;
-    const pinned = arranged.slice(count).filter(this.isPinned).slice(0, MOST_PINNED_ROWS);
+    const pinned = arranged
+      .slice(count)
+      .filter(this.isPinned)
+      .filter((row, place) => place < MOST_PINNED_ROWS || this.isKept(row));
     const shown = [...arranged.slice(0, count), ...pinned];
     if (wanted !== null && !shown.includes(wanted) && arranged.includes(wanted)) shown.push(wanted);
     const headings = columns.map((column) =>

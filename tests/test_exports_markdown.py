@@ -33,7 +33,13 @@ def test_the_findings_come_first_and_the_figures_follow():
         row[:4] for row in page.rows
     )
     assert ["train.py:10", "step()", "5.00 s", "62.5%", "100% / 0% / 0%", "95%"] in page.rows
-    assert ["train.py:12", "left()", "0.800 s", "~20%"] in page.rows
+    assert [
+        "2 unresolved lines",
+        "train.py:12, train.py:13",
+        "~1.50 s",
+        "15.0%",
+        "~20%",
+    ] in page.rows
 
 
 def test_awaits_and_memory_get_a_table_where_they_were_measured():

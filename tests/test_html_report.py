@@ -101,7 +101,7 @@ def test_summary_and_warnings():
     profile.exit_code, profile.complete, profile.warnings = -15, False, ["Samples were lost."]
     assert text_of(page_of(profile).find(".//header")) == (
         "python train.py --epochs 3 elapsed 10.0 s CPU 8.00 s (0.80 cores) "
-        "processes 3 (1 not profiled) ended by SIGTERM CPU on no line 0.800 s (10.0%) "
+        "processes 3 (1 not profiled) ended by SIGTERM CPU on no line 0.800 s (10.0% of job CPU) "
         "Incomplete: this profile was saved before the job ended. Warning: Samples were lost."
     )
 
@@ -147,7 +147,7 @@ def test_a_row_holds_source_seconds_and_shares():
     assert [text_of(cell) for cell in row] == [
         f"train.py:52 step {LONG_SOURCE}",
         "2.00 s 25.0%",
-        "0.050 s 0.5% of run",
+        "0.050 s 0.5%",
         "Python 10% native 85% system 5%",
     ]
 
@@ -297,7 +297,10 @@ def test_a_finding_on_a_line_with_no_row_shows_its_source_and_no_dead_link():
 def test_waste_error_bars_and_groups():
     page = page_of(idling_profile())
     wastes = [text_of(row) for row in page.findall(".//section[@id='waste']//tbody/tr")]
-    assert wastes[:2] == ["train.py:11 log() 2.00 s 20.0%", "train.py:12 left() ~0.800 s 8.0%"]
+    assert wastes[:2] == [
+        "train.py:11 log() 2.00 s 20.0% 0%",
+        "2 unresolved lines train.py:12 left() train.py:13 right() ~1.50 s 15.0% ~20%",
+    ]
     rows = line_rows(page)
     assert text_of(rows["train.py:10"][-1]).endswith("95% ±4")
     assert text_of(rows["train.py:12"][-1]).endswith("~20% (a)")
@@ -310,14 +313,14 @@ def test_a_job_of_ranks():
         return [text_of(row) for row in page.findall(f".//section[@id='{name}']//tbody/tr")]
 
     assert sorted(rows("ranks")) == [
-        "train.py:1 50% 50%",
-        "train.py:2 0% 40%",
-        "train.py:3 50% 10%",
+        "train.py:1 38% 38%",
+        "train.py:2 0% 31%",
+        "train.py:3 38% 8%",
     ]
     assert rows("roles")[2].endswith("train.py:20 running 10% parked 90%")
     assert rows("imports") == ["train.py:9 6.00 s 0 s"]
     assert "train.py:9" not in line_rows(page)
-    assert text_of(line_rows(page)["train.py:3"][2]) == "6.00 s collective 50.0% of rank 0"
+    assert text_of(line_rows(page)["train.py:3"][2]) == "6.00 s collective 38.5% of rank 0"
     assert rows("processes")[1].startswith("101 and 19 more 100 rank 0's DataLoader workers")
 
 
@@ -334,8 +337,8 @@ def section_rows(page, name):
 
 def test_without_findings_the_costliest_line_comes_first():
     assert text_of(page_of(training_profile()).find(".//main/section")) == (
-        "Where to look first The costliest line takes 4.00 s, 37.1% of the time on all lines. "
-        "The largest part is spent running Python. "
+        "Where to look first The costliest line runs for 4.00 s (50.0% of job CPU). "
+        "The largest part of its time is spent running Python. "
         "at data.py:31 pixels = [normalize(pixel) for pixel in image]"
     )
 

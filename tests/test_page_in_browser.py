@@ -125,14 +125,14 @@ def test_the_script_writes_figures_as_python_does(open_html):
         assert written == [getattr(figures, name)(value) for value in given]
 
 
-def test_lines_sort_by_any_column_with_the_unknown_last(open_page):
+def test_lines_sort_by_any_column_with_the_unresolved_and_unknown_last(open_page):
     page = open_page(training_profile(1))
     page.get_by_role("button", name="Wait").first.click()
     assert places(page)[:2] == ["train.py:55", "train.py:70"]
     page.locator("#lines").get_by_role("button", name="nvidia:0").click()
-    assert texts(page, "#lines td.device") == ["100%", "90%", "~43%", "12%", "0%", "unknown"]
+    assert texts(page, "#lines td.device") == ["100%", "90%", "12%", "0%", "~43%", "unknown"]
     page.keyboard.press("Enter")
-    assert texts(page, "#lines td.device") == ["0%", "12%", "~43%", "90%", "100%", "unknown"]
+    assert texts(page, "#lines td.device") == ["0%", "12%", "90%", "100%", "~43%", "unknown"]
     assert page.locator("#lines [aria-sort]").get_attribute("aria-sort") == "ascending"
     page.locator("#processes").get_by_role("button", name="CPU").click()
     assert texts(page, "#processes td[data-label=CPU]") == ["4.10 s", "3.90 s", "unknown"]
@@ -154,7 +154,7 @@ def test_the_filter_narrows_lines_functions_flame_graph_and_timeline(open_page):
     page = open_page(loop_profile(2))
     assert texts(page, "#functions tbody tr")[1].startswith("decode train.py 10.0 s 50.0%")
     page.select_option("#filter-process", label="rank 1 and its workers")
-    assert texts(page, "#functions tbody tr")[1].startswith("decode train.py 5.00 s 54.0%")
+    assert texts(page, "#functions tbody tr")[1].startswith("decode train.py 5.00 s 50.0%")
     assert texts(page, "#lines tr:has-text('all_reduce') b") == ["0.100 s"]
     assert [text for text in texts(page, "#timeline .label small") if "pid" in text] == [
         "rank 1 (pid 102)",
@@ -203,7 +203,7 @@ def test_the_flame_graph_folds_zooms_and_searches(open_page):
 
     page.fill("#flame-search", "container")
     assert list(boxes(page, ".match")) == ["_call_impl venv/module.py:1"]  # which hides it
-    assert page.inner_text("#flame-matches") == "Matches: 3.00 s, 20.3%"
+    assert page.inner_text("#flame-matches") == "Matches: 3.00 s, 20.3% of the graph"
     page.uncheck("#flame-fold")
     assert list(boxes(page, ".match")) == [hidden]
 
@@ -282,7 +282,7 @@ def test_without_source_a_finding_leads_to_its_row_even_past_the_filter(open_pag
 
 def test_a_trace_names_its_operators_and_writes_brief_times(open_page):
     operator = make_line(0, file="<aten::conv2d>", function="aten::conv2d", native_s=0.000421)
-    page = open_page(make_profile([operator], from_trace=True, cpu_s=None))
+    page = open_page(make_profile([operator], from_trace=True, elapsed_s=0.000421, cpu_s=None))
     for table in ("#lines", "#functions"):
         assert texts(page, f"{table} td") == ["aten::conv2d", "421 us 100.0%", "native 100%"]
 

@@ -70,7 +70,7 @@ def test_header_sums_up_the_run(report):
     assert report(training_profile()).splitlines()[:3] == [
         "scaleprof: python train.py --epochs 3",
         "elapsed 10.0 s   CPU 8.00 s (0.80 cores)   processes 3 (1 not profiled)",
-        "exit status 0   CPU on no line 0.800 s (10.0%)",
+        "exit status 0   CPU on no line 0.800 s (10.0% of job CPU)",
     ]
 
 
@@ -286,6 +286,12 @@ def test_colour_only_on_a_terminal_that_wants_it(report, monkeypatch):
     assert report(training_profile(1), stream=Terminal()) == plain
 
 
+def test_an_empty_force_color_changes_nothing(report, monkeypatch):
+    monkeypatch.setenv("FORCE_COLOR", "")
+    assert "\x1b" not in report(training_profile())
+    assert "\x1b[36mdata.py:31" in report(training_profile(), stream=Terminal())
+
+
 def test_a_tiny_terminal_keeps_the_figures(report):
     text = report(training_profile(8), width=30)
     assert max(map(len, text.splitlines())) <= 30
@@ -362,9 +368,9 @@ def test_findings_come_before_all_tables(report):
 def test_waste_is_ranked_over_the_devices_that_follow_the_job(report):
     text = report(idling_profile())
     waste = section(text, "Device time wasted")
-    assert locations(waste) == ["train.py:11", "train.py:12", "train.py:13", "train.py:10"]
+    assert locations(waste) == ["train.py:11", "train.py:10"]
     assert words(waste, "train.py:11")[1:4] == ["2.00", "s", "20.0%"]
-    assert words(waste, "train.py:12")[1] == "~0.800"
+    assert words(waste, "2 unresolved lines")[3:6] == ["~1.50", "s", "15.0%"]
     assert text.index("Device time wasted") < text.index("Hottest")
     assert "wasted" not in report(training_profile(1))
 
@@ -372,7 +378,7 @@ def test_waste_is_ranked_over_the_devices_that_follow_the_job(report):
 def test_error_bars_and_groups(report):
     text = report(idling_profile())
     hottest = section(text, "Hottest")
-    cells = [words(hottest, f"train.py:{number}")[7:-1] for number in (10, 12, 13, 14)]
+    cells = [words(hottest, f"train.py:{number}")[7:] for number in (10, 12, 13, 14)]
     assert cells == [["95%", "±4"], ["~20%", "(a)"], ["~20%", "(a)"], ["~62%"]]
     assert "cannot be told apart" in text
     stream = io.TextIOWrapper(io.BytesIO(), encoding="ascii")
@@ -380,9 +386,9 @@ def test_error_bars_and_groups(report):
     assert "±" not in report(idling_profile(), width=68)
 
 
-def test_a_wait_is_a_share_of_its_threads_time_without_imports(report):
+def test_a_wait_is_a_share_of_its_threads_whole_time(report):
     waits = section(report(ranks_profile(2)), "Longest waits")
-    assert " ".join(words(waits, "train.py:3")) == "train.py:3 6.00 s collective 50.0% rank 0"
+    assert " ".join(words(waits, "train.py:3")) == "train.py:3 6.00 s collective 38.5% rank 0"
 
 
 def test_imports_stay_out_of_the_hottest_lines(report):
@@ -393,8 +399,8 @@ def test_imports_stay_out_of_the_hottest_lines(report):
 
 def test_ranks_side_by_side_and_summed_up_where_too_many(report):
     few, many = (section(report(ranks_profile(count)), "Ranks") for count in (3, 64))
-    assert words(few, "train.py:3")[1:] == ["50%", "10%", "50%"]
-    assert " ".join(words(many, "train.py:2")[1:]) == "0% (63 ranks) 0% 40% (rank 1)"
+    assert words(few, "train.py:3")[1:] == ["38%", "8%", "38%"]
+    assert " ".join(words(many, "train.py:2")[1:]) == "0% (63 ranks) 0% 31% (rank 1)"
 
 
 def test_processes_by_role(report):

@@ -1,18 +1,19 @@
-"""Every line as a row of CSV, under the names that the JSON has."""
+"""Every line as a row of CSV, under the names that the JSON has, and then the joint rows."""
 
+from collections.abc import Callable
 from dataclasses import fields
 from itertools import chain
-from operator import attrgetter
 
 from scaleprof._exports.call_paths import unmeasured
 from scaleprof._exports.spreadsheet import csv_text, inert
 from scaleprof._model import Cost, Line, LineDevice, Profile
 from scaleprof._reports import labels
+from scaleprof._reports.device_rows import DeviceRow, joint_rows, own_amount
 
 _COSTS = tuple(field.name for field in fields(Cost) if field.name != "waits_s")
 _FIGURES = ("is_user_code", "stands_for_function", "cpu_s", *_COSTS)
 _DEVICE_FIGURES = tuple(field.name for field in fields(LineDevice))
-_NO_FIGURES = (None,) * len(_DEVICE_FIGURES)
+_LONGEST_LIST = 30_000  # a cell of Excel's holds 32,767 characters
 
 
 def to_csv(profile: Profile) -> str:
@@ -28,17 +29,36 @@ def to_csv(profile: Profile) -> str:
         *(f"{id_} {figure}" for id_ in ids for figure in _DEVICE_FIGURES),
     ]
     rows = (_row(line, unmeasured(profile), kinds, ids) for line in lines)
-    return csv_text(chain([map(inert, header)], rows))
+    file_names = labels.short_file_names(lines)
+    joint = (_joint_row(row, file_names, len(kinds), ids) for row in joint_rows(profile))
+    return csv_text(chain([map(inert, header)], rows, joint))
 
 
 def _row(line: Line, unknown: tuple[str, ...], kinds: list[str], ids: list[str]) -> list[object]:
     figures = [None if name in unknown else getattr(line, name) for name in _FIGURES]
     figures += [line.waits_s.get(kind, 0.0) for kind in kinds]
-    of_device = attrgetter(*_DEVICE_FIGURES)
-    for id_ in ids:
-        figures += of_device(line.devices[id_]) if id_ in line.devices else _NO_FIGURES
+    figures += _on_devices(line, ids, own_amount)
     place = [inert(line.file), line.line, inert(line.function), inert(labels.source_text(line))]
     return [*place, *map(_cell, figures)]
+
+
+def _joint_row(
+    row: DeviceRow, file_names: dict[str, str], kind_count: int, ids: list[str]
+) -> list[object]:
+    """It has the lines' names for its source, and only the figures of devices."""
+    names = ", ".join(labels.location(line, file_names) for line in row.members)
+    figures: list[float | None] = [False, False]
+    figures += [None] * (len(_FIGURES) + kind_count - len(figures))
+    figures += _on_devices(row.line, ids, getattr)
+    source = inert(labels.shortened(names, _LONGEST_LIST))
+    return [row.line.file, 0, None, source, *map(_cell, figures)]
+
+
+def _on_devices(
+    line: Line, ids: list[str], read: Callable[[LineDevice, str], float | None]
+) -> list[float | None]:
+    on_each = map(line.devices.get, ids)
+    return [read(each, name) if each else None for each in on_each for name in _DEVICE_FIGURES]
 
 
 def _cell(value: float | None) -> object:

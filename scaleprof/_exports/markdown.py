@@ -20,7 +20,7 @@ def to_markdown(profile: Profile, top: int | None = None) -> str:
     if profile.sampled_lines:
         tables = LineTables(profile, top)
         blocks += tables.blocks() if profile.lines else [summary.NO_LINES]
-        blocks += _left_out(len(profile.lines) - len(tables.shown), "line")
+        blocks += _left_out(sum(id(line) not in tables.shown for line in profile.lines), "line")
     blocks += _kernels(profile, top or _MOST_KERNELS)
     return "\n\n".join(blocks) + "\n"
 

@@ -8,15 +8,15 @@ from markupsafe import Markup
 
 from scaleprof._job import Job, process_name, role_of
 from scaleprof._landmarks import BRIEF_CALLS
-from scaleprof._model import OPTIONAL_COSTS, Cost, Line, Profile
+from scaleprof._model import OPTIONAL_COSTS, Cost, Line
 from scaleprof._page.lines import MOST_DEVICE_COLUMNS, PageLines
 from scaleprof._page.stacks import PageStacks
 from scaleprof._page.timeline import timeline_data
 from scaleprof._reports import figures, labels
-from scaleprof._reports.by_process import ByProcess
+from scaleprof._reports.shares import Shares, cpu_heading
 from scaleprof._reports.text import printable
 
-_CPU_FIELDS = ("python_s", "native_s", "system_s")
+_CPU_FIELDS = ("python_s", "native_s", "system_s", "helper_s")
 _COST_FIELDS = (*_CPU_FIELDS, "wait_s", "import_cpu_s", "import_wait_s", *OPTIONAL_COSTS)
 _LINES_WITH_OWNERS = 1000
 LONGEST_NAME = 40
@@ -37,17 +37,17 @@ class _Names:
         return [printable(labels.shortened(text, 300)) for text in self._numbers]
 
 
-def page_data(
-    profile: Profile, lines: PageLines, stacks: PageStacks, by_process: ByProcess
-) -> Markup:
-    job, name = Job(profile), _Names()
+def page_data(job: Job, lines: PageLines, stacks: PageStacks, shares: Shares) -> Markup:
+    profile, name = job.profile, _Names()
     files = {file: number for number, file in enumerate(lines.file_names)}
     costs = profile.stack_costs
     data = {
         "elapsed_s": profile.elapsed_s,
         "from_trace": profile.from_trace,
         "brief_calls": BRIEF_CALLS,
-        "running_s": lines.running_s,
+        "cpu_s": profile.cpu_s,
+        "cpu_heading": cpu_heading(profile),
+        "longest_name": LONGEST_NAME,
         "running_label": lines.running_label,
         "files": [
             {
@@ -57,7 +57,7 @@ def page_data(
             }
             for file, short in lines.file_names.items()
         ],
-        "lines": _lines(lines, files, name) | _owners(lines, by_process),
+        "lines": _lines(lines, files, name) | {"runners": _runners(lines, shares)},
         "frames": {
             "file": [files[each.file] for each in stacks.frames],
             "number": [each.line for each in stacks.frames],
@@ -72,7 +72,7 @@ def page_data(
             "line": [lines.index.get(job.charged_line(each.stack), -1) for each in costs],
             "figures": _cost_columns(costs),
         },
-        **_job(profile),
+        **_job(job),
         "device_ids": [printable(each.id) for each in profile.devices],
         "device_columns": [printable(id_) for id_ in lines.device_ids],
         "most_device_columns": MOST_DEVICE_COLUMNS,
@@ -87,6 +87,8 @@ def _lines(lines: PageLines, files: dict[str, int], name: _Names) -> dict[str, o
     every = lines.all
     totals = dict(lines.device_totals)
     totals["device_growth_bytes"] = totals.pop("memory_growth_bytes")
+    totals["energy_j"] = lines.energies_j(are_resolved=True)
+    totals["shared_energy_j"] = lines.energies_j(are_resolved=False)  # never shown
     return {
         "file": [files[line.file] for line in every],
         "number": [line.line for line in every],
@@ -95,6 +97,7 @@ def _lines(lines: PageLines, files: dict[str, int], name: _Names) -> dict[str, o
         "wait_kind": [name(wait_kind(line)) if line.waits_s else 0 for line in every],
         "whole_functions": [i for i, line in enumerate(every) if line.stands_for_function],
         "pinned": [lines.index[line.file, line.line] for line in lines.pinned],
+        "kept": [lines.index[line.file, line.line] for line in lines.kept],
         "figures": _cost_columns(every),
         "device_totals": _packed(totals),
         "devices": [_on_devices(line, lines) for line in every] if lines.device_ids else [],
@@ -107,17 +110,13 @@ def wait_kind(line: Line) -> str:
     return "" if kind == figures.UNKNOWN else kind
 
 
-def _owners(lines: PageLines, by_process: ByProcess) -> dict[str, object]:
-    """Who runs each of the first lines, and who waits there."""
-    runners, waiters = {}, {}
-    for line in (*lines.ranked[:_LINES_WITH_OWNERS], *lines.in_html):
-        index = lines.index[line.file, line.line]
-        if runner := by_process.runner(line):
-            runners[index] = printable(labels.shortened(runner, LONGEST_NAME))
-        if waiter := by_process.waiter(line):
-            who = printable(labels.shortened(waiter.name, LONGEST_NAME))
-            waiters[index] = f"{waiter.share} of {who}"
-    return {"runners": runners, "waiters": waiters}
+def _runners(lines: PageLines, shares: Shares) -> dict[int, str]:
+    """Who runs each of the first lines."""
+    return {
+        lines.index[line.file, line.line]: printable(labels.shortened(runner, LONGEST_NAME))
+        for line in (*lines.ranked[:_LINES_WITH_OWNERS], *lines.in_html)
+        if (runner := shares.runner(line))
+    }
 
 
 def _on_devices(line: Line, lines: PageLines) -> list[object] | None:
@@ -141,7 +140,7 @@ def _on_devices(line: Line, lines: PageLines) -> list[object] | None:
 
 
 def _cost_columns(costs: Sequence[Cost]) -> dict[str, Column]:
-    """The three kinds of CPU time and the waiting are without imports, as in the rankings."""
+    """The kinds of CPU time and the waiting are without imports, as in the rankings."""
     rows = map(attrgetter(*_COST_FIELDS), costs)
     columns = dict(zip(_COST_FIELDS, map(list, zip(*rows, strict=True)), strict=False))
     for index, cost in enumerate(costs):
@@ -149,13 +148,8 @@ def _cost_columns(costs: Sequence[Cost]) -> dict[str, Column]:
             columns["wait_s"][index] = cost.steady_wait_s
         if cost.import_cpu_s:
             for field in _CPU_FIELDS:
-                columns[field][index] *= steady_share(cost)
+                columns[field][index] *= figures.steady_share(cost)
     return _packed(columns)
-
-
-def steady_share(cost: Cost) -> float:
-    """Of its CPU time, the part that is not importing."""
-    return cost.steady_cpu_s / cost.cpu_s if cost.cpu_s else 0.0
 
 
 def _packed(columns: Mapping[str, Column]) -> dict[str, Column]:
@@ -169,16 +163,27 @@ def _packed(columns: Mapping[str, Column]) -> dict[str, Column]:
     }
 
 
-def _job(profile: Profile) -> dict[str, object]:
+def _job(job: Job) -> dict[str, object]:
+    profile = job.profile
     processes = [
         {
             "name": printable(process_name([each])),
             "role": printable(role_of(each)),
             "rank": each.owner_rank if each.rank is None else each.rank,
+            "is_rank": each.rank is not None,
+            "cpu_s": each.cpu_s,
             "pid": each.pid,
             "host": each.host and printable(each.host),
         }
         for each in profile.processes
     ]
-    threads = [{"process": each.process, "name": printable(each.name)} for each in profile.threads]
+    threads = [
+        {
+            "process": each.process,
+            "name": printable(each.name),
+            "is_main": each.is_main,
+            "wall_s": round(wall_s, 6),
+        }
+        for each, wall_s in zip(profile.threads, job.wall_of, strict=True)
+    ]
     return {"processes": processes, "threads": threads}

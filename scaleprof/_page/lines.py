@@ -11,10 +11,11 @@ from scaleprof._model import Frame, Line, LineDevice, Profile
 from scaleprof._page.highlight import Pieces
 from scaleprof._page.listings import listings
 from scaleprof._reports import figures, labels, selection
+from scaleprof._unknowns import total
 
 MOST_DEVICE_COLUMNS = 8
 
-_SUMMED = ("kernel_s", "kernel_count", "energy_j", "memory_growth_bytes")
+_SUMMED = ("kernel_s", "kernel_count", "memory_growth_bytes")
 _COSTLIEST_LINES = 50
 _MOST_RESOLVED_LINES = 1000
 _MOST_OTHER_DEVICE_LINES = 150
@@ -28,11 +29,11 @@ class DeviceCell(NamedTuple):
 
 
 class PageLines:
-    def __init__(self, profile: Profile, frames: Iterable[Frame]) -> None:
+    def __init__(self, profile: Profile, frames: Iterable[Frame], busy: Iterable[Line]) -> None:
+        """`busy` are the lines that keep the devices busy."""
         times_s = [line.steady_s for line in profile.lines]
         order = sorted(range(len(times_s)), key=times_s.__getitem__, reverse=True)
         self.ranked = [profile.lines[index] for index in order]
-        self.total_s = sum(times_s)
         linked = _linked_places(profile)
         # A line that only calls other code of the user's has no entry in the profile.
         by_place = {(line.file, line.line): line for line in self.ranked}
@@ -53,13 +54,11 @@ class PageLines:
         self.group_letters = labels.group_letters(self.ranked)
         # A trace has the time that threads spent in calls, and no CPU time.
         self.running_label = "Active" if profile.from_trace else "CPU"
-        self.running_s = profile.cpu_s
-        if profile.from_trace:
-            self.running_s = sum(line.cpu_s for line in self.ranked)
         # These are shown however cheap they are. In a trace every line is resolved.
+        kept = linked.keys() | {(line.file, line.line) for line in busy}
+        self.kept = [line for line in self.ranked if (line.file, line.line) in kept]
         resolved = [] if profile.from_trace else list(filter(_is_resolved, self.ranked))
-        self.pinned = [line for line in self.ranked if (line.file, line.line) in linked]
-        self.pinned += resolved[:_MOST_RESOLVED_LINES]
+        self.pinned = self.kept + resolved[:_MOST_RESOLVED_LINES]
         self.in_html = self._in_html()
         self._anchored = {(line.file, line.line) for line in self.in_html}
 
@@ -90,8 +89,20 @@ class PageLines:
                         totals[name][index] = sum(filter(None, values))
         return totals
 
+    def energies_j(self, are_resolved: bool) -> list[float | None]:
+        """For each of `all`, over the devices on which it is resolved, or over the others."""
+        return [
+            total(each.energy_j for each in _on(line) if each.resolved == are_resolved)
+            if line.devices
+            else None
+            for line in self.all
+        ]
+
+    def line_name(self, line: Line) -> str:
+        return labels.location(line, self.file_names)
+
     def place_name(self, file: str, number: int) -> str:
-        return labels.location(Line(file=file, line=number), self.file_names)
+        return self.line_name(Line(file=file, line=number))
 
     def code(self, file: str, number: int) -> Pieces:
         """Without its indentation."""

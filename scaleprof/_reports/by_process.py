@@ -6,18 +6,11 @@ from typing import NamedTuple
 from scaleprof._activity import LineKey
 from scaleprof._job import Job, process_name, role_of, steady_wall_s
 from scaleprof._landmarks import BRIEF_CALLS
-from scaleprof._model import Cost, Line, Profile, StackCost
+from scaleprof._model import Cost, Line
 from scaleprof._reports import figures
 from scaleprof._unknowns import largest, total
 
 _LEAST_SHARE_OF_RANK = 0.02
-
-
-class Waiter(NamedTuple):
-    """The thread that waits most on a line, and the share of its time that this takes."""
-
-    name: str
-    share: str
 
 
 class Role(NamedTuple):
@@ -35,58 +28,9 @@ class RankRow(NamedTuple):
 
 
 class ByProcess:
-    def __init__(self, profile: Profile) -> None:
-        self._profile = profile
-        self._job = Job(profile)
-        self._costs_on: defaultdict[LineKey, list[StackCost]] = defaultdict(list)
-        for cost in profile.stack_costs:
-            self._costs_on[self._job.charged_line(cost.stack)].append(cost)
-
-    def _by_thread(self, line: Line, figure: str) -> dict[int, float]:
-        """Only for the lines that are asked about, since a report shows few."""
-        totals: defaultdict[int, float] = defaultdict(float)
-        for cost in self._costs_on.get((line.file, line.line), ()):
-            if seconds := getattr(cost, figure):
-                totals[cost.thread] += seconds
-        return totals
-
-    def waiter(self, line: Line) -> Waiter | None:
-        waits = self._by_thread(line, "steady_wait_s")
-        if not waits:
-            return None
-        threads = self._foremost(waits)
-        wall_s = sum(self._job.steady_wall_of[thread] for thread in threads)
-        share = figures.share(sum(waits[thread] for thread in threads), wall_s)
-        return Waiter(self._thread_name(threads), share)
-
-    def runner(self, line: Line) -> str:
-        """The processes that run the line most. Empty in a job of one."""
-        has_several = len(self._profile.processes) > 1
-        if not (runners := has_several and self._by_thread(line, "steady_cpu_s")):
-            return ""
-        return process_name([self._job.process_of(thread) for thread in self._foremost(runners)])
-
-    def _foremost(self, seconds: dict[int, float]) -> list[int]:
-        """The threads of one role and name that have the most, less those with far less."""
-        alike: defaultdict[tuple[str, str], list[int]] = defaultdict(list)
-        for thread in seconds:
-            alike[role_of(self._job.process_of(thread)), self._own_name(thread)].append(thread)
-        threads = max(alike.values(), key=lambda each: sum(seconds[thread] for thread in each))
-        if self._job.process_of(threads[0]).rank is None:
-            return threads
-        most_s = max(seconds[thread] for thread in threads)
-        return [thread for thread in threads if seconds[thread] >= most_s / 2]
-
-    def _own_name(self, thread: int) -> str:
-        group = self._profile.threads[thread]
-        return "" if group.is_main else group.name
-
-    def _thread_name(self, threads: list[int]) -> str:
-        """A main thread goes by its process's name."""
-        process = process_name([self._job.process_of(thread) for thread in threads])
-        if not (name := self._own_name(threads[0])):
-            return process
-        return name if len(self._profile.processes) < 2 else f"{process}: {name}"
+    def __init__(self, job: Job) -> None:
+        self._profile = job.profile
+        self._job = job
 
     def roles(self, most_ranks: int) -> list[Role]:
         """Each rank by itself, unless there are more than `most_ranks`."""
@@ -125,7 +69,7 @@ class ByProcess:
         pcts: defaultdict[LineKey, dict[int, float]]
         pcts = defaultdict(lambda: dict.fromkeys(job.rank_threads, 0.0))
         for rank, threads in job.rank_threads.items():
-            wall_s = sum(job.steady_wall_of[thread] for thread in threads)
+            wall_s = sum(job.wall_of[thread] for thread in threads)
             for cost in (cost for thread in threads for cost in job.costs_of[thread]):
                 if seconds := steady_wall_s(cost):
                     pcts[job.charged_line(cost.stack)][rank] += 100 * seconds / wall_s

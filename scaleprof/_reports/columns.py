@@ -3,16 +3,17 @@
 A rich table cannot give a cell the whole width, which source text needs in a narrow terminal.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from rich.cells import cell_len
 from rich.text import Text
 
 from scaleprof._model import Line
+from scaleprof._reports.device_rows import DeviceRow
 
 _GAP = "  "
-_LEAST_PLACE_WIDTH = 22
+_LEAST_PLACE_WIDTH = 18
 _LEAST_SOURCE_WIDTH = 10
 _ENOUGH_SOURCE_WIDTH = 60
 _SOURCE_ROWS = 2
@@ -37,6 +38,8 @@ class Section(NamedTuple):
     lines: list[Line]
     columns: list[Column]
     heading: str = "line"
+    remarks: Sequence[str] = ()  # none, or one for each line
+    joint_rows: Mapping[int, DeviceRow] = {}  # by index, those whose lines are to be named
 
 
 class Place(NamedTuple):
@@ -46,6 +49,13 @@ class Place(NamedTuple):
     function: str
     source: str
     remark: str = ""  # goes under the source
+
+
+class Members(NamedTuple):
+    """The lines that a joint row stands for."""
+
+    quoted: list[Place]
+    others: str
 
 
 class Layout(NamedTuple):
@@ -80,7 +90,11 @@ def plan_layout(
 
 
 def table_rows(
-    places: Sequence[Place], columns: Sequence[Column], layout: Layout, heading: str = "line"
+    places: Sequence[Place],
+    columns: Sequence[Column],
+    layout: Layout,
+    heading: str = "line",
+    members: Mapping[int, Members] | None = None,
 ) -> Iterator[Text]:
     widths = [column.width for column in columns]
     headings = "".join(
@@ -100,6 +114,26 @@ def table_rows(
             style = column.cell_styles[index] if column.cell_styles else column.style
             row.append(_cell(column.cells[index], column, width), style)
         yield from _with_source(row, place, layout)
+        if members and index in members:
+            yield from _members(members[index], layout.width - len(_SOURCE_INDENT))
+
+
+def _members(members: Members, width: int) -> Iterator[Text]:
+    name_width = max((cell_len(member.location) for member in members.quoted), default=0)
+    for member in members.quoted:
+        row = Text(member.location, "cyan")
+        row.align("left", name_width + len(_GAP))
+        room = width - row.cell_len
+        is_cut = cell_len(member.source) > room
+        source = _head(member.source, max(0, room - 3)) + "..." if is_cut else member.source
+        yield Text.assemble(_SOURCE_INDENT, row, source)
+    if members.others:
+        import textwrap
+
+        rows = textwrap.wrap(
+            members.others, max(width, _LEAST_SOURCE_WIDTH), break_on_hyphens=False
+        )
+        yield from (Text(_SOURCE_INDENT + each, "dim") for each in rows)
 
 
 def _with_source(row: Text, place: Place, layout: Layout) -> Iterator[Text]:

@@ -1,7 +1,7 @@
 """How every report writes a number. None is always written as unknown."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 from scaleprof._model import Cost, Device, LineDevice, Profile
 
@@ -12,6 +12,7 @@ GROUP_LEGEND = "Lines with the same letter cannot be told apart: the figure is t
 
 _WAIT_KINDS = {"loader": "data loader", "io": "I/O", "lock": "lock or GIL", "core": "a free core"}
 _LEAST_KIND_SHARE = 0.5
+_LEAST_HELPER_SHARE = 0.2
 _SAVED_AS_ZERO = 5e-7  # a run's own report must agree with that of its saved profile
 _BYTE_UNITS = ("B", "KiB", "MiB", "GiB", "TiB")
 _ENERGY_UNITS = ("J", "kJ", "MJ", "GJ")
@@ -64,6 +65,18 @@ def cpu_split(cost: Cost) -> dict[str, str]:
     return {kind: percent(100 * part_s / cost.cpu_s) for kind, part_s in parts}
 
 
+def helper_remark(cost: Cost) -> str:
+    """Empty unless much of the CPU time is that of threads with no Python frames, as in BLAS."""
+    helper_s = steady_share(cost) * cost.helper_s
+    is_much = helper_s > _LEAST_HELPER_SHARE * cost.steady_cpu_s
+    return f"{seconds(helper_s)} of it on other, native threads" if is_much else ""
+
+
+def steady_share(cost: Cost) -> float:
+    """Of its CPU time, the part that is not importing."""
+    return cost.steady_cpu_s / cost.cpu_s if cost.cpu_s else 0.0
+
+
 def wait_kind(cost: Cost) -> str:
     """What most of the waiting is for."""
     if not cost.waits_s or sum(cost.waits_s.values()) < _LEAST_KIND_SHARE * cost.steady_wait_s:
@@ -78,6 +91,15 @@ def line_utilization(figure: LineDevice | None) -> str:
     if figure.resolved:
         return percent(figure.utilization_pct)
     return UNRESOLVED_MARK + percent(figure.utilization_pct)
+
+
+def utilization_range(on_devices: Iterable[LineDevice]) -> str:
+    known = [(each.utilization_pct, each.resolved) for each in on_devices]
+    percents = [pct for pct, _ in known if pct is not None]
+    if not percents:
+        return UNKNOWN
+    is_resolved = all(resolved for pct, resolved in known if pct is not None)
+    return ("" if is_resolved else UNRESOLVED_MARK) + percent_range(percents)
 
 
 def error_bar(figure: LineDevice | None, sign: str = "±") -> str:

@@ -1,13 +1,23 @@
 """`--process`: the part of a profile that some of its processes make up."""
 
 import re
-from dataclasses import replace
+from dataclasses import dataclass, field, fields, replace
 
 from scaleprof._errors import UsageError
 from scaleprof._job import Job, process_name, ranks_name, role_of
 from scaleprof._model import Cost, Finding, Line, Process, Profile
 
 _MOST_LISTED = 8
+
+
+@dataclass(slots=True, kw_only=True, eq=False, repr=False)
+class _Narrowed(Profile):
+    other_lines: list[Line] = field(default_factory=list)
+
+
+def lines_of_other_processes(profile: Profile) -> list[Line]:
+    """Those with device figures that `narrowed` has left out, without their source."""
+    return profile.other_lines if isinstance(profile, _Narrowed) else []
 
 
 def narrowed(profile: Profile) -> Profile:
@@ -34,7 +44,12 @@ def narrowed(profile: Profile) -> Profile:
     attributed_s = sum(line.cpu_s for line in lines)
     cpu_s = max(sum(known_s), attributed_s) if known_s or lines else None
     return replace(
-        profile,
+        _Narrowed(**{each.name: getattr(profile, each.name) for each in fields(Profile)}),
+        other_lines=[
+            replace(line, source=None)
+            for line in profile.lines
+            if line.devices and (line.file, line.line) not in costs
+        ],
         cpu_s=cpu_s,
         unattributed_cpu_s=None if cpu_s is None else cpu_s - attributed_s,
         peak_memory_bytes=_peak_memory_bytes(profile, processes),

@@ -1,6 +1,7 @@
 """The pieces that all terminal reports share, and the printing of what rich has drawn."""
 
 import io
+import os
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, TextIO
 
@@ -34,7 +35,9 @@ def print_parts(
 
     An OSError from the stream is the caller's to handle.
     """
-    target = Console(file=stream, force_jupyter=False, width=width)
+    # An empty FORCE_COLOR means nothing, but rich 13 takes it for on and rich 14 for off.
+    is_terminal = stream.isatty() if os.environ.get("FORCE_COLOR") == "" else None
+    target = Console(file=stream, force_terminal=is_terminal, force_jupyter=False, width=width)
     # Rich never writes to the stream: on a broken pipe it redirects stdout and exits.
     drawn = io.StringIO()
     has_colour = target.color_system and not target.no_color and width is None

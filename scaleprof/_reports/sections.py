@@ -1,12 +1,13 @@
 """The terminal's tables of lines: which there are, and the columns that fit."""
 
-from collections.abc import Callable
-
-from scaleprof._model import Line, Profile
+from scaleprof._job import Job
+from scaleprof._model import Line
 from scaleprof._reports import figures, labels, selection
 from scaleprof._reports.by_process import ByProcess, rank_cells
 from scaleprof._reports.columns import Column, Section, figures_fit, spare_width
+from scaleprof._reports.device_rows import DeviceTable
 from scaleprof._reports.device_tables import DEVICE_STYLE
+from scaleprof._reports.shares import Share, Shares
 from scaleprof._reports.side_sections import side_sections
 from scaleprof._reports.text import encodable
 
@@ -21,14 +22,15 @@ _UNRESOLVED_LEGEND = (
 class Sections:
     def __init__(
         self,
-        profile: Profile,
+        job: Job,
         top: int | None,
         by_process: ByProcess,
         width: int,
         encoding: str,
     ) -> None:
         self.legends: list[str] = []
-        self._profile = profile
+        profile = self._profile = job.profile
+        self._shares = Shares(job)
         self._top = top
         self._seconds = figures.seconds_of(profile)
         self._by_process = by_process
@@ -39,63 +41,99 @@ class Sections:
         screen = selection.first_screen(profile, top)
         cpu = (self._traced if profile.from_trace else self._cpu)(screen.by_cpu)
         waits = self._waits(screen.by_wait)
-        ranked = [_waste(screen.by_waste, self._seconds), cpu, waits]
+        ranked = [
+            self._of_devices(screen.idle),
+            self._of_devices(screen.busy),
+            cpu,
+            waits,
+        ]
         if not profile.from_trace:  # there the kernels' launchers say it better
             ranked.append(_other(screen.by_device))
         ranked = [section for section in ranked if section.lines]
         self._add_devices(ranked)
-        runners = [encodable(by_process.runner(line), encoding) for line in cpu.lines]
+        runners = [encodable(self._shares.runner(line), encoding) for line in cpu.lines]
         in_column = Column("mostly in", runners, "dim", is_text=True)
-        if any(runners) and figures_fit([*cpu.columns, in_column], width):
+        if (
+            any(runners)
+            and not profile.from_trace
+            and figures_fit([*cpu.columns, in_column], width)
+        ):
             cpu.columns.append(in_column)
         imports = _imports(screen.by_import, selection.import_s(profile))
-        apart = [*side_sections(profile, top), self._ranks(), imports]
+        apart = [*side_sections(profile, top, self._blockers()), self._ranks(), imports]
         self.tables = ranked + [section for section in apart if section.lines]
         shown = {(line.file, line.line): line for each in self.tables for line in each.lines}
+        for row in (*screen.idle.rows, *screen.busy.rows):
+            shown.update(((line.file, line.line), line) for line in (*row.quoted, *row.listed))
         self.left_out = sum((line.file, line.line) not in shown for line in profile.lines)
         if any(line.stands_for_function for line in shown.values()):
             self.legends.append(labels.FUNCTION_LEGEND)
 
+    def _of_devices(self, table: DeviceTable) -> Section:
+        rows = table.rows
+        columns = [
+            Column(table.heading, [table.time_text(row, self._seconds) for row in rows], "bold"),
+            Column(table.share_heading, list(map(table.share, rows)), "bold"),
+        ]
+        remarks = list(map(table.remark, rows))
+        joint = {at: row for at, row in enumerate(rows) if row.is_joint}
+        lines = [row.line for row in rows]
+        return Section(
+            table.title, table.meaning, lines, columns, remarks=remarks, joint_rows=joint
+        )
+
     def _traced(self, lines: list[Line]) -> Section:
         """A trace does not tell whether a thread was on a CPU, or in the kernel."""
         splits = [figures.cpu_split(line) for line in lines]
-        shares = [figures.share(line.steady_cpu_s, self._profile.elapsed_s) for line in lines]
-        columns = [
-            Column("time", [self._seconds(line.steady_cpu_s) for line in lines], "bold"),
-            Column("of trace", shares, "bold"),
-            *(Column(kind, [split[kind] for split in splits]) for kind in figures.CPU_KINDS[:2]),
-        ]
+        time = Column("time", [self._seconds(line.steady_cpu_s) for line in lines], "bold")
+        kinds = [Column(kind, [split[kind] for split in splits]) for kind in figures.CPU_KINDS[:2]]
+        shares = list(map(self._shares.running, lines))
+        columns = [time, *self._share_columns(lines, shares, [time, *kinds]), *kinds]
         return Section(
             "Hottest lines", "wall time on the host, summed over threads", lines, columns
         )
 
     def _cpu(self, lines: list[Line]) -> Section:
         splits = [figures.cpu_split(line) for line in lines]
-        shares = [figures.share(line.steady_cpu_s, self._profile.cpu_s) for line in lines]
+        shares = [self._shares.running(line).text for line in lines]
         columns = [
             Column("CPU", [figures.seconds(line.steady_cpu_s) for line in lines], "bold"),
-            Column("of job", shares, "bold"),
+            Column(self._shares.running_heading, shares, "bold"),
             *(Column(kind, [split[kind] for split in splits]) for kind in figures.CPU_KINDS),
         ]
-        return Section("Hottest lines", "time on a CPU", lines, columns)
+        remarks = list(map(figures.helper_remark, lines))
+        return Section("Hottest lines", "time on a CPU", lines, columns, remarks=remarks)
 
     def _waits(self, lines: list[Line]) -> Section:
         columns = [Column("wait", [self._seconds(line.steady_wait_s) for line in lines], "bold")]
-        waiters = [waiter for line in lines if (waiter := self._by_process.waiter(line))]
-        if len(waiters) < len(lines):  # a profile with no threads
-            shares = [figures.share(line.steady_wait_s, self._profile.elapsed_s) for line in lines]
-            columns.append(Column("of run", shares, "bold"))
-        else:
+        if self._profile.stack_costs:
             kinds = [encodable(figures.wait_kind(line), self._encoding) for line in lines]
             columns.append(Column("for", kinds, is_text=True))
-            columns.append(Column("share", [waiter.share for waiter in waiters], "bold"))
-            device_ids = selection.device_columns(self._profile, lines)[:1]
-            room = spare_width(columns + self._device_columns(lines, device_ids, {}), self._width)
-            names = [encodable(waiter.name, self._encoding) for waiter in waiters]
-            names = [labels.shortened(name, max(room, _LEAST_NAME_WIDTH)) for name in names]
-            columns.append(Column("of thread", names, is_text=True))
+        columns += self._share_columns(lines, list(map(self._shares.waiting, lines)), columns)
         kind = "wall time" if self._profile.from_trace else "time off the CPU"
         return Section("Longest waits", f"{kind}, summed over threads", lines, columns)
+
+    def _blockers(self) -> Section:
+        lines = selection.loop_blockers(self._profile, self._top)
+        shares = [self._shares.wall(line, "loop_blocked_s") for line in lines]
+        columns = [
+            Column("blocked", [self._seconds(each.loop_blocked_s) for each in lines], "bold")
+        ]
+        columns += self._share_columns(lines, shares, columns)
+        return Section("Event loop blocked", "no other task could run", lines, columns)
+
+    def _share_columns(
+        self, lines: list[Line], shares: list[Share], others: list[Column]
+    ) -> list[Column]:
+        """Shares of wall time, and whose they are in the room that the other columns leave."""
+        column = Column(self._shares.wall_heading, [share.text for share in shares], "bold")
+        if not any(share.thread for share in shares):
+            return [column]
+        device_ids = selection.device_columns(self._profile, lines)[:1]
+        taken = [*others, column, *self._device_columns(lines, device_ids, {})]
+        room = max(spare_width(taken, self._width), _LEAST_NAME_WIDTH)
+        names = [labels.shortened(encodable(each.thread, self._encoding), room) for each in shares]
+        return [column, Column("thread", names, is_text=True)]
 
     def _ranks(self) -> Section:
         rows = self._by_process.rank_rows(self._top or _RANK_LINES)
@@ -168,17 +206,6 @@ class Sections:
         return columns
 
 
-def _waste(wastes: list[selection.Waste], seconds: Callable[[float], str]) -> Section:
-    idle = [
-        ("" if waste.is_resolved else figures.UNRESOLVED_MARK) + seconds(waste.idle_s)
-        for waste in wastes
-    ]
-    shares = [figures.share(waste.idle_s, waste.watched_s) for waste in wastes]
-    columns = [Column("idle", idle, "bold"), Column("of device time", shares, "bold")]
-    lines = [waste.line for waste in wastes]
-    return Section("Device time wasted", "idle while the line ran or waited", lines, columns)
-
-
 def _other(lines: list[Line]) -> Section:
     columns = [
         Column("CPU", [figures.seconds(line.cpu_s) for line in lines]),
@@ -197,13 +224,5 @@ def _imports(lines: list[Line], total_s: float) -> Section:
 
 
 def _range_column(lines: list[Line]) -> Column:
-    return Column("devices", [_utilization_range(line) for line in lines], DEVICE_STYLE)
-
-
-def _utilization_range(line: Line) -> str:
-    reported = (each.utilization_pct for each in line.devices.values())
-    percents = [pct for pct in reported if pct is not None]
-    if not percents:
-        return figures.UNKNOWN
-    span = figures.percent_range(percents)
-    return figures.UNRESOLVED_MARK + span if selection.any_unresolved([line]) else span
+    cells = [figures.utilization_range(line.devices.values()) for line in lines]
+    return Column("devices", cells, DEVICE_STYLE)

@@ -1,35 +1,33 @@
 """Which lines a report shows, and in what order."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 from scaleprof._landmarks import BRIEF_CALLS
 from scaleprof._model import Line, LineDevice, Profile
+from scaleprof._reports.device_rows import DeviceTable, busy_table, idle_table
+from scaleprof._unknowns import total
 
 _SCREEN_CPU_LINES = 8
 _SCREEN_WAIT_LINES = 4
 _SCREEN_DEVICE_LINES = 3
 _SCREEN_IDLE_LINES = 4
+_SCREEN_BUSY_LINES = 3
+_SCREEN_LAUNCHERS = 4
+_SCREEN_BLOCKERS = 3
 _SCREEN_IMPORT_LINES = 2
 # Against the hottest line and not the job, so that a flat profile still shows its top.
 _LEAST_SHARE_OF_HOTTEST = 0.01
 _LEAST_WAIT_SHARE_OF_RUN = 0.01
-_LEAST_IDLE_SHARE = 0.01
+_LEAST_SHARE_OF_LARGEST = 0.02
+_LEAST_BLOCKED_S = 0.15
 _LEAST_UNPARKED_SHARE = 0.01
 _LEAST_IMPORT_SHARE_OF_RUN = 0.05
 
 
-class Waste(NamedTuple):
-    """The device time that passes unused on a line."""
-
-    line: Line
-    idle_s: float
-    watched_s: float  # all the time of the devices that follow the job
-    is_resolved: bool
-
-
 class FirstScreen(NamedTuple):
-    by_waste: list[Waste]
+    idle: DeviceTable
+    busy: DeviceTable
     by_cpu: list[Line]
     by_wait: list[Line]
     by_device: list[Line]  # only lines that are in no list above
@@ -38,28 +36,57 @@ class FirstScreen(NamedTuple):
 
 def first_screen(profile: Profile, top: int | None = None) -> FirstScreen:
     """With `top`, each list holds that many lines, however little they cost."""
-    by_waste = most_wasteful(profile, top or _SCREEN_IDLE_LINES, any_size=bool(top))
+    idle = idle_table(profile, top or _SCREEN_IDLE_LINES, any_size=bool(top))
+    busy = busy_table(profile, top or _SCREEN_BUSY_LINES, any_size=bool(top))
     by_cpu, by_wait = _hottest(profile.lines, top), _longest_waits(profile, top)
     by_import = slowest_imports(profile, top or _SCREEN_IMPORT_LINES, any_size=bool(top))
-    shown = {id(line) for line in [*by_cpu, *by_wait, *by_import, *(w.line for w in by_waste)]}
+    shown = {
+        id(line)
+        for line in [*by_cpu, *by_wait, *by_import, *(row.line for row in (*idle.rows, *busy.rows))]
+    }
     others = [line for line in profile.lines if id(line) not in shown]
     by_device = _busiest_devices(others if top else filter(_is_telling, others))
     by_device = by_device[: top or _SCREEN_DEVICE_LINES]
-    return FirstScreen(by_waste, by_cpu, by_wait, by_device, by_import)
+    return FirstScreen(idle, busy, by_cpu, by_wait, by_device, by_import)
 
 
-def most_wasteful(profile: Profile, most: int, any_size: bool = False) -> list[Waste]:
-    devices = [device for device in profile.devices if device.follows_job]
-    watched_s = sum((device.busy_s or 0.0) + (device.idle_s or 0.0) for device in devices)
-    ids = {device.id for device in devices}
-    least_s = 0.0 if any_size else _LEAST_IDLE_SHARE * watched_s
-    wastes = []
-    for line in profile.lines:
-        figures = [each for id_, each in line.devices.items() if id_ in ids and each.idle_s]
-        idle_s = sum(each.idle_s or 0.0 for each in figures)
-        if figures and not line.is_mostly_import and idle_s >= least_s:
-            wastes.append(Waste(line, idle_s, watched_s, all(each.resolved for each in figures)))
-    return sorted(wastes, key=lambda waste: -waste.idle_s)[:most]
+def largest(
+    lines: Iterable[Line],
+    amount: Callable[[Line], float | None],
+    top: int | None,
+    most: int,
+    least: float = 0.0,
+) -> list[Line]:
+    """`top` lines, or else `most` that reach `least` and are not dwarfed by the first."""
+    ranked = sorted(filter(amount, lines), key=lambda line: -(amount(line) or 0))[: top or most]
+    if top or not ranked:
+        return ranked
+    least = max(least, _LEAST_SHARE_OF_LARGEST * (amount(ranked[0]) or 0))
+    return [line for line in ranked if (amount(line) or 0) >= least]
+
+
+def on_devices(line: Line, name: str) -> float | None:
+    return total(getattr(figure, name) for figure in line.devices.values())
+
+
+def launchers(profile: Profile, top: int | None = None) -> list[Line]:
+    """The lines of a trace whose kernels take longest."""
+    lines = profile.lines if profile.from_trace else []
+    return largest(lines, lambda line: on_devices(line, "kernel_s"), top, _SCREEN_LAUNCHERS)
+
+
+def loop_blockers(profile: Profile, top: int | None = None) -> list[Line]:
+    """By the seconds alone: a block delays every task, however long the loop idles otherwise."""
+    lines = [line for line in profile.lines if line.loop_blocked_s]
+    found = {(each.file, each.line) for each in profile.findings if each.kind == "loop_blocked"}
+    lines.sort(key=lambda line: -(line.loop_blocked_s or 0.0))
+    return [
+        line
+        for place, line in enumerate(lines[:top])
+        if top
+        or (line.file, line.line) in found
+        or (place < _SCREEN_BLOCKERS and (line.loop_blocked_s or 0.0) >= _LEAST_BLOCKED_S)
+    ]
 
 
 def import_s(profile: Profile) -> float:

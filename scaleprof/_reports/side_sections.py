@@ -1,70 +1,42 @@
 """The terminal's tables of lines for tasks, memory and kernels, which appear where they matter."""
 
-from collections.abc import Callable, Iterable
 from dataclasses import replace
 from operator import attrgetter
 
 from scaleprof._model import Kernel, Line, Place, Profile
 from scaleprof._reports import figures
 from scaleprof._reports.columns import Column, Section
-from scaleprof._unknowns import total
+from scaleprof._reports.selection import largest, launchers, on_devices
+from scaleprof._reports.shares import OF_KERNEL_TIME, kernel_share
 
 _SCREEN_TASK_LINES = 3
 _SCREEN_MEMORY_LINES = 4
 _SCREEN_KERNEL_ROWS = 4
 _LEAST_SHARE_OF_RUN = 0.02
-_LEAST_SHARE_OF_LARGEST = 0.02
 _LEAST_SHARE_OF_PEAK = 0.05
 _LEAST_GROWTH_BYTES = 32 << 20
 _LEAST_HELD_BYTES = 2 << 20
 
 
-def side_sections(profile: Profile, top: int | None) -> list[Section]:
+def side_sections(profile: Profile, top: int | None, blockers: Section) -> list[Section]:
     """Some may have no lines."""
     return [
         _launchers(profile, top),
         _kernels(profile, top),
-        _blockers(profile, top),
+        blockers,
         _awaits(profile, top),
         _memory(profile, top),
         _parked(profile, top),
     ]
 
 
-def _largest(
-    lines: Iterable[Line],
-    amount: Callable[[Line], float | None],
-    top: int | None,
-    most: int,
-    least: float = 0.0,
-) -> list[Line]:
-    """`top` lines, or else `most` that reach `least` and are not dwarfed by the first."""
-    ranked = sorted(filter(amount, lines), key=lambda line: -(amount(line) or 0))[: top or most]
-    if top or not ranked:
-        return ranked
-    least = max(least, _LEAST_SHARE_OF_LARGEST * (amount(ranked[0]) or 0))
-    return [line for line in ranked if (amount(line) or 0) >= least]
-
-
-def _on_devices(line: Line, name: str) -> float | None:
-    return total(getattr(figure, name) for figure in line.devices.values())
-
-
-def _kernel_s(profile: Profile) -> float:
-    return sum(device.kernel_s or 0.0 for device in profile.devices)
-
-
 def _launchers(profile: Profile, top: int | None) -> Section:
-    candidates = profile.lines if profile.from_trace else []
-    lines = _largest(
-        candidates, lambda line: _on_devices(line, "kernel_s"), top, _SCREEN_KERNEL_ROWS
-    )
-    times = [_on_devices(line, "kernel_s") or 0.0 for line in lines]
-    counts = [_on_devices(line, "kernel_count") for line in lines]
-    total_s = _kernel_s(profile)
+    lines = launchers(profile, top)
+    times = [on_devices(line, "kernel_s") or 0.0 for line in lines]
+    counts = [on_devices(line, "kernel_count") for line in lines]
     columns = [
         Column("time", [figures.fine_seconds(each) for each in times], "bold"),
-        Column("of all", [figures.share(each, total_s) for each in times], "bold"),
+        Column(OF_KERNEL_TIME, [kernel_share(profile, each) for each in times], "bold"),
         Column("kernels", [figures.UNKNOWN if each is None else f"{each:,}" for each in counts]),
     ]
     return Section("Kernel time", "by the line that launched it", lines, columns)
@@ -80,10 +52,9 @@ def _kernels(profile: Profile, top: int | None) -> Section:
         place = kernel.launched_by or Place(file=f"<{figures.UNKNOWN}>", line=0)
         line = known.get((place.file, place.line)) or Line(file=place.file, line=place.line)
         lines.append(replace(line, source=kernel.name.removeprefix("void ")))
-    total_s = _kernel_s(profile)
     columns = [
         Column("time", [figures.fine_seconds(each.total_s) for each in kernels], "bold"),
-        Column("of all", [figures.share(each.total_s, total_s) for each in kernels], "bold"),
+        Column(OF_KERNEL_TIME, [kernel_share(profile, each.total_s) for each in kernels], "bold"),
         Column("runs", [f"{each.count:,}" for each in kernels]),
         Column("longest", [figures.fine_seconds(each.longest_s) for each in kernels]),
         Column("occupancy", [figures.percent(each.occupancy_pct) for each in kernels]),
@@ -105,25 +76,12 @@ def _over_all_devices(kernels: list[Kernel]) -> list[Kernel]:
     return sorted(by_name.values(), key=lambda each: -each.total_s)
 
 
-def _task_lines(profile: Profile, top: int | None, name: str) -> tuple[list[Line], list[float]]:
+def _awaits(profile: Profile, top: int | None) -> Section:
     least_s = _LEAST_SHARE_OF_RUN * (profile.elapsed_s or 0.0)
     # A library's own tasks, such as a server's or a notebook's, mostly await the next request.
     own = [] if top else [line for line in profile.lines if line.is_user_code]
-    lines = _largest(own or profile.lines, attrgetter(name), top, _SCREEN_TASK_LINES, least_s)
-    return lines, list(map(attrgetter(name), lines))
-
-
-def _blockers(profile: Profile, top: int | None) -> Section:
-    lines, times = _task_lines(profile, top, "loop_blocked_s")
-    columns = [
-        Column("blocked", [figures.seconds(each) for each in times], "bold"),
-        Column("of run", [figures.share(each, profile.elapsed_s) for each in times], "bold"),
-    ]
-    return Section("Event loop blocked", "no other task could run", lines, columns)
-
-
-def _awaits(profile: Profile, top: int | None) -> Section:
-    lines, times = _task_lines(profile, top, "await_s")
+    lines = largest(own or profile.lines, attrgetter("await_s"), top, _SCREEN_TASK_LINES, least_s)
+    times = [line.await_s or 0.0 for line in lines]
     run_s = profile.elapsed_s
     columns = [
         Column("await", [figures.seconds(each) for each in times], "bold"),
@@ -137,7 +95,7 @@ def _memory(profile: Profile, top: int | None) -> Section:
     is_asked = any(line.memory_at_peak_bytes is not None for line in profile.lines)
     least = max(_LEAST_GROWTH_BYTES, _LEAST_SHARE_OF_PEAK * (profile.peak_memory_bytes or 0))
     candidates = (line for line in profile.lines if top or is_asked or not line.is_mostly_import)
-    lines = _largest(
+    lines = largest(
         candidates,
         lambda line: max(abs(each or 0) for each in _memory_figures(line).values()),
         top,
@@ -160,17 +118,17 @@ def _memory(profile: Profile, top: int | None) -> Section:
 
 
 def _memory_figures(line: Line) -> dict[str, int | None]:
-    on_devices = _on_devices(line, "memory_growth_bytes") if line.devices else None
+    on_all = on_devices(line, "memory_growth_bytes") if line.devices else None
     return {
         "at peak": line.memory_at_peak_bytes,
         "piled up": line.memory_piled_bytes,
         "growth": line.memory_growth_bytes,
-        "on devices": None if on_devices is None else round(on_devices),
+        "on devices": None if on_all is None else round(on_all),
     }
 
 
 def _parked(profile: Profile, top: int | None) -> Section:
-    lines = _largest(profile.lines if top else [], attrgetter("parked_s"), top, 0)
+    lines = largest(profile.lines if top else [], attrgetter("parked_s"), top, 0)
     write = figures.seconds_of(profile)
     columns = [Column("parked", [write(line.parked_s) for line in lines])]
     return Section("Parked", "threads with nothing to do", lines, columns)

@@ -3,8 +3,9 @@
 import signal
 from typing import NamedTuple
 
-from scaleprof._model import Profile, total_energy_j
+from scaleprof._model import Profile, charged_devices, total_energy_j
 from scaleprof._reports import figures, labels
+from scaleprof._reports.shares import cpu_heading
 
 NO_ACCELERATOR = "No accelerator was found."
 NO_LINES = "No line was sampled: the run was too short, or ran no Python code."
@@ -51,8 +52,9 @@ def run_facts(profile: Profile) -> list[Fact]:
     unattributed_s = profile.unattributed_cpu_s or 0.0
     least_s = max(_MATERIAL_UNATTRIBUTED_S, _MATERIAL_UNATTRIBUTED_SHARE * (profile.cpu_s or 0.0))
     if unattributed_s >= least_s and profile.sampled_lines:
-        share = figures.share(unattributed_s, profile.cpu_s) if profile.cpu_s else ""
-        facts.append(Fact("CPU on no line", figures.seconds(unattributed_s), share))
+        share = f"{figures.share(unattributed_s, profile.cpu_s)} {cpu_heading(profile)}"
+        remark = share if profile.cpu_s else ""
+        facts.append(Fact("CPU on no line", figures.seconds(unattributed_s), remark))
     core_s = sum(line.waits_s.get("core", 0.0) for line in profile.lines)
     if core_s >= max(_MATERIAL_CORE_WAIT_S, _MATERIAL_CORE_WAIT_SHARE * (profile.cpu_s or 0.0)):
         facts.append(Fact("waiting for a free core", figures.seconds(core_s)))
@@ -60,12 +62,14 @@ def run_facts(profile: Profile) -> list[Fact]:
 
 
 def _energy(profile: Profile) -> list[Fact]:
-    devices = profile.devices
+    with_unused = not profile.sampled_lines  # `monitor` is about the machine, not about a job
+    devices = charged_devices(profile.devices, with_unused)
     if not devices:
         return []
-    known = sum(device.energy_j is not None for device in devices)
-    remark = f"{known} of {len(devices)} devices" if 0 < known < len(devices) else ""
-    return [Fact("device energy", figures.energy_both_ways(total_energy_j(devices)), remark)]
+    known, count = sum(each.energy_j is not None for each in devices), len(profile.devices)
+    remark = f"{known} of {count} devices" if 0 < known < count else ""
+    energy = figures.energy_both_ways(total_energy_j(devices, with_unused))
+    return [Fact("device energy", energy, remark)]
 
 
 def _rate(profile: Profile) -> list[Fact]:
