@@ -25,6 +25,13 @@ const EXTRA_FIGURES = [
     least: LEAST_BYTES,
   },
   {
+    key: "mapped_growth_bytes",
+    heading: "Mapped",
+    remark: "growth",
+    write: sizeChange,
+    least: LEAST_BYTES,
+  },
+  {
     key: "device_growth_bytes",
     heading: "Device",
     remark: "growth",

@@ -15,6 +15,7 @@ const FLAME_MEASURES = [
   { name: "Awaited by tasks", keys: ["await_s"], write: duration },
   { name: "Memory at peak", keys: ["memory_at_peak_bytes"], write: size },
   { name: "Memory gained", keys: ["memory_growth_bytes"], write: size },
+  { name: "Mapped pages gained", keys: ["mapped_growth_bytes"], write: size },
 ];
 
 function startFlame() {

@@ -4,6 +4,8 @@ const MOST_OWN_LANES = 4;
 const LANE_HEIGHT = 40;
 const LEAST_HEIGHT = 140; // of all lanes together
 const HEAT_HEIGHT = 200;
+const MOST_PRIVATE_SHARE = 0.9;
+const LEAST_MAPPED_BYTES = 32 * 2 ** 20;
 
 /** One reading of one device or process. Each value holds for the slice that ends at its time. */
 class Series {
@@ -69,12 +71,18 @@ function lanesOf(view) {
       },
     ];
   };
+  const resident = lane("Resident memory", ofProcesses("rss_bytes"), "--system", size, paintLines);
+  const own = lane("Private memory", ofProcesses("private_bytes"), "--system", size, paintLines);
   const lanes = [
     ...loadLanes("Busy", ofDevices("utilization_pct"), "--busy"),
     lane("Device memory", ofDevices("memory_bytes"), "--system", size, paintLines),
     lane("Power", ofDevices("power_w"), "--native", power, paintLines),
     ...loadLanes("CPU", ofProcesses("cpu_pct"), "--python"),
-    lane("Resident memory", ofProcesses("rss_bytes"), "--system", size, paintLines),
+    resident,
+    // Without mapped files and shared memory, where those are much of the resident memory.
+    ...(own.top < MOST_PRIVATE_SHARE * resident.top && resident.top - own.top > LEAST_MAPPED_BYTES
+      ? [own]
+      : []),
   ].filter((each) => each.series.length > 0);
   for (const each of lanes)
     each.height = Math.max(each.height, Math.floor(LEAST_HEIGHT / lanes.length));

@@ -35,6 +35,7 @@ class LineTables:
             ("Longest awaits, summed over tasks", "Await", "await_s", 0, self._seconds),
             ("Memory at the peak", "Held", "memory_at_peak_bytes", _LEAST_BYTES, figures.size),
             ("Resident memory gained", "Gained", "memory_growth_bytes", _LEAST_BYTES, figures.size),
+            ("Mapped pages gained", "Gained", "mapped_growth_bytes", _LEAST_BYTES, figures.size),
         ):
             yield from self._largest(title, heading, figure, least, write)
         shown = self.shown.values()

@@ -22,6 +22,7 @@ _SAMPLE_TYPES = {
     "await": ("nanoseconds", "await_s"),
     "loop_blocked": ("nanoseconds", "loop_blocked_s"),
     "memory_growth": ("bytes", "memory_growth_bytes"),
+    "mapped_growth": ("bytes", "mapped_growth_bytes"),
     "memory_at_peak": ("bytes", "memory_at_peak_bytes"),
     "memory_piled": ("bytes", "memory_piled_bytes"),
 }

@@ -18,6 +18,7 @@ _OPTIONAL_MEASURES = (
     ("Time that tasks awaited", "seconds", "await_s"),
     ("Memory at the peak", "bytes", "memory_at_peak_bytes"),
     ("Resident memory gained", "bytes", "memory_growth_bytes"),
+    ("Mapped pages gained", "bytes", "mapped_growth_bytes"),
 )
 
 

@@ -51,8 +51,14 @@ def memory_ranking(lines: PageLines) -> Ranking:
         ),
         measure(
             "Growth",
-            "the net change of resident memory while the line ran",
+            "the net change of private resident memory while the line ran",
             [line.memory_growth_bytes for line in lines.all],
+            is_signed=True,
+        ),
+        measure(
+            "Mapped",
+            "pages of mapped files and shared memory that became resident while the line ran",
+            [line.mapped_growth_bytes for line in lines.all],
             is_signed=True,
         ),
         measure(

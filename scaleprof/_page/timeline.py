@@ -14,6 +14,7 @@ _UNITS = {
     "power_w": 0.1,
     "cpu_pct": 1,
     "rss_bytes": 1 << 17,
+    "private_bytes": 1 << 17,
 }
 _LEAST_TICKS = 20_000  # in the run; times are sent as whole ticks
 

@@ -53,6 +53,7 @@ def narrowed(profile: Profile) -> Profile:
         cpu_s=cpu_s,
         unattributed_cpu_s=None if cpu_s is None else cpu_s - attributed_s,
         peak_memory_bytes=_peak_memory_bytes(profile, processes),
+        peak_private_bytes=_peak_private_bytes(profile, processes),
         findings=_concerning(profile.findings, job, threads),
         lines=sorted(lines, key=lambda line: -line.ranked_s),
         processes=processes,
@@ -84,6 +85,13 @@ def _peak_memory_bytes(profile: Profile, chosen: list[Process]) -> int | None:
         return profile.peak_memory_bytes
     is_single = sum(process.count for process in chosen) == 1
     return chosen[0].peak_rss_bytes if is_single else None
+
+
+def _peak_private_bytes(profile: Profile, chosen: list[Process]) -> int | None:
+    if len(chosen) == len(profile.processes):
+        return profile.peak_private_bytes
+    is_single = sum(process.count for process in chosen) == 1
+    return chosen[0].peak_private_bytes if is_single else None
 
 
 def _with_cost(line: Line, cost: Cost) -> Line:

@@ -90,9 +90,19 @@ def _awaits(profile: Profile, top: int | None) -> Section:
     return Section("Longest awaits", "time suspended, summed over tasks", lines, columns)
 
 
+_MEMORY_MEANINGS = {
+    "untracked": "untracked is growth that --memory saw no allocation for",
+    "growth": "growth is the net change of private resident memory",
+    "mapped": "mapped is pages of mapped files and shared memory",
+}
+
+
 def _memory(profile: Profile, top: int | None) -> Section:
     # Without --memory nobody has asked, so only what would surprise is shown.
-    is_asked = any(line.memory_at_peak_bytes is not None for line in profile.lines)
+    is_asked = any(
+        line.memory_at_peak_bytes is not None or line.memory_untracked_bytes
+        for line in profile.lines
+    )
     least = max(_LEAST_GROWTH_BYTES, _LEAST_SHARE_OF_PEAK * (profile.peak_memory_bytes or 0))
     candidates = (line for line in profile.lines if top or is_asked or not line.is_mostly_import)
     lines = largest(
@@ -106,14 +116,15 @@ def _memory(profile: Profile, top: int | None) -> Section:
     columns: list[Column] = []
     for heading in rows[0] if rows else ():
         values = [row[heading] for row in rows]
-        if any(abs(each or 0) >= (1 if top else _LEAST_HELD_BYTES) for each in values):
+        is_unknown = heading == "at peak" and is_asked and None in values
+        if is_unknown or any(abs(v or 0) >= (1 if top else _LEAST_HELD_BYTES) for v in values):
             write = figures.size if heading == "at peak" else figures.size_change
-            # Only a line that piles memory up has that figure.
-            cells = [
-                "" if each is None and heading == "piled up" else write(each) for each in values
-            ]
+            is_rare = heading in ("piled up", "untracked")  # only a few lines have these figures
+            cells = ["" if each is None and is_rare else write(each) for each in values]
             columns.append(Column(heading, cells, "" if columns else "bold"))
-    meaning = "growth is the net change of resident memory"
+    headings = [column.heading for column in columns]
+    meaning = "; ".join(text for heading, text in _MEMORY_MEANINGS.items() if heading in headings)
+    meaning = meaning or "allocated on the line"
     return Section("Memory", meaning, lines, columns)
 
 
@@ -122,7 +133,9 @@ def _memory_figures(line: Line) -> dict[str, int | None]:
     return {
         "at peak": line.memory_at_peak_bytes,
         "piled up": line.memory_piled_bytes,
+        "untracked": line.memory_untracked_bytes,
         "growth": line.memory_growth_bytes,
+        "mapped": line.mapped_growth_bytes,
         "on devices": None if on_all is None else round(on_all),
     }
 

@@ -14,6 +14,7 @@ INCOMPLETE = "Incomplete: this profile was saved before the job ended."
 # Start-up alone leaves some CPU time on no line, which is not worth a mention.
 _MATERIAL_UNATTRIBUTED_SHARE = 0.05
 _MATERIAL_UNATTRIBUTED_S = 0.1
+_MATERIAL_MAPPED_BYTES, _MATERIAL_MAPPED_SHARE = 32 << 20, 0.1
 _MATERIAL_CORE_WAIT_S = 0.5
 _MATERIAL_CORE_WAIT_SHARE = 0.1
 
@@ -44,7 +45,7 @@ def run_facts(profile: Profile) -> list[Fact]:
         return [elapsed, *_energy(profile)]
     facts = [elapsed, _cpu(profile)]
     if profile.peak_memory_bytes is not None:
-        facts.append(Fact("peak memory", figures.size(profile.peak_memory_bytes)))
+        facts.append(_peak_memory(profile.peak_memory_bytes, profile.peak_private_bytes))
     facts += _processes(profile)
     if profile.exit_code is not None or not profile.complete:  # a block of code has no status
         facts.append(_ending(profile.exit_code))
@@ -77,6 +78,14 @@ def _rate(profile: Profile) -> list[Fact]:
         return []
     remark = "on the kernel's tick: perf_event_open is refused" if profile.sampled_on_ticks else ""
     return [Fact("sampled at", f"{profile.sample_rate_hz:.0f} Hz", remark)]
+
+
+def _peak_memory(peak_bytes: int, private_bytes: int | None) -> Fact:
+    mapped_bytes = 0 if private_bytes is None else peak_bytes - private_bytes
+    if mapped_bytes < max(_MATERIAL_MAPPED_BYTES, _MATERIAL_MAPPED_SHARE * peak_bytes):
+        return Fact("peak memory", figures.size(peak_bytes))
+    remark = f"{figures.size(private_bytes)} without mapped files and shared memory"
+    return Fact("peak memory", figures.size(peak_bytes), remark)
 
 
 def _cpu(profile: Profile) -> Fact:
