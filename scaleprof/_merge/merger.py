@@ -55,7 +55,8 @@ class Merger:
             elapsed_s=max(part.end_s for part in parts) if is_timed else None,
             cpu_s=total(profile.cpu_s for profile in profiles),
             unattributed_cpu_s=total(profile.unattributed_cpu_s for profile in profiles),
-            peak_memory_bytes=_peak_memory_bytes(parts),
+            peak_memory_bytes=_peak_bytes(parts, "peak_memory_bytes"),
+            peak_private_bytes=_peak_bytes(parts, "peak_private_bytes"),
             sampled_on_ticks=any(profile.sampled_on_ticks for profile in profiles),
             from_trace=any(profile.from_trace for profile in profiles),
             sampled_lines=any(profile.sampled_lines for profile in profiles),
@@ -91,10 +92,10 @@ def _exit_code(parts: list[Part]) -> int | None:
     return 0 if have_ended and any(part.profile.exit_code == 0 for part in parts) else None
 
 
-def _peak_memory_bytes(parts: list[Part]) -> int | None:
+def _peak_bytes(parts: list[Part], name: str) -> int | None:
     """Unknown where runs overlap: they may share pages, and need not peak together."""
     runs = sorted((part for part in parts if part.profile.processes), key=lambda run: run.offset_s)
-    peaks = [run.profile.peak_memory_bytes for run in runs]
+    peaks: list[int | None] = [getattr(run.profile, name) for run in runs]
     do_overlap = any(later.offset_s < earlier.end_s for earlier, later in pairwise(runs))
     return None if do_overlap or None in peaks else largest(peaks)
 

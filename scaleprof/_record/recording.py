@@ -167,6 +167,7 @@ class Recording:
             assembler.fill(processes, devices.lines)
             peaks = [process.peak_rss_bytes or 0 for process in processes]
             profile.peak_memory_bytes = max([self.collector.resident.peak_bytes, *peaks]) or None
+            profile.peak_private_bytes = self.collector.resident.peak_private_bytes(processes)
             attributed_s = sum(line.cpu_s for line in profile.lines)
             gaps = gap_warnings(processes, attributed_s, profile.cpu_s or 0.0)
         profile.sample_rate_hz = sample_rate_hz(profile.lines)
