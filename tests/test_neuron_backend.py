@@ -4,6 +4,7 @@ import os
 import signal
 import subprocess
 import sys
+import threading
 import time
 from pathlib import Path
 
@@ -136,7 +137,7 @@ def test_a_group_error_is_unknown_while_it_lasts(machine):
     [
         ("no_driver", "finds no usable device (the Neuron driver is not loaded)", True),
         ("die", "exited with status 3 (lost the driver), after 3 restarts", False),
-        ("hang", "gave no report for 0.5 s", False),
+        ("hang", "gave no report for 0.2 s, after 3 restarts", False),
     ],
 )
 def test_a_monitor_that_is_of_no_use_gives_the_reason(
@@ -144,7 +145,8 @@ def test_a_monitor_that_is_of_no_use_gives_the_reason(
 ):
     backend = machine()
     set_fault(fault)
-    monkeypatch.setattr(neuron, "FIRST_REPORT_WAIT_S", 0.5 if fault == "hang" else 15)
+    monkeypatch.setattr(neuron_monitor, "LONGEST_SILENCE_S", 0.4)
+    monkeypatch.setattr(neuron_monitor, "LONGEST_START_S", 0.2 if fault == "hang" else 15)
     with pytest.raises(BackendError) as raised:
         backend.open()
     assert (str(raised.value), raised.value.is_routine) == (f"neuron-monitor {reason}", is_routine)
@@ -232,11 +234,64 @@ def test_visible_cores_in_all_their_forms(machine):
     backend.open()
     every = range(8)
     forms = {"3": [3], "3-6": [3, 4, 5, 6], "3,4": [3, 4], " 3 - 5, 6,": [3, 4, 5, 6], "": []}
-    forms |= {"6-999999999": [6, 7], "9": [], "all": every, "5-3": every, "-1": every}
+    forms |= {
+        "6-999999999": [6, 7],
+        "9": every,
+        "7-8": every,
+        "all": every,
+        "5-3": every,
+        "-1": every,
+    }
     for setting, cores in forms.items():
         visible = backend.visible_ids({"NEURON_RT_VISIBLE_CORES": setting})
         assert visible == {f"neuron:{core}" for core in cores}, setting
     assert len(backend.visible_ids({"NEURON_RT_NUM_CORES": "2"})) == 8
+
+
+def test_the_first_report_may_take_longer_than_the_others(machine, tmp_path, monkeypatch):
+    monkeypatch.setattr(neuron_monitor, "LONGEST_SILENCE_S", 0.2)
+    assert len(machine(start_s=0.6).open()) == 2
+    assert len(standin_neuron.starts(tmp_path)) == 1
+
+
+def test_closing_ends_the_wait_for_the_first_report(machine, tmp_path):
+    backend, found = machine(start_s=600), []
+    opening = threading.Thread(target=lambda: found.append(backend.open()))
+    opening.start()
+    (start,) = wait_until(lambda: standin_neuron.starts(tmp_path))
+    backend.close()
+    opening.join()
+    assert found == [[]]
+    wait_until(lambda: not is_running(start["pid"]))
+
+
+def core_numbers(backend):
+    return [int(core.id.removeprefix("neuron:")) for core in backend.current_devices()]
+
+
+def test_cores_with_the_hosts_numbers_replace_the_counted_ones(machine):
+    backend = machine(cores=4, first_core=50)
+    backend.open()
+    visible = {"NEURON_RT_VISIBLE_CORES": "51,52"}
+    assert (core_numbers(backend), len(backend.visible_ids(visible))) == ([0, 1, 2, 3], 4)
+    set_core(51, 80)
+    wait_until(lambda: core_numbers(backend) == [50, 51])
+    set_core(52, 30)
+    wait_until(lambda: core_numbers(backend) == [50, 51, 52, 53])
+    assert backend.visible_ids(visible) == {"neuron:51", "neuron:52"}
+    wait_until(lambda: measured(backend, 52).utilization_pct == 30)
+    assert backend.earlier_readings("neuron:51")[0] == IDLE
+
+
+def test_a_script_that_splits_the_logical_cores_is_followed(machine):
+    backend = machine(
+        cores=8, hardware={"neuron_device_count": 1, "neuroncore_per_device_count": 4}
+    )
+    set_core(1, 20)
+    set_core(6, 70)
+    backend.open()
+    assert core_numbers(backend) == list(range(8))
+    assert measured(backend, 6).utilization_pct == 70
 
 
 def test_confinement_takes_consecutive_cores(machine):

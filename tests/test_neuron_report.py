@@ -2,13 +2,15 @@
 
 import json
 import math
+import os
 
 import pytest
 
-from scaleprof._devices import neuron_monitor
+from scaleprof._devices import neuron_monitor, neuron_tags
 from scaleprof._devices.backend import ProcessUse, Reading
 from scaleprof._devices.neuron_monitor import LineSplitter
 from scaleprof._devices.neuron_report import parse_report
+from scaleprof._devices.neuron_tags import Claim, Tags
 
 HARDWARE = {"neuron_device_count": 2, "neuroncore_per_device_count": 2, "error": ""}
 
@@ -108,6 +110,42 @@ def test_logical_cores_share_their_devices_memory():
     trn2 = {"neuroncore_per_device_count": 4, "logical_neuroncore_config": 2}
     hardware = parse(whole([], neuron_device_memory_size=96 << 30, **trn2)).hardware
     assert (hardware.core_count, hardware.core_memory_bytes) == (8, 24 << 30)
+
+
+@pytest.mark.parametrize(
+    ("version", "cores", "device_gib", "bank_gib"),
+    [("v3", 8, 96, 24), ("v2", 2, 32, 16), ("v1", 4, 8, 8)],
+)
+def test_a_cores_total_is_the_bank_that_it_can_fill(version, cores, device_gib, bank_gib):
+    info = {"neuroncore_per_device_count": cores, "neuroncore_version": version}
+    hardware = parse(whole([], neuron_device_memory_size=device_gib << 30, **info)).hardware
+    assert hardware.core_memory_bytes == bank_gib << 30
+
+
+def test_a_tag_that_two_runtimes_have_names_neither():
+    tags = Tags()
+
+    def readings(*pids):
+        runtimes = [runtime(pid, pid - 900) | {"neuron_runtime_tag": "7"} for pid in pids]
+        line = json.dumps(whole(runtimes)).encode()
+        report = parse_report(line, our_tag=None, is_first=False, tags=tags)
+        return [
+            (each.processes[0].own_pid, each.unlisted_pids) for each in report.readings.values()
+        ]
+
+    assert readings(900) == [(7, None)]
+    assert readings(900, 901) == [(None, (7,))] * 2
+    assert readings(901) == [(None, (7,))]
+    assert readings(902) == [(7, None)]
+
+
+def test_a_runtime_that_predates_the_local_use_of_a_device_is_anothers(tmp_path, monkeypatch):
+    monkeypatch.setattr(neuron_tags, "DEVICE_FOLDER", str(tmp_path))
+    (tmp_path / "neuron12").touch()
+    tags, pid = Tags(), os.getpid()
+    assert tags.claims({900: pid}) == {900: None}
+    with open(tmp_path / "neuron12"):
+        assert tags.claims({900: pid, 901: pid}) == {900: None, 901: Claim(pid, False)}
 
 
 def test_lines_are_joined_across_chunks_and_dropped_when_too_long(monkeypatch):

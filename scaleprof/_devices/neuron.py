@@ -4,16 +4,18 @@ import os
 import re
 import threading
 import time
+from collections import deque
 from collections.abc import Mapping, Sequence
 
 from scaleprof._devices.backend import BackendError, DeviceIdentity, DeviceLostError, Reading
 from scaleprof._devices.neuron_monitor import Monitor
-from scaleprof._devices.neuron_report import Hardware, parse_report
+from scaleprof._devices.neuron_report import Hardware, Report, parse_report
+from scaleprof._devices.neuron_tags import Tags
 from scaleprof._devices.presence import NEURON_TOOLS_FOLDER, find_tool
 from scaleprof._errors import UsageError
 
-FIRST_REPORT_WAIT_S = 4.5
-
+# An hour of reports, which stand for the past of a core that is found late.
+_KEPT_REPORTS = 3600
 _VISIBLE_CORES = "NEURON_RT_VISIBLE_CORES"
 _CORE_RANGE = re.compile(r"\s*(\d{1,9})\s*(?:-\s*(\d{1,9})\s*)?")
 
@@ -28,8 +30,12 @@ class NeuronBackend:
         self._our_tag: str | None = None
         self._has_answered = threading.Event()
         self._hardware: Hardware | None = None
+        self._tags = Tags()
+        self._held_cores: set[int] = set()  # those that a process has been seen on
+        self._of_other_cores: deque[Reading] = deque(maxlen=_KEPT_REPORTS)
+        self._earlier: dict[int, tuple[Reading, ...]] = {}
+        # The monitor's thread replaces these three whole, so that read() needs no lock.
         self._core_by_id: dict[str, int] = {}
-        # The monitor's thread replaces these two whole, so that read() needs no lock.
         self._unread: dict[str, Reading] = {}
         self._failure: str | None = None
 
@@ -40,23 +46,35 @@ class NeuronBackend:
         self._our_tag = os.environ.get("NEURON_PROCESS_TAG")
         self._monitor = Monitor(os.path.abspath(tool), self._take_line, self._take_failure)
         self._monitor.start()
-        self._has_answered.wait(FIRST_REPORT_WAIT_S)
+        self._has_answered.wait()
         hardware = self._hardware
         if hardware is None:
             self.close()
-            silence = f"neuron-monitor gave no report for {FIRST_REPORT_WAIT_S:g} s"
-            raise BackendError(self._failure or silence)
+            if self._failure:
+                raise BackendError(self._failure)
+            return []  # closed while it waited
         if hardware.error or not hardware.core_count:
             self.close()
             detail = f" ({hardware.error})" if hardware.error else ""
             # Models are often compiled on machines that have the tools and no device.
             raise BackendError(f"neuron-monitor finds no usable device{detail}", is_routine=True)
+        return self.current_devices()
+
+    def current_devices(self) -> list[DeviceIdentity]:
+        hardware = self._hardware
+        assert hardware
         return [
             DeviceIdentity(
-                id=device_id, name=hardware.core_name, total_memory_bytes=hardware.core_memory_bytes
+                id=device_id,
+                name=hardware.core_name,
+                total_memory_bytes=hardware.core_memory_bytes,
+                memory_limit_bytes=hardware.device_memory_bytes,
             )
             for device_id in self._core_by_id
         ]
+
+    def earlier_readings(self, device_id: str) -> Sequence[Reading]:
+        return self._earlier.pop(int(device_id.rpartition(":")[2]), ())
 
     def read(self, device_id: str, *, full: bool) -> Reading | None:
         # A last report is handed over even if the monitor ended right after it.
@@ -66,13 +84,21 @@ class NeuronBackend:
         return reading
 
     def visible_ids(self, environment: Mapping[str, str]) -> set[str]:
+        core_by_id = self._core_by_id
         setting = environment.get(_VISIBLE_CORES)
         ranges = None if setting is None else _core_ranges(setting)
-        return {
+        if ranges is None:
+            return set(core_by_id)
+        named_ids = {
             device_id
-            for device_id, core in self._core_by_id.items()
-            if ranges is None or any(core in cores for cores in ranges)
+            for device_id, core in core_by_id.items()
+            if any(core in cores for cores in ranges)
         }
+        # A container is given cores by the host's numbers, which the monitor's need not be.
+        asked = sum(map(len, ranges))
+        if len(named_ids) < asked and (not named_ids or asked <= len(core_by_id)):
+            return set(core_by_id)
+        return named_ids
 
     def confinement(self, device_ids: Sequence[str]) -> dict[str, str | None]:
         cores = sorted({self._core_by_id[device_id] for device_id in device_ids})
@@ -89,11 +115,16 @@ class NeuronBackend:
     def close(self) -> None:
         if self._monitor:
             self._monitor.stop()
+        self._has_answered.set()
 
     def _take_line(self, line: bytes) -> bool:
         is_first = self._hardware is None or self._failure is not None
         report = parse_report(
-            line, our_tag=self._our_tag, is_first=is_first, arrived_s=time.monotonic()
+            line,
+            our_tag=self._our_tag,
+            is_first=is_first,
+            arrived_s=time.monotonic(),
+            tags=self._tags,
         )
         if report is None:
             return False
@@ -105,12 +136,29 @@ class NeuronBackend:
             self._failure = f"neuron-monitor reports an error ({hardware.error})"
         else:
             self._failure = None
+            self._follow_numbering(report, self._hardware.cores_per_device)
+            self._of_other_cores.append(report.other_cores)
             self._unread = {
                 device_id: report.readings.get(core, report.other_cores)
                 for device_id, core in self._core_by_id.items()
             }
         self._has_answered.set()
         return True
+
+    def _follow_numbering(self, report: Report, cores_per_device: int) -> None:
+        """The report tells only how many cores there are, so they are first taken to count from 0.
+
+        A process on any other core disproves that. A container's cores can keep the host's numbers,
+        and a script can choose smaller logical cores. Then only the devices in use are known.
+        """
+        self._held_cores.update(report.readings)
+        known = set(self._core_by_id.values())
+        if self._held_cores <= known or not cores_per_device:
+            return
+        firsts = sorted({core - core % cores_per_device for core in self._held_cores})
+        cores = [first + offset for first in firsts for offset in range(cores_per_device)]
+        self._earlier.update(dict.fromkeys(set(cores) - known, tuple(self._of_other_cores)))
+        self._core_by_id = {f"neuron:{core}": core for core in cores}
 
     def _take_failure(self, cause: str, is_final: bool) -> None:
         self._failure = cause

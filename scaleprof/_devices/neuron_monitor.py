@@ -14,6 +14,8 @@ from contextlib import suppress
 from scaleprof._devices.neuron_report import as_clause
 
 LONGEST_SILENCE_S = 4.0
+# The tool asks AWS about the instance before its first line, which can time out in a container.
+LONGEST_START_S = 120.0
 RESTART_DELAYS_S = (0.1, 0.5, 1.0)
 # A monitor that has run for this long earns the restarts back, so that rare faults never add up.
 SOUND_RUN_S = 600.0
@@ -116,26 +118,26 @@ class Monitor:
         assert process.stderr
         stderr_tail = bytearray()
         try:
-            has_ended = self._follow(process.stdout.fileno(), process.stderr.fileno(), stderr_tail)
+            silence_s = self._follow(process.stdout.fileno(), process.stderr.fileno(), stderr_tail)
         finally:
             self._kill()
             process.stdout.close()
             process.stderr.close()
             with suppress(subprocess.TimeoutExpired):  # it may be stuck in the driver
                 process.wait(_EXIT_WAIT_S)
-        if not has_ended or process.returncode is None:
-            return f"gave no report for {LONGEST_SILENCE_S:g} s"
+        if silence_s or process.returncode is None:
+            return f"gave no report for {silence_s or LONGEST_SILENCE_S:g} s"
         return _describe_end(process.returncode, stderr_tail)
 
-    def _follow(self, stdout: int, stderr: int, stderr_tail: bytearray) -> bool:
-        """Reads until the output ends, which gives True, or until no report has come for long."""
+    def _follow(self, stdout: int, stderr: int, stderr_tail: bytearray) -> float | None:
+        """Reads until the output ends, or gives the time for which no report has come."""
         poller = select.poll()
         poller.register(stdout, select.POLLIN)
         poller.register(stderr, select.POLLIN)
         splitter = LineSplitter()
         step_s = LONGEST_SILENCE_S / 4
-        silence_s, checked_s = 0.0, time.monotonic()
-        while silence_s < LONGEST_SILENCE_S and not self._stopping.is_set():
+        silence_s, limit_s, checked_s = 0.0, LONGEST_START_S, time.monotonic()
+        while silence_s < limit_s and not self._stopping.is_set():
             ready = dict(poller.poll(step_s * 1000))
             now_s = time.monotonic()
             # A longer step means that we were suspended, which is no fault of the tool's.
@@ -149,11 +151,11 @@ class Monitor:
             if stdout in ready:
                 chunk = os.read(stdout, _CHUNK_BYTES)
                 if not chunk:
-                    return True
+                    return None
                 for line in splitter.feed(chunk):
                     if self._on_line(line):
-                        silence_s = 0.0
-        return False
+                        silence_s, limit_s = 0.0, LONGEST_SILENCE_S
+        return limit_s
 
     def _kill(self) -> None:
         with self._lock:

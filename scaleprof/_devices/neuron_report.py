@@ -8,10 +8,13 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from scaleprof._devices.backend import ProcessUse, Reading
+from scaleprof._devices.neuron_tags import Tags
 
 # The first line covers a few milliseconds, which say nothing of the load.
 _SHORTEST_PERIOD_S = 0.1
 _MOST_CORES = 4096
+# Trainium2 has four banks of memory. With eight logical cores, either of two can fill their bank.
+_MOST_BANKS = 4
 _LONGEST_MESSAGE = 200
 # Most of a line is loaded models, and the zeros that each process lists for every other core.
 # Cutting them out takes about a third of the time that parsing them would.
@@ -33,8 +36,10 @@ _Figure = TypeVar("_Figure", int, float)
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Hardware:
     core_count: int
+    cores_per_device: int
     core_name: str | None
-    core_memory_bytes: int | None
+    core_memory_bytes: int | None  # the size of its bank
+    device_memory_bytes: int | None
     error: str
 
 
@@ -46,7 +51,12 @@ class Report:
 
 
 def parse_report(
-    line: bytes, *, our_tag: str | None, is_first: bool, arrived_s: float | None = None
+    line: bytes,
+    *,
+    our_tag: str | None,
+    is_first: bool,
+    arrived_s: float | None = None,
+    tags: Tags | None = None,
 ) -> Report | None:
     """Gives None for a line that is not a report.
 
@@ -60,7 +70,7 @@ def parse_report(
     runtimes = whole.get("neuron_runtime_data")
     if hardware.error or not isinstance(runtimes, list):
         return Report(hardware=hardware, readings={}, other_cores=Reading())
-    return _report_of_runtimes(hardware, runtimes, our_tag, is_first, arrived_s)
+    return _report_of_runtimes(hardware, runtimes, our_tag, tags or Tags(), is_first, arrived_s)
 
 
 def as_clause(message: str) -> str:
@@ -88,14 +98,18 @@ def _hardware(info: dict[str, Any]) -> Hardware:
     core_count = (_positive(info.get("neuron_device_count")) or 0) * cores_per_device
     device_bytes = _positive(info.get("neuron_device_memory_size"))
     kind = info.get("neuron_device_type")
+    # The four cores of the first Inferentia borrow from each other.
+    banks = 1 if info.get("neuroncore_version") == "v1" else min(cores_per_device, _MOST_BANKS)
     return Hardware(
         core_count=core_count if core_count <= _MOST_CORES else 0,
+        cores_per_device=cores_per_device,
         core_name=(
             f"AWS {as_clause(kind).capitalize()} NeuronCore"
             if kind and isinstance(kind, str)
             else None
         ),
-        core_memory_bytes=device_bytes // cores_per_device if device_bytes and core_count else None,
+        core_memory_bytes=device_bytes // banks if device_bytes and core_count else None,
+        device_memory_bytes=device_bytes,
         error=as_clause(str(info.get("error") or "")),
     )
 
@@ -104,10 +118,13 @@ def _report_of_runtimes(
     hardware: Hardware,
     runtimes: list[Any],
     our_tag: str | None,
+    tags: Tags,
     is_first: bool,
     arrived_s: float | None,
 ) -> Report:
     holders: dict[int, list[ProcessUse]] = {}
+    disputed_pids: dict[int, set[int]] = {}
+    claims = tags.claims(_numeric_tags(runtimes))
     all_tell_utilization = all_tell_memory = True
     for runtime in runtimes:
         pid = _positive(_at(runtime, "pid"))
@@ -118,16 +135,18 @@ def _report_of_runtimes(
         all_tell_memory &= memory is not None
         if pid is None:
             continue
-        tag = runtime.get("neuron_runtime_tag")
+        tag, claim = runtime.get("neuron_runtime_tag"), claims.get(pid)
         for core in {*(utilization or ()), *(memory or ())}:
             use = ProcessUse(
                 pid=pid,
-                own_pid=_decimal(tag) or None,
+                own_pid=claim.local_pid if claim and not claim.is_disputed else None,
                 is_tagged_as_ours=bool(our_tag) and tag == our_tag,
                 memory_bytes=None if memory is None else memory.get(core, 0),
                 utilization_pct=None if utilization is None else utilization.get(core, 0.0),
             )
             holders.setdefault(core, []).append(use)
+            if claim and claim.is_disputed:
+                disputed_pids.setdefault(core, set()).add(claim.local_pid)
     # A process that did not tell may be on any core but those that another is seen to hold:
     # the runtime gives a core to one process at a time.
     other_cores = Reading(
@@ -136,15 +155,29 @@ def _report_of_runtimes(
         processes=() if all_tell_memory else None,
         arrived_s=arrived_s,
     )
-    readings = {core: _reading(uses, arrived_s) for core, uses in holders.items()}
+    readings = {
+        core: _reading(uses, disputed_pids.get(core), arrived_s) for core, uses in holders.items()
+    }
     return Report(hardware=hardware, readings=readings, other_cores=other_cores)
 
 
-def _reading(uses: list[ProcessUse], arrived_s: float | None) -> Reading:
+def _numeric_tags(runtimes: list[Any]) -> dict[int, int]:
+    return {
+        pid: tag
+        for runtime in runtimes
+        if (pid := _positive(_at(runtime, "pid")))
+        and (tag := _decimal(runtime.get("neuron_runtime_tag")))
+    }
+
+
+def _reading(
+    uses: list[ProcessUse], disputed_pids: set[int] | None, arrived_s: float | None
+) -> Reading:
     return Reading(
         utilization_pct=_total([use.utilization_pct for use in uses]),
         memory_bytes=_total([use.memory_bytes for use in uses]),
         processes=tuple(uses),
+        unlisted_pids=tuple(disputed_pids) if disputed_pids else None,
         arrived_s=arrived_s,
     )
 

@@ -25,7 +25,18 @@ FOLDER_VARIABLE = "STANDIN_NEURON"
 _FOLDER = os.path.dirname(os.path.abspath(__file__))
 
 
-def environment(folder, *, cores=2, period_s=None, replay=None, models=1, faults=()):
+def environment(
+    folder,
+    *,
+    cores=2,
+    period_s=None,
+    replay=None,
+    models=1,
+    faults=(),
+    first_core=0,
+    start_s=0,
+    hardware=None,
+):
     """Installs the executable in the folder, and gives the variables that make it found.
 
     cores     an even number, or 1
@@ -34,10 +45,14 @@ def environment(folder, *, cores=2, period_s=None, replay=None, models=1, faults
     models    loaded models listed for each process, about 500 bytes each, to make lines long
     faults    one for each start of the monitor, in order, as (lines printed first, fault);
               None or no entry is a sound start. See set_fault() for the faults.
+    first_core  the host's number of the first core, as in a container with some of the devices
+    start_s   how long the first line takes, as where the instance's metadata cannot be reached
+    hardware  keys that replace those of `neuron_hardware_info`
     """
     folder = os.path.abspath(folder)
     os.makedirs(folder, exist_ok=True)
     settings = {"cores": cores, "period_s": period_s, "models": models, "faults": list(faults)}
+    settings |= {"first_core": first_core, "start_s": start_s, "hardware": hardware or {}}
     settings["replay"] = replay and os.path.abspath(replay)
     with open(os.path.join(folder, "settings.json"), "w") as stream:
         json.dump(settings, stream)

@@ -11,7 +11,7 @@ from pathlib import Path
 
 FOLDER = Path(__file__).parent
 SETTINGS = json.loads((FOLDER / "settings.json").read_text())
-CORES = range(SETTINGS["cores"])
+CORES = range(SETTINGS["first_core"], SETTINGS["first_core"] + SETTINGS["cores"])
 CATEGORIES = ("constants", "model_code", "model_shared_scratchpad", "runtime_memory", "tensors")
 GARBAGE = b'\xff\xfe\x00 not JSON\n\n[1, 2]\n{"other": 1}\n{"neuron_runtime_data":[{"pid":1,"rep\n'
 
@@ -84,6 +84,7 @@ def report(events, start_s, end_s, period_s, fault):
         "neuroncore_per_device_count": min(len(CORES), 2),
         "logical_neuroncore_config": 1,
         "error": "",
+        **SETTINGS["hardware"],
     }
     if fault == "no_driver":
         runtimes = []
@@ -118,6 +119,7 @@ def main():
     period_s = int(config["period"][:-1]) if re.fullmatch(r"\d+s", config["period"]) else 5
     planned = dict(enumerate(SETTINGS["faults"])).get(note_start(config))
     replayed = SETTINGS["replay"] and Path(SETTINGS["replay"]).read_bytes().splitlines()
+    time.sleep(SETTINGS["start_s"])
     start_s = time.monotonic()
     for count in itertools.count():
         events = read_events()
