@@ -17,6 +17,7 @@ _VARIABLES = (
     ("MV2_COMM_WORLD_RANK", "MV2_COMM_WORLD_LOCAL_RANK", "MV2_COMM_WORLD_SIZE"),
     ("PMI_RANK", "MPI_LOCALRANKID", "PMI_SIZE"),
     ("PALS_RANKID", "PALS_LOCAL_RANKID", ""),
+    ("JSM_NAMESPACE_RANK", "JSM_NAMESPACE_LOCAL_RANK", "JSM_NAMESPACE_SIZE"),
     ("SLURM_PROCID", "SLURM_LOCALID", "SLURM_STEP_NUM_TASKS"),
     ("PMIX_RANK", "", ""),
 )
@@ -24,7 +25,15 @@ _VARIABLES = (
 
 def rank_in(environment: Mapping[str, str]) -> Rank | None:
     ranks = ranks_in(environment)
-    return ranks[0] if ranks else None
+    if not ranks:
+        return None
+    # Starters describe one process side by side: `srun --mpi=pmi2` sets no local rank of PMI's.
+    first = ranks[0]
+    for rank in ranks:
+        sizes = {first.world_size, rank.world_size} - {None}
+        if rank.number == first.number and rank.on_host is not None and len(sizes) < 2:
+            return first._replace(on_host=rank.on_host)
+    return first
 
 
 def ranks_in(environment: Mapping[str, str]) -> list[Rank]:
@@ -34,6 +43,8 @@ def ranks_in(environment: Mapping[str, str]) -> list[Rank]:
         number, on_host, size = (whole_number(environment.get(name, "")) for name in names)
         if number is None:
             continue
+        if names[0] == "PMI_RANK" and on_host is None:
+            on_host = whole_number(environment.get("PMI_LOCAL_RANK", ""))  # Cray's
         if names[0] == "SLURM_PROCID":
             if number == 0 and not _is_started_by_srun(environment):
                 continue
