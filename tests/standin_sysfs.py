@@ -99,7 +99,16 @@ class Machine:
             link(self.sysfs / "class/drm" / name, device / "drm" / name)
         return Card(number, address, driver, device)
 
-    def add_amd(self, address, *, number=None, name="Radeon PRO W6800", unique_id=None, kfd=True):
+    def add_amd(
+        self,
+        address,
+        *,
+        number=None,
+        name="Radeon PRO W6800",
+        unique_id=None,
+        kfd=True,
+        gfx_version=None,
+    ):
         """`unique_id` is 16 hex digits. KFD's nodes come in the order of the calls."""
         card = self.add_card(address, "0x1002", "amdgpu", number)
         card.set(
@@ -120,10 +129,10 @@ class Machine:
             temp2_input=61_000,
         )
         if kfd:
-            self.add_kfd_node(card)
+            self.add_kfd_node(card, gfx_version=gfx_version)
         return card
 
-    def add_kfd_node(self, card, partition=0):
+    def add_kfd_node(self, card, partition=0, gfx_version=None):
         nodes = self.kfd / "topology/nodes"
         write_files(self.kfd / "proc")
         write_files(nodes / "0", gpu_id=0, properties="cpu_cores_count 16\nsimd_count 0")
@@ -136,6 +145,7 @@ class Machine:
             gpu_id=card.gpu_id + 1000 * partition,
             properties=f"cpu_cores_count 0\nsimd_count 120\ndomain {domain}\n"
             f"location_id {bus << 8 | slot << 3 | function | partition}\n"
+            f"gfx_target_version {gfx_version or 0}\n"
             f"drm_render_minor {128 + card.number + 32 * partition}",
         )
 
@@ -157,6 +167,16 @@ class Machine:
             (process / "fd").mkdir()
             (process / "fd/0").symlink_to("/dev/null")
         return process
+
+    def enter_container(self):
+        write_files(self.procfs / "self/ns")
+        (self.procfs / "self/ns/pid").symlink_to("pid:[4026532999]")
+
+    def open_node(self, node, *, pid, fd):
+        """Opens a node whose fdinfo tells nothing, as /dev/kfd's and an old kernel's."""
+        process = self.add_process(pid)
+        write_files(process / "fdinfo", **{str(fd): "pos:\t0"})
+        (process / "fd" / str(fd)).symlink_to(node)
 
     def end_process(self, pid):
         shutil.rmtree(self.procfs / str(pid))

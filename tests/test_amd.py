@@ -23,7 +23,8 @@ from scaleprof._errors import UsageError
 @pytest.fixture
 def machine(tmp_path, monkeypatch):
     machine = Machine(tmp_path)
-    monkeypatch.setenv("SCALEPROF_SYSFS", str(machine.sysfs))
+    for name, value in machine.environment.items():
+        monkeypatch.setenv(name, value)
     monkeypatch.setenv("PATH", str(tmp_path))
     for module in (presence, rocm_smi):
         monkeypatch.setattr(module, "ROCM_TOOLS_FOLDER", str(tmp_path))
@@ -254,6 +255,23 @@ def test_confinement_without_kfd_goes_by_our_order(machine):
     machine.add_amd("0000:04:00.0", kfd=False)
     machine.add_amd("0000:03:00.0", kfd=False)
     assert opened().confinement(["amd:1"])["ROCR_VISIBLE_DEVICES"] == "1"
+
+
+@pytest.mark.parametrize(("refused", "visible"), [((1, 2), set()), ((1,), {"amd:1"})])
+def test_cards_that_the_device_cgroup_denies_are_not_visible(
+    machine, monkeypatch, refused, visible
+):
+    machine.add_amd("0000:03:00.0")
+    machine.add_amd("0000:04:00.0")
+    real_open = os.open
+
+    def refusing_open(path, *arguments):
+        if any(f"/topology/nodes/{node}/" in path for node in refused):
+            raise PermissionError(errno.EPERM, "Operation not permitted")
+        return real_open(path, *arguments)
+
+    monkeypatch.setattr(os, "open", refusing_open)
+    assert opened().visible_ids({}) == visible
 
 
 def test_confinement_takes_all_partitions_of_a_card(machine, card):

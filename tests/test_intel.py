@@ -105,7 +105,25 @@ def test_xe_goes_by_its_own_clock(machine, look):
         for client_id in (1, 2):
             machine.set_client(card, pid=10, fd=4 + client_id, client_id=client_id, keys=keys)
         seen.append(look().utilization_pct)
-    assert seen == [None, 20, None, 20]
+    assert seen == [None, 80, None, 80]
+
+
+@pytest.mark.parametrize(
+    ("busy_s", "second_tile_bytes", "expected_pct"),
+    [(1, 2**20, 100), (0.5, 0, 50), (3, 0, 100), (1, GIB, 50), (2, GIB, 100)],
+)
+def test_one_queue_can_fill_the_tiles_in_use(
+    machine, card, look, busy_s, second_tile_bytes, expected_pct
+):
+    keys = {
+        "engine-capacity-compute": 8,
+        "resident-local0": GIB,
+        "resident-local1": second_tile_bytes,
+    }
+    for seconds in (0, busy_s):
+        machine.set_client(card, pid=10, keys=keys | busy(compute=seconds))
+        reading = look()
+    assert reading.utilization_pct == reading.processes[0].utilization_pct == expected_pct
 
 
 def test_a_client_is_counted_once(machine, card, look):
@@ -175,9 +193,9 @@ def test_no_client_is_not_idle_when_a_process_cannot_be_read(machine, card, look
 
 
 def test_no_client_is_not_idle_in_a_container(machine, card, look):
-    write_files(machine.procfs / "self/ns")
-    (machine.procfs / "self/ns/pid").symlink_to("pid:[4026532999]")
-    assert look().utilization_pct is None
+    machine.enter_container()
+    reading = look()
+    assert (reading.utilization_pct, reading.unlisted_pids) == (None, ())
 
 
 def test_a_minimal_tree(machine, look):
@@ -214,11 +232,16 @@ def test_power_is_the_rate_of_the_cards_counter(card, look):
     assert (reading.voltage_v, reading.temperature_c) == (0.75, 48)
 
 
-def test_xe_with_only_the_packages_sensors(machine, look):
+@pytest.mark.parametrize("card_counter", [None, 0])
+def test_xe_with_only_the_packages_sensors(machine, look, card_counter):
     card = machine.add_intel("0000:03:00.0", driver="xe")
-    card.set_sensors(energy1_input=None, energy2_input=7 * 10**6, in0_input=None, in1_input=800)
+    card.set_sensors(
+        energy1_input=card_counter, energy2_input=7 * 10**6, in0_input=None, in1_input=800
+    )
     reading = look()
     assert (reading.energy_counter_j, reading.voltage_v, reading.temperature_c) == (7, 0.8, 48)
+    card.set_sensors(energy2_input=32 * 10**6)
+    assert look().power_w == 25
 
 
 def test_an_unplugged_card_is_lost(card, look):

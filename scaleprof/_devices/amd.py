@@ -2,11 +2,14 @@
 
 import dataclasses
 import re
+import time
 from collections.abc import Mapping, Sequence
 
 from scaleprof._devices import amd_visibility
 from scaleprof._devices.amd_card import SysfsCard
+from scaleprof._devices.amd_clients import CardClients, client_index
 from scaleprof._devices.amd_kfd import Kfd, KfdNode
+from scaleprof._devices.amd_pinning import FIRST_AFFECTED_GFX_VERSION, PinDetector
 from scaleprof._devices.amd_visibility import Agent
 from scaleprof._devices.backend import POLL_PERIOD_S, BackendError, DeviceIdentity, Reading
 from scaleprof._devices.drm_cards import find_cards, why_no_cards
@@ -18,6 +21,7 @@ from scaleprof._devices.rocm_smi import (
     RocmSmiError,
     find_rocm_smi,
 )
+from scaleprof._devices.sysfs import procfs_root
 
 _DRIVERS = ("amdgpu",)
 _UNIQUE_ID = re.compile(r"(0x)?[0-9a-f]{1,16}", re.IGNORECASE)
@@ -33,6 +37,8 @@ class AmdBackend:
         self._kfd: Kfd | None = None
         self._nodes: dict[str, list[KfdNode]] = {}
         self._agents: list[Agent] = []
+        self._clients: dict[str, CardClients] = {}
+        self._pin_detectors: dict[str, PinDetector] = {}
 
     def open(self) -> list[DeviceIdentity]:
         self._cards = {f"amd:{index}": card for index, card in enumerate(self._find_cards())}
@@ -44,13 +50,24 @@ class AmdBackend:
             device_id: [node for node, owner in owners if owner == device_id]
             for device_id in self._cards
         }
-        if any(self._nodes.values()):
+        if any(self._nodes.values()) or (self._kfd.refuses_nodes and not owners):
             self._agents = [
                 Agent(owner, _uuid(node.unique_id) or (self._uuid_of(owner) if owner else None))
                 for node, owner in owners
             ]
         else:
             self._agents = [Agent(device_id, self._uuid_of(device_id)) for device_id in self._cards]
+        index = client_index(procfs_root(), _DRIVERS)
+        for device_id, card in self._cards.items():
+            nodes = self._nodes[device_id]
+            # A card that only rocm-smi knows may be reached some other way, as under WSL.
+            if isinstance(card, SysfsCard):
+                minors = [*card.render_minors, *filter(None, (node.render_minor for node in nodes))]
+                self._clients[device_id] = CardClients(
+                    index, card.address, minors, card.uses_host_memory
+                )
+            if not any(0 < (node.gfx_version or 0) < FIRST_AFFECTED_GFX_VERSION for node in nodes):
+                self._pin_detectors[device_id] = PinDetector()
         return [
             DeviceIdentity(
                 id=device_id,
@@ -64,11 +81,18 @@ class AmdBackend:
     def read(self, device_id: str, *, full: bool) -> Reading:
         card = self._cards[device_id]
         reading = card.read(full=full)
+        if detector := self._pin_detectors.get(device_id):
+            memory_busy_pct = card.memory_busy_pct() if reading.utilization_pct == 100 else None
+            if fault := detector.fault(time.monotonic(), reading, memory_busy_pct):
+                reading = dataclasses.replace(reading, utilization_fault=fault)
         if not (full and self._kfd):
             return reading
         gpu_ids = [node.gpu_id for node in self._nodes[device_id]]
         processes = self._kfd.processes(gpu_ids, uses_host_memory=card.uses_host_memory)
-        return dataclasses.replace(reading, processes=processes)
+        unlisted_pids = None
+        if clients := self._clients.get(device_id):
+            processes, unlisted_pids = clients.joined_with(processes)
+        return dataclasses.replace(reading, processes=processes, unlisted_pids=unlisted_pids)
 
     def visible_ids(self, environment: Mapping[str, str]) -> set[str]:
         return amd_visibility.visible_ids(self._agents, environment)

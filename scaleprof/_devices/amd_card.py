@@ -39,6 +39,9 @@ class SysfsCard:
             temperature_c=self._hwmon.temperature_c() if full else None,
         )
 
+    def memory_busy_pct(self) -> int | None:
+        return read_integer(f"{self._folder}/mem_busy_percent")
+
     def obstacle(self) -> str | None:
         """Why not one of the card's readings can be had, as a clause."""
         sensors = ("power1_average", "power1_input", "in0_input", "temp1_input", "temp2_input")

@@ -9,9 +9,7 @@ from scaleprof._devices.drm_cards import PciAddress
 from scaleprof._devices.sysfs import (
     numbered_entries,
     parse_integer,
-    read_integer,
     read_or_raise,
-    read_text,
     sysfs_path,
 )
 
@@ -24,14 +22,22 @@ class KfdNode:
     address: PciAddress | None
     render_minor: int | None
     unique_id: int | None
+    gfx_version: int | None
 
 
 class Kfd:
     def __init__(self) -> None:
         self._folder = sysfs_path("class/kfd/kfd")
         topology = f"{self._folder}/topology/nodes"
-        nodes = (_read_node(f"{topology}/{number}") for number in numbered_entries(topology))
-        self.nodes = [node for node in nodes if node]
+        self.nodes: list[KfdNode] = []
+        # A container or a Slurm job is refused the GPUs that it was not given. ROCm skips them too.
+        self.refuses_nodes = False
+        for number in numbered_entries(topology):
+            try:
+                if node := _read_node(f"{topology}/{number}"):
+                    self.nodes.append(node)
+            except OSError:
+                self.refuses_nodes = True
 
     def processes(
         self, gpu_ids: Sequence[int], *, uses_host_memory: bool
@@ -67,14 +73,24 @@ class Kfd:
 
 
 def _read_node(folder: str) -> KfdNode | None:
-    """None for a CPU, and for a GPU that a container was not given, which ROCm skips too."""
-    gpu_id = read_integer(f"{folder}/gpu_id")
+    """None for a CPU."""
+    gpu_id = parse_integer(read_or_raise(f"{folder}/gpu_id"))
     if not gpu_id:
         return None
-    lines = (line.split() for line in (read_text(f"{folder}/properties") or "").splitlines())
+    try:
+        text = read_or_raise(f"{folder}/properties")
+    except FileNotFoundError:
+        text = ""
+    lines = (line.split() for line in text.splitlines())
     properties = {words[0]: parse_integer(words[1]) for words in lines if len(words) == 2}
     address = None
     if location := properties.get("location_id"):
         domain = properties.get("domain") or 0
         address = PciAddress(domain, location >> 8 & 0xFF, location >> 3 & 0x1F, location & 7)
-    return KfdNode(gpu_id, address, properties.get("drm_render_minor"), properties.get("unique_id"))
+    return KfdNode(
+        gpu_id,
+        address,
+        properties.get("drm_render_minor"),
+        properties.get("unique_id"),
+        properties.get("gfx_target_version"),
+    )

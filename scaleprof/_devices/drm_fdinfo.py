@@ -27,7 +27,13 @@ class Client:
     address: PciAddress | None
     id: str | None
     engines: dict[str, EngineCounter]
-    memory_bytes: int | None
+    device_bytes: list[int]  # in the card's own memory, for each tile
+    host_bytes: int | None
+
+    @property
+    def memory_bytes(self) -> int | None:
+        """The card's own memory, or the host's on an integrated GPU, which has no other."""
+        return sum(self.device_bytes) if self.device_bytes else self.host_bytes
 
 
 def parse_client(fdinfo: str) -> Client | None:
@@ -42,8 +48,14 @@ def parse_client(fdinfo: str) -> Client | None:
     if "driver" not in words:
         return None
     address = parse_pci_address(words.get("pdev"))
+    host_sizes = _sizes(counts, _HOST_REGIONS)
     return Client(
-        words["driver"], address, words.get("client-id"), _engines(counts), _memory_bytes(counts)
+        words["driver"],
+        address,
+        words.get("client-id"),
+        _engines(counts),
+        _sizes(counts, _DEVICE_REGIONS),
+        sum(host_sizes) if host_sizes else None,
     )
 
 
@@ -61,11 +73,9 @@ def _engines(counts: Mapping[str, int]) -> dict[str, EngineCounter]:
     return engines
 
 
-def _memory_bytes(counts: Mapping[str, int]) -> int | None:
-    """The card's own memory, or the host's on an integrated GPU, which has no other."""
-    for regions in (_DEVICE_REGIONS, _HOST_REGIONS):
-        for figure in ("resident", "memory", "total"):
-            prefixes = tuple(f"{figure}-{region}" for region in regions)
-            if sizes := [size for key, size in counts.items() if key.startswith(prefixes)]:
-                return sum(sizes)
-    return None
+def _sizes(counts: Mapping[str, int], regions: tuple[str, ...]) -> list[int]:
+    for figure in ("resident", "memory", "total"):
+        prefixes = tuple(f"{figure}-{region}" for region in regions)
+        if sizes := [size for key, size in counts.items() if key.startswith(prefixes)]:
+            return sizes
+    return []

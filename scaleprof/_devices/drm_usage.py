@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from itertools import zip_longest
 from typing import NamedTuple
 
 from scaleprof._devices.backend import ProcessUse
@@ -13,6 +14,10 @@ from scaleprof._unknowns import total
 
 # A client that misses a look or two carries on from its last counters.
 _CLIENT_MEMORY_NS = 2 * 10**9
+# A job's one queue occupies one of these engines, however many the driver counts.
+_COMPUTE_ENGINES = ("compute", "ccs")
+# A tile with less than this share of the fullest tile's memory has only the runtime's own buffers.
+_USED_TILE_SHARE = 0.1
 
 
 class Usage(NamedTuple):
@@ -29,8 +34,11 @@ class _Mark(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class _ClientUse:
-    load_by_engine: dict[str, float]  # 1 is all engines of the class, all the time
+    load_by_engine: dict[
+        str, float
+    ]  # 1 is one compute engine, or all of another class, all the time
     memory_bytes: int | None
+    bytes_by_tile: list[int]
 
 
 class UsageMeter:
@@ -57,7 +65,9 @@ class UsageMeter:
             key = client.id or descriptor.fdinfo_path
             if key not in counted:
                 counted.add(key)
-                use = _ClientUse(self._loads(key, client, now_ns), client.memory_bytes)
+                use = _ClientUse(
+                    self._loads(key, client, now_ns), client.memory_bytes, client.device_bytes
+                )
                 uses_by_pid[descriptor.pid].append(use)
         self._marks = {
             key: mark
@@ -66,17 +76,18 @@ class UsageMeter:
         }
         if not uses_by_pid:
             return Usage(0.0, 0, ()) if is_complete else Usage(None, None, None)
+        all_uses = [use for uses in uses_by_pid.values() for use in uses]
+        tiles = _tiles_in_use(all_uses)
         processes = tuple(
             ProcessUse(
                 pid=pid,
                 own_pid=pid,  # unlike a driver's list, /proc has the pids of our own namespace
                 memory_bytes=_memory_bytes(uses),
-                utilization_pct=_utilization_pct(uses),
+                utilization_pct=_utilization_pct(uses, tiles),
             )
             for pid, uses in uses_by_pid.items()
         )
-        all_uses = [use for uses in uses_by_pid.values() for use in uses]
-        return Usage(_utilization_pct(all_uses), _memory_bytes(all_uses), processes)
+        return Usage(_utilization_pct(all_uses, tiles), _memory_bytes(all_uses), processes)
 
     def _loads(self, key: str, client: Client, now_ns: int) -> dict[str, float]:
         loads = {}
@@ -85,19 +96,26 @@ class UsageMeter:
             if last := self._marks.get((key, engine)):
                 busy = max(busy, last.busy)  # counters may step backwards for a while
                 if clock > last.clock:
-                    loads[engine] = (busy - last.busy) / (clock - last.clock) / counter.capacity
+                    capacity = 1 if engine in _COMPUTE_ENGINES else counter.capacity
+                    loads[engine] = (busy - last.busy) / (clock - last.clock) / capacity
                 elif clock == last.clock:
                     busy = last.busy
             self._marks[key, engine] = _Mark(busy, clock, now_ns)
         return loads
 
 
-def _utilization_pct(uses: Sequence[_ClientUse]) -> float | None:
+def _tiles_in_use(uses: Sequence[_ClientUse]) -> int:
+    """The counters add up all tiles of a card, but memory is told for each."""
+    sizes = [sum(tile) for tile in zip_longest(*(use.bytes_by_tile for use in uses), fillvalue=0)]
+    return sum(size > _USED_TILE_SHARE * max(sizes) for size in sizes) or 1
+
+
+def _utilization_pct(uses: Sequence[_ClientUse], tiles: int) -> float | None:
     """That of the busiest class of engines."""
     totals: dict[str, float] = defaultdict(float)
     for use in uses:
         for engine, load in use.load_by_engine.items():
-            totals[engine] += load
+            totals[engine] += load / tiles if engine in _COMPUTE_ENGINES else load
     # Counters move in steps and are not read at one instant, so a full engine can overshoot.
     return min(100.0, 100 * max(totals.values())) if totals else None
 

@@ -1,5 +1,6 @@
 """Intel GPUs under the i915 and xe drivers: from DRM fdinfo and hwmon."""
 
+import dataclasses
 import os
 from collections.abc import Mapping, Sequence
 
@@ -10,6 +11,7 @@ from scaleprof._devices.drm_descriptors import Descriptor, DescriptorIndex
 from scaleprof._devices.intel_card import IntelCard
 from scaleprof._devices.intel_visibility import Layout
 from scaleprof._devices.presence import INTEL_PCI_ID
+from scaleprof._devices.sysfs import procfs_root
 
 _DRIVERS = ("i915", "xe")
 # Utilization is a difference of counters that move in steps: shorter periods are mostly noise.
@@ -21,8 +23,7 @@ class IntelBackend:
 
     def __init__(self, proc_root: str | os.PathLike[str] | None = None) -> None:
         self.poll_period_s = _POLL_PERIOD_S
-        proc_root = proc_root or os.environ.get("SCALEPROF_PROCFS") or "/proc"
-        self._index = DescriptorIndex(os.path.abspath(proc_root), _DRIVERS)
+        self._index = DescriptorIndex(os.path.abspath(proc_root or procfs_root()), _DRIVERS)
         self._cards: dict[str, IntelCard] = {}
         self._layouts: list[Layout] = []
 
@@ -47,13 +48,18 @@ class IntelBackend:
         own_descriptors = []
         descriptors = self._index.descriptors()
         is_complete = self._index.is_complete
+        unlisted_pids = set(self._index.silent_nodes)
         for descriptor in descriptors:
             owners = self._possible_owners(descriptor)
             if owners == [card]:
                 own_descriptors.append(descriptor)
             elif card in owners:
                 is_complete = False
-        return card.read(own_descriptors, is_complete=is_complete, full=full)
+                unlisted_pids.add(descriptor.pid)
+        reading = card.read(own_descriptors, is_complete=is_complete, full=full)
+        if not self._index.sees_processes:
+            return reading
+        return dataclasses.replace(reading, unlisted_pids=tuple(unlisted_pids))
 
     def visible_ids(self, environment: Mapping[str, str]) -> set[str]:
         return intel_visibility.visible_ids(self._layouts, environment)

@@ -128,6 +128,9 @@ class RocmSmiCard:
     def read(self, *, full: bool) -> Reading:
         return self._tool.read(self._first_report)
 
+    def memory_busy_pct(self) -> None:
+        return None
+
 
 def _kill(process: "subprocess.Popen[bytes]") -> None:
     if process.returncode is None:  # else its pid may be another's by now

@@ -10,6 +10,10 @@ def sysfs_path(relative_path: str) -> str:
     return os.path.join(os.path.abspath(os.environ.get("SCALEPROF_SYSFS") or "/sys"), relative_path)
 
 
+def procfs_root() -> str:
+    return os.path.abspath(os.environ.get("SCALEPROF_PROCFS") or "/proc")
+
+
 def read_or_raise(path: str) -> str:
     # A third of the cost of open(), which counts at hundreds of reads a second.
     descriptor = os.open(path, os.O_RDONLY)

@@ -21,8 +21,8 @@ class Hwmon:
         return self._read(1e6, "power1_average", "power1_input")
 
     def energy_j(self) -> float | None:
-        """The card's counter, or else the package's."""
-        return self._read(1e6, "energy1_input", "energy2_input")
+        """The card's counter, or else the package's. xe leaves one that the card lacks at 0."""
+        return self._read(1e6, "energy1_input") or self._read(1e6, "energy2_input") or None
 
     def voltage_v(self, *names: str) -> float | None:
         return self._read(1e3, *names)
