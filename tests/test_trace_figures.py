@@ -186,7 +186,7 @@ def test_an_amd_trace_has_no_estimates(tmp_path):
 )
 def test_a_bad_value_is_left_out_and_named(tmp_path, key, value, expected):
     trace = one_step()
-    kernel = trace.kernel("odd<float>", 800.5, 100)
+    kernel = trace.kernel("odd<float>", 800.5, 100, launch=510)
     (kernel if key == "dur" else kernel["args"])[key] = "BAD"
     if (key, value) == ("dur", '"3"'):
         value = '"x"'  # Chrome's format allows a time in quotes
@@ -202,7 +202,7 @@ def test_a_bad_value_is_left_out_and_named(tmp_path, key, value, expected):
 def test_many_bad_values_give_the_first_few_and_a_count(tmp_path):
     trace = one_step()
     for number in range(50):
-        trace.kernel(f"k{number}", 100 + number, 1, args={BLOCKS: 0})
+        trace.kernel(f"k{number}", 100 + number, 1, launch=16, args={BLOCKS: 0})
     profile = imported(trace.save(tmp_path / "t.json"))
     (warning,) = profile.warnings
     assert warning.endswith("k1 at ts 101 has 0; k2 at ts 102 has 0; and 47 more, 50 in all.")

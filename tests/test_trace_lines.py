@@ -137,7 +137,7 @@ def test_each_way_to_a_launch_finds_the_users_code(tmp_path):
     trace.kernel("k", 50, 1, launch=22, tid=-5, args={"External id": 50})
     trace.kernel("k", 50, 1, args={"External id": 50})
     counts = microseconds(imported(trace.save(tmp_path / "t.json")), "kernel_count", "nvidia:0")
-    assert counts == {"by_driver": 1, "by_graph": 2, "by_operator": 2}
+    assert counts == {"by_driver": 1, "by_graph": 2, "by_operator": 2, "unknown launcher": 1}
 
 
 def test_each_gpu_follows_the_thread_that_drives_it(tmp_path):

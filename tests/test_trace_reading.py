@@ -142,7 +142,9 @@ def test_cut_off_gzip_gives_what_it_holds(read):
     profile = read(packed[: len(packed) // 2])
     assert 400 < profile.devices[0].kernel_count < 600
     assert "cut off" in profile.warnings[0]
-    assert read(packed[:-3]).devices[0].kernel_count == 1000
+    assert (profile.devices[0].utilization_pct, profile.findings) == (None, [])
+    (device,) = read(packed[:-3]).devices
+    assert (device.kernel_count, device.utilization_pct) == (1000, pytest.approx(50, abs=0.1))
 
 
 @pytest.mark.parametrize(

@@ -7,16 +7,20 @@ from typing import NamedTuple
 
 import numpy as np
 
+from scaleprof._devices.notices import compact_ids
 from scaleprof._landmarks import MAIN, RANK
 from scaleprof._model import Process, Profile
 from scaleprof._reports.figures import counted
 from scaleprof._trace.blame import Blame
 from scaleprof._trace.border import Border
+from scaleprof._trace.calls import ROOT
 from scaleprof._trace.gpus import Gpu
 from scaleprof._trace.host import Host
-from scaleprof._trace.lines import Lines
+from scaleprof._trace.identity import UNKNOWN_VENDOR, identify
+from scaleprof._trace.lines import UNKNOWN_LAUNCHER, Lines
 from scaleprof._trace.stacks import Stacks
 from scaleprof._trace.tables import NO_ID, Trace
+from scaleprof._trace.untimed import Untimed
 from scaleprof._trace.values import whole_or_none
 from scaleprof._trace.window import Window, choose_window
 
@@ -30,6 +34,7 @@ class Imported(NamedTuple):
 
 
 def assemble(trace: Trace, path: str, border: Border) -> Imported:
+    untimed = Untimed(trace)
     host = Host(trace, border)
     window = choose_window(trace, host)
     process = _process(trace, host, os.path.basename(path))
@@ -39,22 +44,35 @@ def assemble(trace: Trace, path: str, border: Border) -> Imported:
         from_trace=True,
         lines=[],
         processes=[process],
-        warnings=[*trace.warnings, *_warnings(trace, host, window)],
+        warnings=[*trace.warnings, *untimed.warnings(), *_warnings(trace, host, window)],
     )
     blame = Blame(host)
     stacks = Stacks(profile, host, window, np.flatnonzero(np.bincount(blame.launchers)).tolist())
     stacks.add_threads(trace.thread_names)
     lines = Lines(profile, stacks)
-    for number in sorted(set(trace.work.device.tolist())):
-        gpu = Gpu(trace, number, window)
+    numbers = sorted(set(trace.work.device.tolist()) | untimed.devices)
+    identities = identify(trace, numbers, untimed.reserved_bytes)
+    unknown_ids = []
+    for number, identity in identities.items():
+        gpu = Gpu(trace, number, identity, window, untimed)
         launchers = blame.launchers[gpu.kernel_rows]
         profile.devices.append(gpu.device(process.host))
-        busy_ns, all_ns = blame.busy_and_all(gpu.work_rows, gpu.busy, window)
-        lines.add_device(gpu.id, busy_ns, all_ns, launchers, gpu.kernel_ns)
+        lines.add_kernels(gpu.id, launchers, gpu.kernel_ns)
+        if not gpu.knows_utilization:
+            unknown_ids.append(gpu.id)
+        elif not untimed.lacks_calls:
+            lines.add_states(gpu.id, *blame.busy_and_all(gpu.work_rows, gpu.busy, window))
         for kernel, runs in gpu.kernel_table():
             kernel.launched_by = lines.main_launcher(launchers[runs], gpu.kernel_ns[runs])
             profile.kernels.append(kernel)
         profile.steps += gpu.step_table()
+    if unknown_ids and trace.is_whole:
+        profile.warnings.append(
+            f"The utilization of {compact_ids(unknown_ids)} is unknown, since kernels are missing. "
+            "Kernel counts and times cover the others."
+        )
+    profile.warnings += _about_launches(trace, host, blame)
+    profile.warnings += _about_unknown_runtimes(trace, [each.id for each in identities.values()])
     profile.lines = lines.ranked()
     profile.kernels.sort(key=lambda kernel: -kernel.total_s)
     profile.steps = profile.steps or [window.step(span) for span in window.steps]
@@ -100,4 +118,26 @@ def _warnings(trace: Trace, host: Host, window: Window) -> Iterator[str]:
         yield (
             f"The trace mixes {len(pids)} processes, which are shown as one. Import the file of "
             "each to tell them apart."
+        )
+
+
+def _about_launches(trace: Trace, host: Host, blame: Blame) -> Iterator[str]:
+    is_unlaunched = (trace.work.name >= 0) & (host.launches.thread == NO_ID)
+    if count := int(is_unlaunched.sum()):
+        unplaced = int((is_unlaunched & (blame.launchers == ROOT)).sum())
+        text = f"The trace has no launch event for {counted(count, 'kernel')}."
+        if unplaced:
+            text += f" Among the lines, <{UNKNOWN_LAUNCHER}> stands for {unplaced:,} of them."
+        if unplaced < count:
+            text += f" The operator tells the line of {count - unplaced:,}."
+        yield text
+
+
+def _about_unknown_runtimes(trace: Trace, device_ids: list[str]) -> Iterator[str]:
+    if trace.unknown_runtimes:
+        ids = compact_ids(each for each in device_ids if each.startswith(UNKNOWN_VENDOR))
+        yield (
+            "The trace is from an accelerator that scaleprof does not know. Its "
+            f"{' and '.join(trace.unknown_runtimes)} events are read as runtime calls, and "
+            + (f"its work is listed as {ids}." if ids else "no kernel of it is in the trace.")
         )

@@ -3,6 +3,7 @@
 import math
 import re
 from array import array
+from collections import Counter
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -11,9 +12,20 @@ import numpy as np
 
 from scaleprof._reports.figures import counted
 from scaleprof._trace.events import EventStream
-from scaleprof._trace.faults import Faults
+from scaleprof._trace.faults import Faults, shortened
 from scaleprof._trace.source import NotATrace, Source
-from scaleprof._trace.tables import COPY, MEMSET, NO_ID, Kind, Label, Thread, Trace, Work, columns
+from scaleprof._trace.tables import (
+    COPY,
+    MEMSET,
+    NO_ID,
+    NO_TIME,
+    Kind,
+    Label,
+    Thread,
+    Trace,
+    Work,
+    columns,
+)
 from scaleprof._trace.values import nanoseconds, real_number, whole_number
 
 Event = dict[str, Any]
@@ -26,6 +38,16 @@ _STEP = re.compile(r"ProfilerStep#([0-9]{1,15})")
 _ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+")
 # Early traces list these as operators.
 _ANNOTATIONS = ("enumerate(Data", "Optimizer.", "DistributedDataParallel.", "DataParallel.")
+# These repeat other events, or are the profiler's own.
+_UNUSED_CATEGORIES = {
+    *("gpu_user_annotation", "cuda_sync", "cuda_event", "cuda_profiler_range", "overhead"),
+    *("xpu_scope_profiler", "external_correlation", "cpu_instant_event"),
+}
+_UNKNOWN_RUNTIMES = (
+    *("privateuse1_runtime", "privateuse1_driver", "mtia_runtime", "glow_runtime", "hpu_op"),
+)
+_MOST_NAMED_CATEGORIES = 8
+_FLOW, _OTHER = "flow event", "other event"
 
 
 def read_trace(source: Source) -> Trace:
@@ -38,13 +60,25 @@ def read_trace(source: Source) -> Trace:
     warnings = collector.faults.warnings()
     if count := stream.unreadable_count + collector.unreadable_count:
         warnings.append(f"Left out {counted(count, 'event')} that could not be read.")
+    if collector.unread:
+        warnings.append(_about_unread(collector.unread))
     if stream.is_cut_off:
-        warnings.insert(
-            0,
-            "The trace is cut off, so the figures cover only what it holds. Its events are not in "
-            "the order of time, so a GPU may look more idle than it was.",
-        )
-    return collector.finish(stream.metadata, warnings)
+        text = "The trace is cut off, so the figures cover only what it holds."
+        if not stream.has_all_events:
+            text += " Kernels may be missing at any time, so a GPU's utilization is unknown."
+        warnings.insert(0, text)
+    return collector.finish(stream.metadata, warnings, stream.has_all_events)
+
+
+def _about_unread(counts: Counter[str]) -> str:
+    named = counts.most_common(_MOST_NAMED_CATEGORIES)
+    parts = [f"{count:,} of {shortened(category)}" for category, count in named]
+    if rest := counts.total() - sum(count for _, count in named):
+        parts.append(f"{rest:,} of others")
+    return (
+        f"Left out the events of categories that scaleprof does not know: {', '.join(parts)}. "
+        "If they are an accelerator's work, no figure has it."
+    )
 
 
 class _Collector:
@@ -52,6 +86,7 @@ class _Collector:
         self.faults = Faults()
         self.unreadable_count = 0
         self.foreign_count = 0
+        self.unread: Counter[str] = Counter()
         self.is_kineto = False
         self._threads: dict[tuple[str, str], Thread] = {}
         self._thread_names: dict[str, str] = {}
@@ -61,13 +96,20 @@ class _Collector:
         self._work, self._blocking_copies = array("q"), array("q")
         self._work_figures = array("d")
         self._steps: list[tuple[int, int, int]] = []
-        self._reserved_bytes: dict[int, int] = {}
+        self._memory, self._unknown_launches = array("q"), array("q")
+        self._recordings: list[tuple[int, int]] = []
+        self._other_times = {_FLOW: array("q"), _OTHER: array("q")}
+        self._unknown_runtimes: set[str] = set()
+        self._without_duration: list[Callable[[], None]] = []
+        self._count_without_duration = 0
         self._vendor_hint: str | None = None
         self._readers: dict[str, Callable[[Event, int, int], None]] = {
             "kernel": self._add_kernel,
             **dict.fromkeys(["gpu_memcpy", "memcpy"], partial(self._add_copy, COPY)),
             **dict.fromkeys(["gpu_memset", "memset"], partial(self._add_copy, MEMSET)),
-            **dict.fromkeys(["cuda_runtime", "cuda_driver", "runtime"], self._add_runtime_call),
+            **dict.fromkeys(["cuda_runtime", "cuda_driver", "runtime"], self._add_cuda_call),
+            **dict.fromkeys(_UNKNOWN_RUNTIMES, self._add_unknown_call),
+            "collective_comm": self._add_runtime_call,
             **dict.fromkeys(["xpu_runtime", "xpu_driver"], self._add_xpu_call),
             **dict.fromkeys(["cpu_op", "operator"], partial(self._add_operator, Kind.OPERATOR)),
             "user_annotation": partial(self._add_operator, Kind.ANNOTATION),
@@ -80,23 +122,28 @@ class _Collector:
                 phase = event.get("ph")
                 if phase == "X":
                     self._add_span(event)
-                elif event.get("cat") in ("fwdbwd", "forward_backward"):
+                elif phase in ("s", "t", "f"):
                     self._add_flow(event)
                 elif phase in ("i", "M"):
                     self._add_note(event)
             except (AttributeError, TypeError):  # a list where text or an object belongs
                 self.unreadable_count += 1
 
-    def finish(self, metadata: dict[str, Any], warnings: list[str]) -> Trace:
+    def finish(self, metadata: dict[str, Any], warnings: list[str], is_whole: bool) -> Trace:
         return Trace(
             threads=[thread for thread in self._threads.values() if thread.spans],
             thread_names=self._thread_names,
             labels=self._label_list,
-            work=Work(*columns(self._work, 7), *columns(self._work_figures, 2)),
+            work=Work(*columns(self._work, 8), *columns(self._work_figures, 2)),
             kernel_names=list(self._kernel_names),
             blocking_copies=np.array(self._blocking_copies, np.int64),
             steps=sorted(set(self._steps)),
-            reserved_bytes=self._reserved_bytes,
+            memory=self._memory,
+            recordings=self._recordings,
+            other_times=self._other_times,
+            unknown_runtimes=sorted(self._unknown_runtimes),
+            unknown_launches=np.array(self._unknown_launches, np.int64),
+            is_whole=is_whole,
             vendor_hint=self._vendor_hint,
             metadata=metadata,
             warnings=warnings,
@@ -105,19 +152,40 @@ class _Collector:
     def _add_span(self, event: Event) -> None:
         # Builds without Kineto give no category.
         category = event.get("cat") or ("cpu_op" if event.get("pid") == "CPU functions" else "")
+        start, duration = nanoseconds(event.get("ts")), nanoseconds(event.get("dur"))
         if (read := self._readers.get(category.lower())) is None:
-            self.is_kineto |= event.get("tid") == "PyTorch Profiler"
-            self.foreign_count += 1
+            self._add_unused(event, category, start, duration)
             return
         self.is_kineto = True
-        start, duration = nanoseconds(event.get("ts")), nanoseconds(event.get("dur"))
         if start is None:
-            self.faults.note("each event whose ts is not a time", event, event.get("ts"))
+            read(event, NO_TIME, NO_TIME)
         elif duration is None or duration < 0:
             what = "each event whose duration is negative, infinite or not a number"
             self.faults.note(what, event, event.get("dur"))
+            self._add_without_duration(partial(read, event, NO_TIME, NO_TIME))
         else:
             read(event, start, start + duration)
+
+    def _add_without_duration(self, add: Callable[[], None]) -> None:
+        """A lone one is just left out. Several are a loss like that of events with no times."""
+        self._without_duration.append(add)
+        self._count_without_duration += 1
+        if self._count_without_duration > 1:
+            while self._without_duration:
+                self._without_duration.pop()()
+
+    def _add_unused(
+        self, event: Event, category: str, start: int | None, duration: int | None
+    ) -> None:
+        self.foreign_count += 1
+        if event.get("tid") == "PyTorch Profiler" or category == "Trace":
+            self.is_kineto |= event.get("tid") == "PyTorch Profiler"
+            if start and duration:
+                self._recordings.append((start, start + duration))
+        elif category.lower() in _UNUSED_CATEGORIES:
+            self._other_times[_OTHER].append(NO_TIME if start is None else start)
+        else:
+            self.unread[category or "no category"] += 1
 
     def _thread(self, event: Event) -> Thread:
         key = str(event.get("pid")), str(event.get("tid"))  # early traces mix 7 and "7"
@@ -138,10 +206,20 @@ class _Collector:
 
     def _add_runtime_call(self, event: Event, start: int, end: int) -> None:
         name = event.get("name", "")
-        if name.startswith("hip"):
+        label = self._label(Kind.RUNTIME, name)
+        self._thread(event).spans.extend((start, end, label, _correlation(event)))
+
+    def _add_cuda_call(self, event: Event, start: int, end: int) -> None:
+        if event.get("name", "").startswith("hip"):
             self._vendor_hint = "amd"
-        correlation = whole_number((event.get("args") or {}).get("correlation"))
-        self._thread(event).spans.extend((start, end, self._label(Kind.RUNTIME, name), correlation))
+        self._vendor_hint = self._vendor_hint or "nvidia"
+        self._add_runtime_call(event, start, end)
+
+    def _add_unknown_call(self, event: Event, start: int, end: int) -> None:
+        self._unknown_runtimes.add(event["cat"].lower())
+        if (correlation := _correlation(event)) != NO_ID:
+            self._unknown_launches.append(correlation)
+        self._add_runtime_call(event, start, end)
 
     def _add_xpu_call(self, event: Event, start: int, end: int) -> None:
         self._vendor_hint = "intel"
@@ -160,25 +238,20 @@ class _Collector:
             side.extend((start, number))
 
     def _add_flow(self, event: Event) -> None:
-        time, key, thread = (
-            nanoseconds(event.get("ts")),
-            whole_number(event.get("id")),
-            self._thread(event),
-        )
-        if time is not None and key != NO_ID:
-            (thread.flow_starts if event.get("ph") == "s" else thread.flow_ends).extend((time, key))
+        time = _time(event)
+        self._other_times[_FLOW].append(time)
+        if event.get("cat") in ("fwdbwd", "forward_backward"):
+            key, thread = whole_number(event.get("id")), self._thread(event)
+            if key != NO_ID:
+                (thread.flow_starts if event["ph"] == "s" else thread.flow_ends).extend((time, key))
 
     def _add_note(self, event: Event) -> None:
         name, args = event.get("name"), event.get("args") or {}
         if name == "thread_name":
             self._thread_names[str(event.get("tid"))] = str(args.get("name"))
-        elif name == "[memory]" and args.get("Device Type"):
-            device, reserved = (
-                whole_number(args.get("Device Id")),
-                whole_number(args.get("Total Reserved")),
-            )
-            if reserved > self._reserved_bytes.get(device, 0):
-                self._reserved_bytes[device] = reserved
+        elif name == "[memory]":
+            device = whole_number(args.get("Device Id")) if args.get("Device Type") else NO_ID
+            self._memory.extend((_time(event), device, whole_number(args.get("Total Reserved"))))
 
     def _add_kernel(self, event: Event, start: int, end: int) -> None:
         args = event.get("args") or {}
@@ -210,10 +283,19 @@ class _Collector:
             self._blocking_copies.append(whole_number(args.get("correlation")))
 
 
-def _place_of_work(event: Event, args: Event) -> tuple[int, int, int]:
-    """The device, the correlation and the external id."""
+def _time(event: Event) -> int:
+    return NO_TIME if (time := nanoseconds(event.get("ts"))) is None else time
+
+
+def _correlation(event: Event) -> int:
+    return whole_number((event.get("args") or {}).get("correlation"))
+
+
+def _place_of_work(event: Event, args: Event) -> tuple[int, int, int, int]:
+    """The device, the stream, the correlation and the external id."""
     device = max(0, whole_number(args.get("device", event.get("pid"))))
-    return device, whole_number(args.get("correlation")), _external_id(args)
+    stream = whole_number(args.get("stream", event.get("tid")))
+    return device, stream, whole_number(args.get("correlation")), _external_id(args)
 
 
 def _external_id(args: Event) -> int:

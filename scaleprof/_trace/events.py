@@ -39,6 +39,7 @@ class EventStream:
         self.is_kineto = False  # by its metadata
         self.has_key = False  # traceEvents
         self.is_cut_off = False
+        self.has_all_events = False
         self.unreadable_count = 0
         self._source = source
         self._blocks = source.blocks()
@@ -56,6 +57,7 @@ class EventStream:
         while self._read_more("metadata"):
             pass
         self._read_metadata(self._buffer)
+        self.has_all_events = has_ended
         is_closed = has_ended and (is_bare_list or self._buffer.rstrip().endswith(b"}"))
         self.is_cut_off = not is_closed or self._source.is_damaged
 

@@ -16,8 +16,8 @@ class Faults:
         """`what` goes on from "Left out"."""
         self._counts[what] += 1
         if self._counts[what] <= _MOST_NAMED:
-            name, ts = _short(event.get("name")), _short(event.get("ts"))
-            self._examples[what].append(f"{name} at ts {ts} has {_short(value)}")
+            name, ts = shortened(event.get("name")), shortened(event.get("ts"))
+            self._examples[what].append(f"{name} at ts {ts} has {shortened(value)}")
 
     def warnings(self) -> list[str]:
         texts = []
@@ -27,6 +27,6 @@ class Faults:
         return texts
 
 
-def _short(value: object) -> str:
+def shortened(value: object) -> str:
     text = "null" if value is None else str(value)
     return text if len(text) <= _LONGEST_TEXT else f"{text[:_LONGEST_TEXT]}..."

@@ -3,26 +3,28 @@
 import dataclasses
 import math
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 
 from scaleprof._devices.timeline import MAX_POINTS
 from scaleprof._model import Device, Kernel, Step
+from scaleprof._trace.identity import Identity
 from scaleprof._trace.intervals import Coverage, clipped_lengths
 from scaleprof._trace.tables import COPY, Floats, Ints, Trace
-from scaleprof._trace.values import whole_or_none
+from scaleprof._trace.untimed import Untimed
 from scaleprof._trace.window import Window
 
 _FINEST_STEP_US = 20  # a saved time has whole microseconds
-_AMD_NAMES = ("AMD", "Radeon", "Instinct")
+# A utilization stands if the kernels that are left out could not raise it by more than this.
+_MOST_DOUBT = 0.01
 
 
 class Gpu:
-    def __init__(self, trace: Trace, number: int, window: Window) -> None:
-        self._trace, self._number, self._window = trace, number, window
-        self._properties = _properties(trace.metadata, number)
-        self.id = f"{_vendor(trace, self._properties)}:{number}"
+    def __init__(
+        self, trace: Trace, number: int, identity: Identity, window: Window, untimed: Untimed
+    ) -> None:
+        self._trace, self._identity, self._window = trace, identity, window
+        self.id = identity.id
         is_here = trace.work.device == number
         self.work_rows = np.flatnonzero(is_here)
         self.kernel_rows = np.flatnonzero(is_here & (trace.work.name >= 0))
@@ -30,28 +32,45 @@ class Gpu:
         self.kernel_ns = (self.kernels.end - self.kernels.start).astype(float)
         self._copies = trace.work.where(is_here & (trace.work.name == COPY))
         self.busy = Coverage(self.kernels.start, self.kernels.end)
+        self._knows_copies = not untimed.lacks_copies(number)
+        starts, ends = untimed.lost_kernel_times(number, self.kernels)
+        self._knows_kernels = len(self.kernel_rows) > 0 or not len(starts)
+        if not trace.is_whole:  # events are not in the order of time, so any kernel may be missing
+            starts, ends = np.array([[window.start], [window.end]])
+        self._busy_at_most = self.busy
+        if len(starts):
+            starts, ends = np.clip([starts, ends], window.start, window.end)
+            self._busy_at_most = Coverage(
+                np.append(self.kernels.start, starts), np.append(self.kernels.end, ends)
+            )
+        self.knows_utilization = self._is_known(window.start, window.end)
+
+    def _is_known(self, start: int, end: int) -> bool:
+        doubt_ns = self._busy_at_most.within(start, end) - self.busy.within(start, end)
+        return self._knows_kernels and doubt_ns <= _MOST_DOUBT * (end - start)
 
     def device(self, host: str | None) -> Device:
-        start, end = self._window.start, self._window.end
-        busy_ns = self.busy.within(start, end)
-        name, memory_bytes = self._properties.get("name"), self._properties.get("totalGlobalMem")
         device = Device(
             id=self.id,
             host=host,
-            name=name if name and isinstance(name, str) else None,
+            name=self._identity.name,
             used_by_job=True,
-            follows_job=len(self.kernel_rows) > 0,
-            utilization_pct=_pct(busy_ns, end - start),
-            busy_s=busy_ns / 1e9,
-            idle_s=max(0.0, end - start - busy_ns) / 1e9,
-            total_memory_bytes=whole_or_none(memory_bytes) or None,
-            job_peak_memory_bytes=self._trace.reserved_bytes.get(self._number),
-            kernel_count=len(self.kernel_rows),
-            kernel_s=float(self.kernel_ns.sum()) / 1e9,
-            copy_s=float((self._copies.end - self._copies.start).sum(dtype=float)) / 1e9,
+            total_memory_bytes=self._identity.total_memory_bytes,
+            job_peak_memory_bytes=self._identity.peak_memory_bytes,
             timeline=self._timeline(),
         )
-        self._add_estimates(device)
+        if self._knows_kernels:
+            device.kernel_count = len(self.kernel_rows)
+            device.kernel_s = float(self.kernel_ns.sum()) / 1e9
+        if self._knows_copies:
+            device.copy_s = float((self._copies.end - self._copies.start).sum(dtype=float)) / 1e9
+        if self.knows_utilization:
+            start, end = self._window.start, self._window.end
+            busy_ns = self.busy.within(start, end)
+            device.follows_job = len(self.kernel_rows) > 0
+            device.utilization_pct = _pct(busy_ns, end - start)
+            device.busy_s, device.idle_s = busy_ns / 1e9, max(0.0, end - start - busy_ns) / 1e9
+            self._add_estimates(device)
         return device
 
     def _add_estimates(self, device: Device) -> None:
@@ -73,10 +92,14 @@ class Gpu:
         step = 1000 * max(_FINEST_STEP_US, -((start - end) // (1000 * MAX_POINTS)))
         # A last step that is much shorter than the others joins the one before.
         edges = np.array([*range(start, max(end - step // 2, min(start + 1, end)), step), end])
-        shares = np.minimum(100.0, 100 * self.busy.between(edges) / np.diff(edges))
+        busy_ns, lengths = self.busy.between(edges), np.diff(edges)
+        shares = np.minimum(100.0, 100 * busy_ns / lengths).round(2).tolist()
+        in_doubt = self._busy_at_most.between(edges) - busy_ns > _MOST_DOUBT * lengths
+        for index in np.flatnonzero(in_doubt | (not self._knows_kernels)):
+            shares[index] = None
         return {
             "time_s": ((edges[1:] - start) / 1e9).tolist(),
-            "utilization_pct": shares.round(2).tolist(),
+            "utilization_pct": shares,
             "memory_bytes": [None] * len(shares),
             "power_w": [None] * len(shares),
         }
@@ -105,28 +128,13 @@ class Gpu:
         copy_time = Coverage(self._copies.start, self._copies.end, cap=math.inf)
         for span in self._window.steps:
             start, end = span.start, span.end
-            yield dataclasses.replace(
-                self._window.step(span),
-                device=self.id,
-                utilization_pct=_pct(self.busy.within(start, end), end - start),
-                kernel_s=kernel_time.within(start, end) / 1e9,
-                copy_s=copy_time.within(start, end) / 1e9,
-            )
-
-
-def _properties(metadata: dict[str, Any], number: int) -> dict[str, Any]:
-    listed = metadata.get("deviceProperties") or metadata.get("computeProperties")
-    for position, entry in enumerate(listed if isinstance(listed, list) else ()):
-        if isinstance(entry, dict) and whole_or_none(entry.get("id", position)) == number:
-            return entry
-    return {}
-
-
-def _vendor(trace: Trace, properties: dict[str, Any]) -> str:
-    name = str(properties.get("name"))
-    if properties.get("warpSize") == 64 or any(mark in name for mark in _AMD_NAMES):
-        return "amd"
-    return trace.vendor_hint or "nvidia"
+            step = dataclasses.replace(self._window.step(span), device=self.id)
+            if self._is_known(start, end):
+                step.utilization_pct = _pct(self.busy.within(start, end), end - start)
+                step.kernel_s = kernel_time.within(start, end) / 1e9
+            if self._knows_copies:
+                step.copy_s = copy_time.within(start, end) / 1e9
+            yield step
 
 
 def _pct(part: float, whole: float) -> float | None:

@@ -27,11 +27,11 @@ class Host:
         self.threads = trace.threads
         _mark_blocking_copies(trace)
         self.tree = CallTree(trace.labels, border)
-        self.launches = self._origins(trace.work.correlation, Kind.RUNTIME, Kind.BLOCKING_COPY)
+        self.launches = find_launches(trace)
         # Where there is no operator, some versions repeat the correlation in its place.
         external_ids = trace.work.external_id
         external_ids = np.where(external_ids == trace.work.correlation, NO_ID, external_ids)
-        self.operators = self._origins(external_ids, Kind.STEP, Kind.OPERATOR)
+        self.operators = _origins(trace, external_ids, Kind.STEP, Kind.OPERATOR)
         self.operator_extent = self._operator_extent()
         self.tracks: list[Track] = []
         for thread in self.threads:
@@ -58,19 +58,6 @@ class Host:
         is_first = thread.tid == thread.pid != "0"  # the Python tracer's id for unknown threads
         return is_first, not self.is_autograd[number], len(self.tracks[number].times)
 
-    def _origins(self, wanted: Ints, lowest: Kind, highest: Kind) -> Origins:
-        origins = Origins(*np.full((3, len(wanted)), NO_ID))
-        is_wanted = (self.tree.kinds >= lowest) & (self.tree.kinds <= highest)
-        for number, thread in enumerate(self.threads if len(wanted) else ()):
-            starts, ends, labels, ids = columns(thread.spans, 4)
-            rows = np.flatnonzero(is_wanted[labels])
-            found = look_up(ids[rows], rows, wanted, NO_ID)
-            is_here = found != NO_ID
-            origins.thread[is_here] = number
-            origins.start[is_here] = starts[found[is_here]]
-            origins.end[is_here] = ends[found[is_here]]
-        return origins
-
     def _operator_extent(self) -> tuple[int, int] | None:
         times = []
         for thread in self.threads:
@@ -78,6 +65,24 @@ class Host:
             if (is_operator := (self.tree.kinds == Kind.OPERATOR)[labels]).any():
                 times += [int(starts[is_operator].min()), int(ends[is_operator].max())]
         return (min(times), max(times)) if times else None
+
+
+def find_launches(trace: Trace) -> Origins:
+    return _origins(trace, trace.work.correlation, Kind.RUNTIME, Kind.BLOCKING_COPY)
+
+
+def _origins(trace: Trace, wanted: Ints, lowest: Kind, highest: Kind) -> Origins:
+    origins = Origins(*np.full((3, len(wanted)), NO_ID))
+    is_wanted = np.array([lowest <= label.kind <= highest for label in trace.labels], bool)
+    for number, thread in enumerate(trace.threads if len(wanted) else ()):
+        starts, ends, labels, ids = columns(thread.spans, 4)
+        rows = np.flatnonzero(is_wanted[labels])
+        found = look_up(ids[rows], rows, wanted, NO_ID)
+        is_here = found != NO_ID
+        origins.thread[is_here] = number
+        origins.start[is_here] = starts[found[is_here]]
+        origins.end[is_here] = ends[found[is_here]]
+    return origins
 
 
 def _is_autograd(thread: Thread) -> bool:

@@ -9,6 +9,8 @@ from scaleprof._trace.stacks import Stacks
 from scaleprof._trace.tables import Floats
 from scaleprof._trace.tracks import Nodes
 
+UNKNOWN_LAUNCHER = "unknown launcher"
+
 
 class Lines:
     def __init__(self, profile: Profile, stacks: Stacks) -> None:
@@ -30,34 +32,34 @@ class Lines:
         for cost in profile.stack_costs:
             self._lines[line_of_stack[cost.stack]].add(cost)
         nowhere = len(self._lines)
+        self._lines.append(Line(file=f"<{UNKNOWN_LAUNCHER}>", line=0, function=UNKNOWN_LAUNCHER))
         self._line_of_node = np.array(
             [nowhere if stack is None else line_of_stack[stack] for stack in stacks.stack_of_node]
         )
 
-    def add_device(
-        self, device: str, busy_ns: Floats, all_ns: Floats, launchers: Nodes, kernel_ns: Floats
-    ) -> None:
-        """The first two go by node, and the others by kernel."""
-        every_node = np.arange(len(all_ns), dtype=np.int32)
-        sums = (
-            self._by_line(every_node, busy_ns / 1e9),
-            self._by_line(every_node, all_ns / 1e9),
-            self._by_line(launchers, np.ones(len(launchers))),
-            self._by_line(launchers, kernel_ns / 1e9),
-        )
-        for line, busy_s, all_s, count, kernel_s in zip(self._lines, *sums, strict=True):
-            if all_s or count:
+    def add_kernels(self, device: str, launchers: Nodes, kernel_ns: Floats) -> None:
+        counts = self._by_line(launchers, np.ones(len(launchers)))
+        seconds = self._by_line(launchers, kernel_ns / 1e9)
+        for line, count, kernel_s in zip(self._lines, counts, seconds, strict=True):
+            if count:
                 line.devices[device] = LineDevice(
-                    utilization_pct=min(100.0, 100 * float(busy_s / all_s)) if all_s else None,
-                    busy_s=float(busy_s),
-                    idle_s=max(0.0, float(all_s - busy_s)),
-                    resolved=True,
-                    kernel_count=int(count),
-                    kernel_s=float(kernel_s),
+                    resolved=True, kernel_count=int(count), kernel_s=float(kernel_s)
                 )
 
+    def add_states(self, device: str, busy_ns: Floats, all_ns: Floats) -> None:
+        """After the kernels. Both go by node. Time in no call is on no line."""
+        every_node = np.arange(len(all_ns), dtype=np.int32)
+        busy, whole = (self._by_line(every_node, each / 1e9) for each in (busy_ns, all_ns))
+        busy[-1] = whole[-1] = 0.0
+        for line, busy_s, all_s in zip(self._lines, busy.tolist(), whole.tolist(), strict=True):
+            if all_s or device in line.devices:
+                no_kernels = LineDevice(resolved=True, kernel_count=0, kernel_s=0.0)
+                figure = line.devices.setdefault(device, no_kernels)
+                figure.utilization_pct = min(100.0, 100 * (busy_s / all_s)) if all_s else None
+                figure.busy_s, figure.idle_s = busy_s, max(0.0, all_s - busy_s)
+
     def main_launcher(self, launchers: Nodes, kernel_ns: Floats) -> Place | None:
-        totals = self._by_line(launchers, kernel_ns + 1)  # one that takes no time counts too
+        totals = self._by_line(launchers, kernel_ns + 1)[:-1]  # one that takes no time counts too
         if not totals.any():
             return None
         line = self._lines[totals.argmax()]
@@ -68,6 +70,4 @@ class Lines:
         return sorted(used, key=lambda line: -line.ranked_s)
 
     def _by_line(self, nodes: Nodes, amounts: Floats) -> Floats:
-        return np.bincount(self._line_of_node[nodes], amounts, len(self._lines) + 1)[:-1].astype(
-            float
-        )
+        return np.bincount(self._line_of_node[nodes], amounts, len(self._lines)).astype(float)

@@ -12,6 +12,7 @@ Ints = NDArray[np.int64]
 Floats = NDArray[np.float64]
 
 NO_ID = -1
+NO_TIME = -(2**62)  # before any that can be read
 COPY, MEMSET = -1, -2  # in place of a kernel's name
 
 
@@ -61,6 +62,7 @@ class Work(NamedTuple):
     end: Ints
     name: Ints
     device: Ints
+    stream: Ints
     correlation: Ints
     external_id: Ints
     lacks_occupancy: Ints  # Kineto wrote 0, since the kernel has much shared memory
@@ -80,7 +82,12 @@ class Trace:
     kernel_names: list[str]
     blocking_copies: Ints  # their correlations
     steps: list[tuple[int, int, int]]  # start, end and number
-    reserved_bytes: dict[int, int]  # the most that PyTorch's allocator held, by device
+    memory: "array[int]"  # rows of a time, a device or NO_ID, and what the allocator reserves
+    recordings: list[tuple[int, int]]  # the start and end of the profiler's own spans
+    other_times: dict[str, "array[int]"]  # of the remaining events, by what they are called
     vendor_hint: str | None
+    unknown_runtimes: list[str]  # the categories of the calls to accelerators of other vendors
+    unknown_launches: Ints  # those calls' correlations
+    is_whole: bool  # or else any event may be missing
     metadata: dict[str, Any]
     warnings: list[str]
