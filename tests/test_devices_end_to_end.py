@@ -10,8 +10,6 @@ import standin_nvml
 import standin_sysfs
 from standin_nvml.fixtures import gpus_fixture  # noqa: F401
 
-from scaleprof._devices.holders import in_initial_pid_namespace
-
 GIB = 1 << 30
 PRELUDE = "import os, time\nfrom standin_nvml import set_gpu\nset_gpu(held_by=os.getpid())\n"
 
@@ -150,11 +148,8 @@ def test_another_tenants_gpu_is_listed_but_blames_no_line(profile_on):
     ours, theirs = run.profile["devices"]
     assert ours["used_by_job"] is True
     assert theirs["utilization_pct"] == pytest.approx(70)
-    # In a container, a pid that is not the job's may be the job's pid on the host.
-    expected = (
-        (False, ["nvidia:0"]) if in_initial_pid_namespace() else (None, ["nvidia:0", "nvidia:1"])
-    )
-    assert (theirs["used_by_job"], list(run.line("sleep")["devices"])) == expected
+    assert (theirs["used_by_job"], list(run.line("sleep")["devices"])) == (False, ["nvidia:0"])
+    assert run.profile["energy_j"] == ours["energy_j"]
     assert [finding["devices"] for finding in run.profile["findings"]] == [["nvidia:0"]]
 
 
@@ -168,7 +163,10 @@ def test_unsupported_readings_are_null(profile_on):
     assert set(device["timeline"]["power_w"]) == {None}
 
 
-@pytest.mark.parametrize("fault", [f"error={standin_nvml.GPU_IS_LOST}", "hung=True"])
+@pytest.mark.parametrize(
+    "fault",
+    [f"error={standin_nvml.GPU_IS_LOST}", f"error={standin_nvml.UNKNOWN_ERROR}", "hung=True"],
+)
 def test_a_lost_or_hung_gpu_gives_one_warning_and_a_gap(profile_on, fault):
     started_s = time.monotonic()
     run = profile_on(
@@ -189,6 +187,34 @@ def test_a_lost_or_hung_gpu_gives_one_warning_and_a_gap(profile_on, fault):
 def test_a_short_job_is_seen_to_hold_its_gpu(profile_on):
     run = profile_on([{"held_by": 1}], "time.sleep(0.35)")
     assert run.profile["devices"][0]["used_by_job"] is True
+
+
+def test_a_job_that_holds_a_gpu_between_two_regular_lists_is_seen(profile_on):
+    """The tenant's memory makes a list due at a known moment, so the next regular one is too."""
+    run = profile_on(
+        [{}, {"held_by": 1}],
+        f"time.sleep(1.5); set_gpu(1, memory_bytes={GIB}); time.sleep(0.15)",
+        f"set_gpu(1, held_by=os.getpid(), memory_bytes={2 * GIB}); time.sleep(0.3)",
+        f"set_gpu(1, released_by=os.getpid(), memory_bytes={GIB}); time.sleep(0.1)",
+    )
+    assert [device["used_by_job"] for device in run.profile["devices"]] == [True, True]
+
+
+def test_a_suspended_launcher_is_not_taken_for_a_silent_device(profile_on):
+    run = profile_on(
+        [{}],
+        "import signal; time.sleep(1)",
+        "os.kill(os.getppid(), signal.SIGSTOP); time.sleep(1.3)",
+        "os.kill(os.getppid(), signal.SIGCONT); time.sleep(0.4)",
+    )
+    [warning] = [warning for warning in run.profile["warnings"] if "nvidia:0" in warning]
+    assert "while scaleprof was suspended" in warning
+
+
+def test_a_driver_that_starts_late_gives_a_warning(profile_on):
+    run = profile_on([{"init_delay_s": 2.1}], "time.sleep(2.8)")
+    [warning] = run.profile["warnings"]
+    assert re.match(r"nvidia:0 first answered at \d\.\d s; device figures leave out", warning)
 
 
 def test_a_program_that_ends_at_once_still_lists_the_gpus(profile_source, gpus):

@@ -292,6 +292,60 @@ def test_time_without_readings_is_a_gap_and_not_idle():
     assert list(lines) == ["seen"]
 
 
+@pytest.mark.parametrize(
+    ("pause_s", "cause"), [((1, 4), "suspended"), ((1, 2), "stopped answering")]
+)
+def test_a_gap_is_put_down_to_a_pause_only_if_that_explains_it(pause_s, cause):
+    ledger = new_ledger()
+    ledger.add_reading(GPU, 1, Reading(utilization_pct=100))
+    ledger.add_pause(*pause_s)
+    ledger.add_reading(GPU, 4, Reading(utilization_pct=0))
+    device, _ = finish(ledger, 4)
+    [warning] = ledger.report().warnings
+    assert cause in warning
+    assert device.idle_s == pytest.approx(0.05 if cause == "suspended" else 1)
+
+
+@pytest.mark.parametrize(
+    ("extra_w", "window_s", "warns"), [(110, 0.01, True), (10, 0.01, False), (0, 1, False)]
+)
+def test_a_counter_that_disagrees_with_the_power_readings_gives_a_warning(extra_w, window_s, warns):
+    ledger = new_ledger()
+    for time_s in polls(3):  # the load rises from 50 W to 250 W at 1.5 s
+        counter_j = (50 + extra_w) * time_s + 200 * max(0, time_s - 1.5)
+        power_w = 50 + 200 * min(1, max(0, time_s - 1.5) / window_s)
+        ledger.add_reading(GPU, time_s, Reading(power_w=power_w, energy_counter_j=counter_j))
+    finish(ledger, 3)
+    expected = (
+        f"The energy counter of {GPU} implies 262 W where its power read 152 W, so the two may "
+        "cover different hardware."
+    )
+    assert ledger.report().warnings == [expected] * warns
+
+
+@pytest.mark.parametrize(("has_job", "energy_j"), [(True, None), (False, 100)])
+def test_a_slice_of_a_device_is_not_charged_the_wholes_energy(has_job, energy_j):
+    ledger = Ledger(0.0, pids_are_comparable=True, has_job=has_job)
+    ledger.add_device(DeviceIdentity(id=GPU, shares_power=True))
+    ledger.add_reading(GPU, 1, Reading(power_w=100, memory_bytes=5))
+    ledger.add_spans([span(0, 1, "a")])
+    device, lines = finish(ledger, 1)
+    assert (device.energy_j, lines["a"].energy_j) == (energy_j, pytest.approx(energy_j))
+
+
+def test_a_holder_keeps_its_device_between_lists_that_are_seconds_apart():
+    ledger, child = new_ledger(), ThreadKey(20, 0, True)
+    use = ProcessUse(pid=20, utilization_pct=50)
+    for time_s in polls(8):
+        is_listed = time_s in (0.05, 4, 8)
+        reading = Reading(utilization_pct=50, processes=(use,) if is_listed else None)
+        ledger.add_reading(GPU, time_s, reading, {20: 20} if is_listed else None)
+        ledger.add_spans([span(time_s - 0.05, time_s, "parent")])
+        ledger.add_spans([span(time_s - 0.05, time_s, "child", child)])
+        ledger.advance(time_s - SPAN_DELAY_S)
+    assert busy_s_of(finish(ledger, 8)[1]) == {"parent": 0, "child": 4}
+
+
 def test_a_long_run_keeps_its_size_and_its_exact_figures():
     ledger, sizes = new_ledger(), {}
     for second in range(1920):

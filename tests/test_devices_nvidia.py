@@ -6,31 +6,36 @@ import os
 import shutil
 import subprocess
 import sys
+from collections import Counter
+from importlib.metadata import PathDistribution, distribution
 
 import pytest
 import standin_nvml
 from standin_nvml.fixtures import gpus_fixture  # noqa: F401
 
+from scaleprof._devices.backend import BackendError
 from scaleprof._devices.cuda_visibility import CudaGpu, visible_gpu_ids
+from scaleprof._devices.nvml_bindings import bindings
 
 GIB = 1 << 30
 # The loader reads LD_LIBRARY_PATH only when a process starts.
 WATCH = """
-import dataclasses, json, os, time
+import dataclasses, json, os, sys, time
 from scaleprof._devices.companion import Companion
-import pynvml
+from scaleprof._devices.nvml_bindings import bindings
 
+bindings()  # now, or loading them would take up the watch
 companion = Companion(time.monotonic(), {7: 7}.get, environment=os.environ)
 companion.start()
-time.sleep(0.3)
+time.sleep(float(sys.argv[1]))
 companion.stop(time.monotonic())
 report = companion.report()
 print(json.dumps([list(map(dataclasses.asdict, report.devices)), report.warnings]))
 """
 
 
-def watch(variables):
-    command = [sys.executable, "-c", WATCH]
+def watch(variables, seconds=0.3):
+    command = [sys.executable, "-c", WATCH, str(seconds)]
     result = subprocess.run(command, env=os.environ | variables, capture_output=True, timeout=60)
     assert (result.returncode, result.stderr) == (0, b"")
     return tuple(json.loads(result.stdout))
@@ -143,15 +148,169 @@ def test_a_process_over_100_percent_is_left_out(gpus):
     assert warning.startswith("nvidia:0 gave an impossible process utilization_pct of 4000 at ")
 
 
-def test_mig_instances_count_towards_their_parent(gpus):
-    variables = gpus({"mig_instances": 2, "memory_bytes": GIB}, {})
+@pytest.mark.parametrize(
+    "name",
+    [
+        "MIG-00000000-0000-0000-0001-000000000000",
+        "MIG-GPU-00000000-0000-0000-0000-000000000000/2/0",
+    ],
+)
+def test_a_mig_slice_has_its_own_memory_and_no_energy(gpus, name):
+    variables = gpus({"mig_instances": 4, "memory_bytes": 3 * GIB}, {})
     add_process(variables, 7, memory_bytes=GIB // 2, instance=1)
-    visible = {"CUDA_VISIBLE_DEVICES": "MIG-00000000-0000-0000-0001-000000000000"}
-    [device], warnings = watch(variables | visible)
+    [device], warnings = watch(variables | {"CUDA_VISIBLE_DEVICES": name})
     assert (device["id"], device["utilization_pct"], warnings) == ("nvidia:0", None, [])
-    assert (device["peak_memory_bytes"], device["total_memory_bytes"]) == (2 * GIB, 8 * GIB)
+    assert (device["peak_memory_bytes"], device["total_memory_bytes"]) == (3 * GIB, 4 * GIB)
     assert job_figures(device) == (True, None, GIB // 2)
-    assert device["mean_power_w"] == pytest.approx(50)
+    assert (device["mean_power_w"], device["energy_j"]) == (pytest.approx(50), None)
+
+
+def test_compute_instances_that_share_memory_count_it_once(gpus):
+    [device], _ = watch(gpus({"mig_instances": 4, "compute_instances": 2, "memory_bytes": GIB}))
+    assert (device["peak_memory_bytes"], device["total_memory_bytes"]) == (2 * GIB, 8 * GIB)
+
+
+def test_grace_hoppers_energy_leaves_out_the_rest_of_the_module(gpus):
+    [device], warnings = watch(gpus({"has_c2c_link": 1, "counter_extra_w": 110}))
+    assert (device["energy_j"], warnings) == (pytest.approx(50 * device["idle_s"]), [])
+
+
+def test_work_that_is_booked_to_the_mps_server_is_not_taken_for_idleness(gpus):
+    variables = gpus({"utilization": 47, "window_s": 0.01})
+    add_process(variables, 1, memory_bytes=30 << 20, utilization=47)
+    add_process(variables, 7, memory_bytes=GIB, kind=standin_nvml.MPS_CLIENT)
+    [device], _ = watch(variables)
+    assert job_figures(device) == (True, None, GIB)
+
+
+@pytest.mark.parametrize("early_535", [True, False])
+def test_every_entry_of_a_long_process_list_is_read(gpus, early_535):
+    variables = gpus({}, early_535=early_535)
+    for pid in range(100, 170):
+        add_process(variables, pid, memory_bytes=1 << 20)
+    add_process(variables, 7, memory_bytes=GIB)
+    [device], warnings = watch(variables)
+    assert (job_figures(device), warnings) == ((True, None, GIB), [])
+
+
+def test_a_name_that_is_not_text_is_unknown(gpus):
+    [device], warnings = watch(gpus({"garbled_name": 1}))
+    assert (device["name"], device["utilization_pct"], warnings) == (None, 0, [])
+
+
+def test_power_is_the_instant_one_where_the_driver_has_it(gpus):
+    loaded = {"utilization": 100, "power_window_s": 1000}  # whose mean has barely begun to rise
+    devices, _ = watch(gpus(loaded, loaded | {"no_instant_power": 1}))
+    assert [device["mean_power_w"] for device in devices] == pytest.approx([250, 50], abs=10)
+
+
+def test_power_far_over_the_cards_limit_is_left_out(gpus):
+    laptop = {"power_limit_w": 115, "no_energy": 1}
+    devices, [warning] = watch(gpus(laptop | {"power_w": 593}, laptop | {"power_w": 140}))
+    assert [device["mean_power_w"] for device in devices] == [None, pytest.approx(140)]
+    assert warning.startswith("nvidia:0 gave an impossible power_w of 593 at ")
+
+
+def test_a_gpu_that_supports_no_reading_says_so(gpus):
+    kinds = ("utilization", "memory", "power", "energy", "processes")
+    [device], [warning] = watch(gpus({f"no_{kind}": 1 for kind in kinds}))
+    assert device["utilization_pct"] is None
+    assert warning.startswith("nvidia:0 gave no utilization, memory or power")
+    assert "Jetson" in warning
+
+
+def run_backend(variables, code):
+    prelude = """
+from standin_nvml import *
+from scaleprof._devices.backend import DeviceLostError
+from scaleprof._devices.nvidia import NvidiaBackend
+backend = NvidiaBackend()
+backend.open()
+def read(index=0):
+    try:
+        return backend.read(f"nvidia:{index}", full=True)
+    except DeviceLostError as error:
+        return f"lost: {error}"
+"""
+    command = [sys.executable, "-c", prelude + code]
+    return subprocess.check_output(command, env=os.environ | variables, text=True).splitlines()
+
+
+def test_a_call_that_worked_and_then_fails_is_a_loss(gpus):
+    code = """
+for index, error in enumerate([RESET_REQUIRED, UNKNOWN_ERROR, NO_PERMISSION]):
+    read(index)
+    set_gpu(index, error=error)
+    print(read(index))
+print(read(3))
+read(4)
+set_gpu(4, power_error=UNKNOWN_ERROR)
+print(read(4).utilization_pct, read(4).power_w, *(trouble.what for trouble in read(4).troubles))
+"""
+    dead = {"reading_error": standin_nvml.UNKNOWN_ERROR}
+    assert run_backend(gpus({}, {}, {}, dead, {}), code) == [
+        "lost: it needs a reset",
+        "lost: NVML says 'Unknown Error'",
+        "lost: NVML says 'Insufficient Permissions'",
+        "lost: NVML says 'Unknown Error'",
+        "0.0 None lost its power reading",
+    ]
+
+
+def test_a_list_takes_one_call_and_the_further_kinds_are_asked_rarely(gpus):
+    variables = gpus({"held_by": 7, "list_delay_s": 1e-4})
+    run_backend(variables, "for _ in range(20): read()")
+    calls = Counter(kind for kind, _ in standin_nvml.list_calls(variables["STANDIN_NVML_LOG"]))
+    assert calls == {standin_nvml.COMPUTE: 20, standin_nvml.GRAPHICS: 2, standin_nvml.MPS_CLIENT: 2}
+
+
+def test_a_renderer_is_listed_as_soon_as_its_memory_shows(gpus):
+    code = """
+read()
+set_gpu(held_by=7, process_kind=GRAPHICS, memory_bytes=1 << 28)
+read()
+print([use.pid for use in read().processes])
+"""
+    assert run_backend(gpus({}), code) == ["[7]"]
+
+
+def test_slow_lists_hold_the_drivers_lock_for_a_small_part_of_the_time(gpus):
+    variables = gpus(*[{"held_by": 7, "list_delay_s": 0.0045}] * 8)
+    devices, _ = watch(variables, seconds=1.5)
+    assert [device["used_by_job"] for device in devices] == [True] * 8
+    # Three lists of each GPU at first, one for each 0.9 s, and one at the end.
+    times_s = [time_s for _, time_s in standin_nvml.list_calls(variables["STANDIN_NVML_LOG"])]
+    assert len(times_s) <= 8 * (4 + (times_s[-1] - times_s[0]) / 0.9)
+
+
+def with_site_folder(variables, folder):
+    return variables | {"PYTHONPATH": f"{folder}{os.pathsep}{variables['PYTHONPATH']}"}
+
+
+def test_another_package_named_pynvml_is_left_alone(gpus, tmp_path):
+    """PyPI's pynvml 11 is a folder, whose copy of `nvmlLib` stays None."""
+    package = tmp_path / "site" / "pynvml"
+    package.mkdir(parents=True)
+    (package / "__init__.py").write_text("from .nvml import *\n")
+    shutil.copy(distribution("nvidia-ml-py").locate_file("pynvml.py"), package / "nvml.py")
+    variables = with_site_folder(gpus({"held_by": 7}), package.parent)
+    code = "print(read().processes[0].pid)\nimport pynvml\nprint(pynvml.__file__)"
+    assert run_backend(variables, code) == ["7", str(package / "__init__.py")]
+
+
+@pytest.mark.parametrize(
+    ("source", "cause"),
+    [("def nvmlInit(): pass", "overwritten by an older package"), (None, "has been removed")],
+)
+def test_damaged_bindings_give_the_cause_and_the_cure(monkeypatch, tmp_path, source, cause):
+    metadata = tmp_path / "nvidia_ml_py-13.0.dist-info"
+    metadata.mkdir()
+    if source:
+        (tmp_path / "pynvml.py").write_text(source)
+    found = [PathDistribution(metadata)]
+    monkeypatch.setattr("importlib.metadata.distributions", lambda name: found)
+    with pytest.raises(BackendError, match=f"{cause}.*pip install --force-reinstall nvidia-ml-py"):
+        bindings.__wrapped__()
 
 
 def test_unified_memory_is_unknown_but_the_jobs_own_is_not(gpus):

@@ -7,7 +7,12 @@ import os
 from collections import deque
 from collections.abc import Mapping
 
-from scaleprof._devices.backend import FULL_POLL_PERIOD_S, DeviceIdentity, Reading
+from scaleprof._devices.backend import (
+    FULL_POLL_PERIOD_S,
+    LONGEST_FULL_POLL_PERIOD_S,
+    DeviceIdentity,
+    Reading,
+)
 from scaleprof._devices.holders import Holders
 from scaleprof._devices.job_share import JobShare
 from scaleprof._devices.pace import Pace
@@ -18,6 +23,9 @@ from scaleprof._devices.stays import Stint
 from scaleprof._devices.totals import DeviceTotals
 from scaleprof._model import Device
 
+# A first reading stands for up to a second, and drivers often take another to start.
+_LATE_S = 2.0
+
 
 class Account:
     def __init__(
@@ -26,30 +34,41 @@ class Account:
         self.identity = identity
         self.holders = holders
         self.pace = Pace(poll_period_s)
-        self.plausibility = Plausibility(identity.memory_limit_bytes or identity.total_memory_bytes)
+        self.plausibility = Plausibility(
+            identity.memory_limit_bytes or identity.total_memory_bytes, identity.power_limit_w
+        )
         self.log = ReadingLog()
         self.was_busy = False
         self.utilization_fault: str | None = None
         self.latest: Interval | None = None
         self.last_reading_s = self._started_s = started_s
-        self._last_listing_s = self._last_vouched_s = started_s
+        self._last_listing_s = self._unbroken_since_s = started_s
+        # Of the lists, and of the times that a backend vouched for who may use the device.
+        self._first_look_s, self._last_look_s = math.inf, started_s
         self._recent: deque[Interval] = deque()  # they may reach past the run's end
         self._totals = DeviceTotals(started_s)  # of the readings before those
         self._job_share = JobShare()
+        self._inferred_share = JobShare()  # counts if the driver never lists a pid of the job
 
     @property
     def may_be_the_jobs(self) -> bool:
         """Whether there are readings and lines to join."""
-        is_foreign = self.holders.used_by_job(None) is False
+        is_foreign = self.holders.is_a_tenants(self.was_busy)
         return not is_foreign and bool(self.log.stints) and bool(self.log.numbers)
 
     def is_overdue(self, time_s: float) -> bool:
         return self.latest is not None and time_s - self.last_reading_s > self.pace.reach_s
 
-    def add_reading(self, time_s: float, reading: Reading) -> None:
+    def is_late(self, time_s: float) -> bool:
+        """Whether a first reading at that time leaves a notable part of the run unseen."""
+        return self.latest is None and time_s - self._started_s > max(self.pace.reach_s, _LATE_S)
+
+    def add_reading(self, time_s: float, reading: Reading, after_pause: bool = False) -> None:
         start_s = self.last_reading_s
         if time_s - start_s > self.pace.reach_s:
-            start_s = time_s - max(self.pace.period_s, 1.0)
+            # If the job was suspended too, it has only just resumed.
+            start_s = time_s - (self.pace.period_s if after_pause else max(self.pace.period_s, 1.0))
+            self._unbroken_since_s = start_s
         self.latest = Interval(start_s, time_s, reading)
         self._recent.append(self.latest)
         self.log.add_reading(self.latest, reading.arrived_s or time_s)
@@ -63,14 +82,22 @@ class Account:
         self, time_s: float, reading: Reading, job_pids: Mapping[int, int | None]
     ) -> None:
         self.holders.add_listing(time_s, job_pids, reading.processes or ())
-        self.log.add_listing(time_s, reading, job_pids)
-        seconds = min(time_s - self._last_listing_s, self.pace.reach_s + FULL_POLL_PERIOD_S)
+        inferred_pids = self.holders.with_inferred(job_pids)
+        self.log.add_listing(time_s, reading, inferred_pids)
+        period_s = LONGEST_FULL_POLL_PERIOD_S if reading.listing_cost_s else FULL_POLL_PERIOD_S
+        seconds = min(time_s - self._last_listing_s, self.pace.reach_s + period_s)
+        seconds = min(seconds, time_s - self._unbroken_since_s)
         self._job_share.add(reading, job_pids, seconds)
+        self._inferred_share.add(reading, inferred_pids, seconds)
+        self._note_look(time_s)
         self._last_listing_s = time_s
 
     def add_unlisted(self, time_s: float, includes_job: bool) -> None:
         self.holders.add_unlisted(includes_job)
-        self._last_vouched_s = time_s
+        self._note_look(time_s)
+
+    def _note_look(self, time_s: float) -> None:
+        self._first_look_s, self._last_look_s = min(self._first_look_s, time_s), time_s
 
     def hold_last_reading(self, ended_s: float) -> None:
         """Lets the last reading stand until the end, where no later one could be asked for."""
@@ -99,10 +126,9 @@ class Account:
         sums = totals.sums
         utilization_pct = sums.utilization_pct
         used_by_job = self.holders.used_by_job(utilization_pct)
-        last_seen_s = max(self._last_listing_s, self._last_vouched_s)
-        unseen_s, seen_s = ended_s - last_seen_s, last_seen_s - self._started_s
-        if used_by_job is False and max(seen_s, FULL_POLL_PERIOD_S) < unseen_s < math.inf:
-            used_by_job = None  # the job may have taken it since
+        if used_by_job is False and self._was_mostly_unlisted(ended_s):
+            used_by_job = None
+        share = self._inferred_share if self.holders.are_inferred_pids_the_jobs else self._job_share
         device = Device(
             id=self.identity.id,
             uuid=self.identity.uuid,
@@ -114,12 +140,21 @@ class Account:
             peak_memory_bytes=sums.peak_memory_bytes,
             mean_power_w=totals.mean_power_w,
             mean_voltage_v=totals.voltage_v.value,
-            energy_j=totals.energy.energy_j,
-            job_utilization_pct=self._job_share.utilization_pct(used_by_job),
-            job_peak_memory_bytes=self._job_share.peak_memory_bytes(used_by_job),
+            energy_j=None if self.identity.shares_power else totals.energy.energy_j,
+            job_utilization_pct=share.utilization_pct(used_by_job),
+            job_peak_memory_bytes=share.peak_memory_bytes(used_by_job),
             timeline=totals.timeline.columns(),
         )
         if utilization_pct is not None:
             device.utilization_pct = min(100.0, utilization_pct)
             device.busy_s, device.idle_s = sums.busy_s, sums.idle_s
         return device, sums
+
+    def _was_mostly_unlisted(self, ended_s: float) -> bool:
+        """The job may have held the device before the first list, or taken it after the last."""
+        is_late = _LATE_S < self._first_look_s - self._started_s < math.inf
+        seen_s = self._last_look_s - (self._first_look_s if is_late else self._started_s)
+        return max(seen_s, FULL_POLL_PERIOD_S) < ended_s - self._started_s - seen_s < math.inf
+
+    def energy_disagreement(self) -> tuple[float, float] | None:
+        return None if self.identity.shares_power else self._totals.energy.disagreement()

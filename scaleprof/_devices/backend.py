@@ -2,10 +2,18 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Protocol, runtime_checkable
+from typing import NamedTuple, Protocol, runtime_checkable
 
 POLL_PERIOD_S = 0.05
 FULL_POLL_PERIOD_S = 0.5
+LONGEST_FULL_POLL_PERIOD_S = 5.0  # for a driver whose process lists are slow
+# Memory that changes by this much may be a process coming or going.
+NOTABLE_BYTES = 16 << 20
+GAP = "; device figures leave out the gap"
+
+
+def vendor_of(device_id: str) -> str:
+    return device_id.partition(":")[0]
 
 
 class BackendError(Exception):
@@ -31,6 +39,16 @@ class DeviceIdentity:
     name: str | None = None
     total_memory_bytes: int | None = None
     memory_limit_bytes: int | None = None  # where it can borrow more memory than its total
+    power_limit_w: float | None = None  # the highest that it can be set to
+    # It is a slice of a device, and power is metered only for the whole.
+    shares_power: bool = False
+
+
+class Trouble(NamedTuple):
+    """A warning, once for each device: "<device> <what> at <time><consequence>"."""
+
+    what: str
+    consequence: str
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -63,6 +81,9 @@ class Reading:
     unlisted_pids: tuple[int, ...] | None = field(default=None, compare=False)
     # Why none of the run's utilization can be believed, as a clause. The last reading decides.
     utilization_fault: str | None = None
+    troubles: tuple[Trouble, ...] = ()
+    # How long listing the processes took, where that holds up the driver's other users.
+    listing_cost_s: float | None = field(default=None, compare=False)
     # From a driver that reports at its own pace: when, in time.monotonic() seconds.
     arrived_s: float | None = field(default=None, compare=False)
 
@@ -108,3 +129,18 @@ class ReportingBackend(Protocol):
 
     def earlier_readings(self, device_id: str) -> Sequence[Reading]:
         """Once, for a device that open() did not find: what the reports until then imply for it."""
+
+
+@runtime_checkable
+class SlicingBackend(Protocol):
+    """A backend whose devices can be cut into slices, of which a program may see only some."""
+
+    def narrow_to(self, environment: Mapping[str, str]) -> list[DeviceIdentity]:
+        """After open(): limits the readings to the visible slices, and gives the devices anew."""
+
+
+@runtime_checkable
+class GatedBackend(Protocol):
+    """A backend whose devices no process can use without opening one file."""
+
+    driver_file_name: str

@@ -36,6 +36,19 @@ def visible_gpu_ids(gpus: Sequence[CudaGpu], environment: Mapping[str, str]) -> 
     return {gpu.id for gpu in chosen}
 
 
+def names_mig_instance(
+    environment: Mapping[str, str], uuid: str | None, gpu_uuid: str | None, gpu_instance: object
+) -> bool:
+    """Whether the variable names the instance, by its own UUID or in the older form."""
+    entries = [entry.strip().upper() for entry in environment.get(VARIABLE, "").split(",")]
+    older_form = f"MIG-{gpu_uuid}/{gpu_instance}/".upper()
+    return any(
+        entry.startswith(older_form) or (uuid or "").upper().startswith(entry)
+        for entry in entries
+        if entry.startswith("MIG-")
+    )
+
+
 def _at_index(gpus: Sequence[CudaGpu], entry: str) -> CudaGpu | None:
     index = _INDEX.match(entry)
     return gpus[int(index[0])] if index and 0 <= int(index[0]) < len(gpus) else None

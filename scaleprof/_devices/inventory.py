@@ -12,7 +12,8 @@ from scaleprof._devices.vendors import installed_backends
 from scaleprof._errors import DeviceError, UsageError
 from scaleprof._threads import start_thread
 
-_LONGEST_OPENING_S = 15.0
+# NVML has been seen to take 24 s to start in a container.
+_LONGEST_OPENING_S = 45.0
 _LONGEST_CLOSING_S = 2.0
 _MOST_NAMED = 8
 

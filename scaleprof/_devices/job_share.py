@@ -19,10 +19,11 @@ class JobShare:
 
     def add(self, reading: Reading, job_pids: Mapping[int, int | None], seconds: float) -> None:
         """Takes a list of processes that stands for so many seconds."""
-        is_listed, pct, memory_bytes = False, None, None
+        is_listed, is_untold, pct, memory_bytes = False, False, None, None
         for use in reading.processes or ():
             is_ours = job_pids[use.pid] is not None
             is_listed |= is_ours
+            is_untold |= is_ours and use.utilization_pct is None
             if use.utilization_pct is not None:
                 self._tells_utilization = True
                 if is_ours:
@@ -33,7 +34,8 @@ class JobShare:
                     memory_bytes = (memory_bytes or 0) + use.memory_bytes
         self._surely_idle_s += self._just_absent_s
         self._just_absent_s = 0.0 if is_listed else seconds
-        if pct is not None:
+        # One idle process says nothing of the job if another's work is booked elsewhere.
+        if pct is not None and (pct or not is_untold):
             self._told_pct.add(min(pct, 100.0), seconds)
         elif is_listed and reading.utilization_pct == 0:
             self._surely_idle_s += seconds

@@ -1,14 +1,16 @@
 """Joins readings and spans into a report. It has no clock, thread or driver of its own."""
 
+import dataclasses
 import math
 from collections.abc import Callable, Iterable, Mapping
 
 from scaleprof._activity import SPAN_DELAY_S, Span
 from scaleprof._devices.account import Account
 from scaleprof._devices.attribution import Attribution
-from scaleprof._devices.backend import POLL_PERIOD_S, DeviceIdentity, Reading
+from scaleprof._devices.backend import GAP, POLL_PERIOD_S, DeviceIdentity, Reading
 from scaleprof._devices.holders import Holders, Placement
-from scaleprof._devices.notices import Notices
+from scaleprof._devices.inference import Inference
+from scaleprof._devices.notices import Notices, compact_ids
 from scaleprof._devices.report import DeviceReport
 from scaleprof._devices.stays import BATCH_S, StayLog, Stint
 from scaleprof._model import Device
@@ -16,7 +18,8 @@ from scaleprof._model import Device
 # Who ran this early in the run is kept for the vendors that are slow to open.
 _DISCOVERY_S = 10.0
 _NO_READING = Reading()
-_GAP = "; device figures leave out the gap"
+# The least idle time for which a user would miss the finding.
+_NOTABLE_IDLE_PCT = 15
 
 
 class Ledger:
@@ -26,12 +29,17 @@ class Ledger:
         *,
         pids_are_comparable: bool,
         assigned_device: Callable[[int], str | None] | None = None,
+        inference: Inference | None = None,
+        has_job: bool = True,
     ) -> None:
         """assigned_device(pid) is the device that a process's rank points to, if any."""
+        self._has_job = has_job
+        self._inference = inference or Inference(started_s, pids_are_comparable)
         self._notices = Notices(started_s)
         self._started_s = started_s
         self._ended_s = math.inf
-        self._placement = Placement(pids_are_comparable, assigned_device)
+        self._placement = Placement(pids_are_comparable, assigned_device, self._inference)
+        self._pause_s = (-math.inf, -math.inf)
         self._accounts: dict[str, Account] = {}
         self._ranks: dict[str, int] = {}
         self._stays = StayLog(started_s)
@@ -42,6 +50,8 @@ class Ledger:
         self, identity: DeviceIdentity, poll_period_s: float = POLL_PERIOD_S, rank: int = 0
     ) -> None:
         """Devices are reported by rank, and then in the order added."""
+        if not self._has_job:  # then the whole device's energy is what was asked for
+            identity = dataclasses.replace(identity, shares_power=False)
         holders = Holders(identity.id, self._placement)
         account = Account(identity, self._started_s, poll_period_s, holders)
         self._accounts[identity.id], self._ranks[identity.id] = account, rank
@@ -67,9 +77,15 @@ class Ledger:
         for name, value in impossible:
             what = f"gave an impossible {name} of {value:g}"
             self._notices.add(device_id, name, time_s, what, "; such readings are left out")
-        if account.is_overdue(time_s):
-            self.add_silence(device_id)
-        account.add_reading(time_s, reading)
+        for what, consequence in reading.troubles:
+            self._notices.add(device_id, what, time_s, what, consequence)
+        if account.is_late(time_s):
+            consequence = "; device figures leave out the time before"
+            self._notices.add(device_id, "late", time_s, "first answered", consequence)
+        after_pause = account.is_overdue(time_s) and self._note_gap(account, time_s)
+        account.add_reading(time_s, reading, after_pause)
+        if self._has_job:
+            self._inference.add_reading(device_id, time_s, reading, job_pids)
         if job_pids is not None:
             account.add_listing(time_s, reading, job_pids)
 
@@ -77,17 +93,38 @@ class Ledger:
         """Takes whether one of a reading's `unlisted_pids` is the job's."""
         self._accounts[device_id].add_unlisted(time_s, includes_job)
 
+    def add_driver_use(self, vendor: str, may_include_job: bool) -> None:
+        """Takes whether a process of the job may have opened the vendor's driver so far."""
+        unopened = self._placement.unopened_vendors
+        (unopened.discard if may_include_job else unopened.add)(vendor)
+
+    def add_pause(self, start_s: float, end_s: float) -> None:
+        """Takes a time in which the threads that read the devices did not run."""
+        self._pause_s = start_s, end_s
+
+    def _note_gap(self, account: Account, until_s: float) -> bool:
+        """Warns of an overdue reading, and tells whether a pause is its cause."""
+        start_s, end_s = self._pause_s
+        since_s, device_id = account.last_reading_s, account.identity.id
+        paused_s = min(end_s, until_s) - max(start_s, since_s)
+        if paused_s <= 0 or until_s - since_s - paused_s > account.pace.reach_s:
+            self.add_silence(device_id)
+            return False
+        cause = f", while scaleprof was suspended or held up{GAP}"
+        self._notices.add(device_id, "paused", since_s, "was not read", cause)
+        return True
+
     def add_nothing_new(self, device_id: str) -> None:
         self._accounts[device_id].pace.note_nothing_new()
 
     def add_loss(self, device_id: str, time_s: float, cause: str) -> None:
-        consequence = f" ({cause}){_GAP}" if cause else _GAP
+        consequence = f" ({cause}){GAP}" if cause else GAP
         self._notices.add(device_id, "unreachable", time_s, "was lost", consequence)
         self._accounts[device_id].add_reading(time_s, _NO_READING)
 
     def add_silence(self, device_id: str) -> None:
         since_s = self._accounts[device_id].last_reading_s
-        self._notices.add(device_id, "unreachable", since_s, "stopped answering", _GAP)
+        self._notices.add(device_id, "unreachable", since_s, "stopped answering", GAP)
 
     def add_spans(self, spans: list[Span]) -> None:
         for span in spans:
@@ -109,10 +146,10 @@ class Ledger:
             self._attribution.advance(accounts)
 
     def finish(self, ended_s: float) -> None:
-        self._ended_s = ended_s
-        for device_id, account in self._accounts.items():
+        self._ended_s = self._inference.ended_s = ended_s
+        for account in self._accounts.values():
             if account.is_overdue(ended_s):
-                self.add_silence(device_id)
+                self._note_gap(account, ended_s)
             else:
                 account.hold_last_reading(ended_s)
         self._stays.end_at(ended_s)
@@ -150,6 +187,7 @@ class Ledger:
         report, attribution = DeviceReport([], {}, self._notices.warnings()), self._attribution
         if self._ended_s == math.inf:
             attribution = attribution.provisional(self._accounts.values())
+        unmatched_ids = []
         for account in self._in_order():
             device, sums = account.figures(self._ended_s)
             report.devices.append(device)
@@ -159,11 +197,29 @@ class Ledger:
             if fault := account.utilization_fault:
                 _forget_utilization(report, device)
                 report.warnings.append(f"The utilization of {device.id} is unknown: {fault}.")
+            if powers_w := account.energy_disagreement():
+                report.warnings.append(
+                    f"The energy counter of {device.id} implies {powers_w[0]:.0f} W where its "
+                    f"power read {powers_w[1]:.0f} W, so the two may cover different hardware."
+                )
+            if account.holders.has_unmatched_pids and _lacks_idle_finding(device):
+                unmatched_ids.append(device.id)
+        if unmatched_ids and report.lines:
+            report.warnings.append(
+                f"No line is blamed for the idle time of {compact_ids(unmatched_ids)}: the driver "
+                "lists pids that cannot be matched with the job's. In a container, --pid=host "
+                "makes them match."
+            )
         report.warnings.extend(filter(None, [attribution.fault]))
         return report
 
     def _in_order(self) -> Iterable[Account]:
         return map(self._accounts.__getitem__, sorted(self._ranks, key=self._ranks.__getitem__))
+
+
+def _lacks_idle_finding(device: Device) -> bool:
+    is_underused = 0 < (device.utilization_pct or 0) <= 100 - _NOTABLE_IDLE_PCT
+    return is_underused and device.used_by_job is None and not device.follows_job
 
 
 def _forget_utilization(report: DeviceReport, device: Device) -> None:

@@ -4,58 +4,53 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
-import pynvml
-
-from scaleprof._devices import nvml_calls
 from scaleprof._devices.backend import (
     POLL_PERIOD_S,
     BackendError,
     DeviceIdentity,
     DeviceLostError,
-    ProcessUse,
     Reading,
 )
 from scaleprof._devices.cuda_visibility import VARIABLE, CudaGpu, visible_gpu_ids
-from scaleprof._devices.nvidia_processes import ProcessUtilization
-from scaleprof._devices.nvml_calls import ProcessLister, ask
+from scaleprof._devices.nvidia_gpu import NvidiaGpu
+from scaleprof._devices.nvml_bindings import bindings
 from scaleprof._errors import UsageError
 
 _NO_PERMISSION = "this user has no permission to open /dev/nvidia*"
-_REASONS = {
-    pynvml.NVML_ERROR_DRIVER_NOT_LOADED: "its driver is not loaded",
-    pynvml.NVML_ERROR_NO_PERMISSION: _NO_PERMISSION,
-    pynvml.NVML_ERROR_LIB_RM_VERSION_MISMATCH: (
-        "its driver and library have a version mismatch, which a reboot usually mends"
-    ),
-}
 
 
 class NvidiaBackend:
     vendor = "NVIDIA"
     poll_period_s = POLL_PERIOD_S
+    driver_file_name = "nvidiactl"
 
     def __init__(self) -> None:
-        self._gpus: dict[str, _Gpu] = {}
+        self._gpus: dict[str, NvidiaGpu] = {}
         self._cuda_gpus: dict[str, CudaGpu] = {}
         self._being_read: set[str] = set()
         self._is_initialized = False
 
     def open(self) -> list[DeviceIdentity]:
+        nvml = bindings()
         try:
-            pynvml.nvmlInit()
+            nvml.nvmlInit()
             self._is_initialized = True
-            count = pynvml.nvmlDeviceGetCount()
-        except pynvml.NVMLError_LibraryNotFound:
+            count = nvml.nvmlDeviceGetCount()
+        except nvml.NVMLError_LibraryNotFound:
             return []
-        except pynvml.NVMLError as error:
-            reason = _REASONS.get(error.value) or f"NVML says '{error}'"
-            is_routine = error.value == pynvml.NVML_ERROR_DRIVER_NOT_LOADED
-            raise BackendError(reason, is_routine=is_routine) from error
-        lister = ProcessLister()
-        identities = [found for index in range(count) if (found := self._identify(index, lister))]
-        if count and not identities:
+        except nvml.NVMLError as error:
+            raise _why_not_started(error) from error
+        for index in range(count):
+            self._identify(index)
+        if count and not self._cuda_gpus:
             raise BackendError(_NO_PERMISSION)
-        return identities
+        return self._identities()
+
+    def narrow_to(self, environment: Mapping[str, str]) -> list[DeviceIdentity]:
+        for gpu in self._gpus.values():
+            with suppress(DeviceLostError):  # its first read tells of that
+                gpu.narrow_to(environment)
+        return self._identities()
 
     def read(self, device_id: str, *, full: bool) -> Reading:
         gpu = self._gpus.get(device_id)
@@ -84,85 +79,36 @@ class NvidiaBackend:
         # Shutting down under a call that hangs would free what that call is using.
         if self._is_initialized and not self._being_read:
             self._is_initialized = False
-            with suppress(pynvml.NVMLError):
-                pynvml.nvmlShutdown()
+            with suppress(bindings().NVMLError):
+                bindings().nvmlShutdown()
 
-    def _identify(self, index: int, lister: ProcessLister) -> DeviceIdentity | None:
-        device_id = f"nvidia:{index}"
+    def _identify(self, index: int) -> None:
+        nvml, device_id = bindings(), f"nvidia:{index}"
         try:
-            handle = pynvml.nvmlDeviceGetHandleByIndex(index)
-            gpu = _Gpu(handle, lister)
-            identity = DeviceIdentity(
-                id=device_id,
-                uuid=ask(pynvml.nvmlDeviceGetUUID, handle),
-                name=ask(pynvml.nvmlDeviceGetName, handle),
-                total_memory_bytes=gpu.total_memory_bytes(),
-            )
-            mig_uuids = gpu.mig_uuids()
+            gpu = NvidiaGpu(device_id, nvml.nvmlDeviceGetHandleByIndex(index))
+        except nvml.NVMLError_NoPermission:
+            pass  # fenced off from this user, and so from the job
+        except (nvml.NVMLError, DeviceLostError):
+            self._cuda_gpus[device_id] = CudaGpu(device_id, None, None)  # it reads as lost
+        else:
             self._gpus[device_id] = gpu
-        except pynvml.NVMLError_NoPermission:
-            return None  # fenced off from this user, and so from the job
-        except (pynvml.NVMLError, DeviceLostError):
-            identity, mig_uuids = DeviceIdentity(id=device_id), ()  # it reads as lost
-        self._cuda_gpus[device_id] = CudaGpu(device_id, identity.name, identity.uuid, mig_uuids)
-        return identity
+            self._cuda_gpus[device_id] = CudaGpu(device_id, gpu.name, gpu.uuid, gpu.mig_uuids)
+
+    def _identities(self) -> list[DeviceIdentity]:
+        return [
+            gpu.identity if (gpu := self._gpus.get(device_id)) else DeviceIdentity(id=device_id)
+            for device_id in self._cuda_gpus
+        ]
 
 
-class _Gpu:
-    def __init__(self, handle: Any, lister: ProcessLister) -> None:
-        self._handle = handle
-        self._lister = lister
-        self._instances = nvml_calls.mig_instances(handle)
-        # Under MIG the parent tells memory and processes only to a privileged user.
-        self._parts = self._instances or [handle]
-        self._process_utilization = ProcessUtilization(handle)
-
-    def total_memory_bytes(self) -> int | None:
-        if whole := nvml_calls.memory(self._handle):
-            return whole.total_bytes
-        parts = filter(None, map(nvml_calls.memory, self._instances or ()))
-        return sum(part.total_bytes for part in parts) or None
-
-    def mig_uuids(self) -> tuple[str, ...]:
-        uuids = (ask(pynvml.nvmlDeviceGetUUID, instance) for instance in self._instances or ())
-        return tuple(filter(None, uuids))
-
-    def read(self, full: bool) -> Reading:
-        handle, utilization_pct, energy_mj, processes = self._handle, None, None, None
-        if self._instances is None and (rates := ask(pynvml.nvmlDeviceGetUtilizationRates, handle)):
-            utilization_pct = float(nvml_calls.field(rates, "gpu"))
-        power_mw = ask(pynvml.nvmlDeviceGetPowerUsage, handle)
-        if full:
-            energy_mj = ask(pynvml.nvmlDeviceGetTotalEnergyConsumption, handle)
-            processes = self._processes(is_idle=utilization_pct == 0)
-        return Reading(
-            utilization_pct=utilization_pct,
-            memory_bytes=self._used_bytes(),
-            power_w=None if power_mw is None else power_mw / 1000,
-            temperature_c=nvml_calls.temperature_c(handle) if full else None,
-            energy_counter_j=None if energy_mj is None else energy_mj / 1000,
-            processes=processes,
-        )
-
-    def _used_bytes(self) -> int | None:
-        used_bytes = 0
-        for part in self._parts:
-            if (memory := nvml_calls.memory(part)) is None:
-                return None
-            used_bytes += memory.used_bytes
-        return used_bytes
-
-    def _processes(self, is_idle: bool) -> tuple[ProcessUse, ...] | None:
-        memory_by_pid: dict[int, int | None] = {}
-        for part in self._parts:
-            if (listed := self._lister.memory_by_pid(part)) is None:
-                return None
-            for pid, memory_bytes in listed.items():
-                memory_by_pid[pid] = (memory_by_pid.get(pid) or 0) + (memory_bytes or 0) or None
-        pct_by_pid = {}
-        if memory_by_pid and self._instances is None:
-            pct_by_pid = self._process_utilization.read(memory_by_pid, is_idle)
-        return tuple(
-            ProcessUse(pid=pid, memory_bytes=memory_bytes, utilization_pct=pct_by_pid.get(pid))
-            for pid, memory_bytes in memory_by_pid.items()
-        )
+def _why_not_started(error: Any) -> BackendError:
+    nvml = bindings()
+    if error.value == nvml.NVML_ERROR_DRIVER_NOT_LOADED:
+        return BackendError("its driver is not loaded", is_routine=True)
+    reasons = {
+        nvml.NVML_ERROR_NO_PERMISSION: _NO_PERMISSION,
+        nvml.NVML_ERROR_LIB_RM_VERSION_MISMATCH: (
+            "its driver and library have a version mismatch, which a reboot usually mends"
+        ),
+    }
+    return BackendError(reasons.get(error.value) or f"NVML says '{error}'")

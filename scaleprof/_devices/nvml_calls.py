@@ -4,13 +4,10 @@ import ctypes
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-import pynvml
-
 from scaleprof._devices.backend import DeviceLostError
+from scaleprof._devices.nvml_bindings import bindings
 
-_NOT_AVAILABLE = (1 << 64) - 1
-# Renderers and clients of the MPS server hold the GPU too, but are listed apart.
-_FURTHER_PROCESS_KINDS = ("Graphics", "MPSCompute")
+Query = Callable[..., Any]
 
 # pynvml's own attribute access runs in Python, and costs as much as the call that it follows.
 field: Callable[[Any, str], Any] = ctypes.Structure.__getattribute__
@@ -21,94 +18,115 @@ class Memory(NamedTuple):
     used_bytes: int
 
 
-class _ProcessV1(ctypes.Structure):
-    _fields_ = (("pid", ctypes.c_uint), ("memory_bytes", ctypes.c_ulonglong))
+class MigInstance(NamedTuple):
+    handle: Any
+    uuid: str | None
+    # Compute instances of one GPU instance share its memory.
+    gpu_instance: object
 
 
-class _ProcessV2(ctypes.Structure):
-    _fields_ = (*_ProcessV1._fields_, ("instance_ids", ctypes.c_uint * 2))
-
-
-def ask(query: Callable[..., Any], *arguments: Any) -> Any:
+def ask(query: Query, *arguments: Any) -> Any:
     """The driver's answer, or None: each query can be unsupported or missing on its own."""
     try:
         return query(*arguments)
-    except pynvml.NVMLError_GpuIsLost as error:
+    except bindings().NVMLError as error:
+        raise_if_lost(error)
+    except UnicodeDecodeError:  # driver 555 under WSL2 gives garbage for the name
+        pass
+    return None
+
+
+def raise_if_lost(error: Any) -> None:
+    if error.value == bindings().NVML_ERROR_GPU_IS_LOST:
         raise DeviceLostError from error
-    except pynvml.NVMLError:
-        return None
+    if error.value == bindings().NVML_ERROR_RESET_REQUIRED:
+        raise DeviceLostError("it needs a reset") from error
 
 
-def memory(handle: Any) -> Memory | None:
+def symbol(name: str) -> Any:
+    """A function of the library itself, or None. pynvml knows one version of each at most."""
+    return getattr(bindings().nvmlLib, name, None)
+
+
+class FirstThatWorks:
+    """Keeps to the first query that answers, since each measures a little differently."""
+
+    def __init__(self, *queries: Query) -> None:
+        self._queries = queries
+
+    def __call__(self, handle: Any) -> Any:
+        for query in self._queries[:-1]:
+            if (answer := ask(query, handle)) is not None:
+                self._queries = (query,)
+                return answer
+        answer = self._queries[-1](handle)
+        self._queries = self._queries[-1:]
+        return answer
+
+
+def memory_query() -> Query:
+    """It gives None for a GPU that shares the host's memory, which reports a total of 0."""
+    get_info, version_2 = bindings().nvmlDeviceGetMemoryInfo, bindings().nvmlMemory_v2
     # Version 2 leaves the driver's own reserve out of `used`.
-    info = ask(pynvml.nvmlDeviceGetMemoryInfo, handle, pynvml.nvmlMemory_v2)
-    if info is None:
-        info = ask(pynvml.nvmlDeviceGetMemoryInfo, handle)
-    # A GPU that shares the host's memory reports a total of 0.
-    total_bytes = 0 if info is None else field(info, "total")
-    return Memory(total_bytes, field(info, "used")) if total_bytes else None
+    newest = FirstThatWorks(lambda handle: get_info(handle, version_2), get_info)
+
+    def memory(handle: Any) -> Memory | None:
+        info = newest(handle)
+        total_bytes = field(info, "total")
+        return Memory(total_bytes, field(info, "used")) if total_bytes else None
+
+    return memory
 
 
-def temperature_c(handle: Any) -> int | None:
+def power_query() -> Query:
+    """In milliwatts. The older call gives a mean over a second on most GPUs since Ampere."""
+    return FirstThatWorks(_instant_power_mw, bindings().nvmlDeviceGetPowerUsage)
+
+
+def _instant_power_mw(handle: Any) -> int | None:
+    nvml = bindings()
+    entry = nvml.nvmlDeviceGetFieldValues(handle, [nvml.NVML_FI_DEV_POWER_INSTANT])[0]
+    if status := field(entry, "nvmlReturn"):
+        raise nvml.NVMLError(status)
+    return field(entry, "value").uiVal or None  # no GPU that answers draws nothing
+
+
+def temperature_query() -> Query:
     # Newer pynvml may lack the first call, and older pynvml lacks the second.
-    for name in ("nvmlDeviceGetTemperature", "nvmlDeviceGetTemperatureV"):
-        query = getattr(pynvml, name, None)
-        if query and (degrees := ask(query, handle, pynvml.NVML_TEMPERATURE_GPU)) is not None:
-            return int(degrees)
-    return None
+    nvml, names = bindings(), ("nvmlDeviceGetTemperature", "nvmlDeviceGetTemperatureV")
+
+    def of_core(query: Query) -> Query:
+        return lambda handle: query(handle, nvml.NVML_TEMPERATURE_GPU)
+
+    return FirstThatWorks(*(of_core(getattr(nvml, name)) for name in names if hasattr(nvml, name)))
 
 
-def mig_instances(handle: Any) -> list[Any] | None:
-    """The handles of a GPU's MIG instances, or None if it is not partitioned."""
-    modes = ask(pynvml.nvmlDeviceGetMigMode, handle)
-    if modes is None or modes[0] != pynvml.NVML_DEVICE_MIG_ENABLE:
+def power_limit_w(handle: Any) -> float | None:
+    """A laptop's enforced limit moves with its load, so the highest that can be set counts too."""
+    nvml = bindings()
+    settable_mw = ask(nvml.nvmlDeviceGetPowerManagementLimitConstraints, handle) or [0]
+    enforced_mw = ask(nvml.nvmlDeviceGetEnforcedPowerLimit, handle) or 0
+    return float(max(*settable_mw, enforced_mw)) / 1000 or None
+
+
+def shares_a_module_with_the_cpu(handle: Any) -> bool:
+    """As on Grace Hopper, where the two have a chip-to-chip link."""
+    query, is_linked = symbol("nvmlDeviceGetC2cModeInfoV"), ctypes.c_uint(0)
+    return bool(query and query(handle, ctypes.byref(is_linked)) == 0 and is_linked.value)
+
+
+def mig_instances(handle: Any) -> list[MigInstance] | None:
+    """None if the GPU is not partitioned."""
+    nvml = bindings()
+    modes = ask(nvml.nvmlDeviceGetMigMode, handle)
+    if modes is None or modes[0] != nvml.NVML_DEVICE_MIG_ENABLE:
         return None
-    slots = range(ask(pynvml.nvmlDeviceGetMaxMigDeviceCount, handle) or 0)
-    instances = (ask(pynvml.nvmlDeviceGetMigDeviceHandleByIndex, handle, slot) for slot in slots)
-    return [instance for instance in instances if instance is not None]
-
-
-class ProcessLister:
-    """Lists processes with the newest call that the driver has. pynvml would try only one."""
-
-    def __init__(self) -> None:
-        self._compute = _newest_list_call("Compute")
-        self._further = [
-            call for kind in _FURTHER_PROCESS_KINDS if (call := _newest_list_call(kind))
-        ]
-
-    def memory_by_pid(self, handle: Any) -> dict[int, int | None] | None:
-        processes = ask(_list, *self._compute, handle) if self._compute else None
-        if processes is None:
-            return None
-        for call in self._further:
-            processes += ask(_list, *call, handle) or []
-        memory_by_pid: dict[int, int | None] = {}
-        for process in processes:
-            # A process in two lists has its whole memory in each. A context is never 0 bytes:
-            # that is what some drivers say inside a container.
-            told = process.memory_bytes not in (0, _NOT_AVAILABLE)
-            memory_by_pid[process.pid] = (
-                process.memory_bytes if told else memory_by_pid.get(process.pid)
+    instances = []
+    for slot in range(ask(nvml.nvmlDeviceGetMaxMigDeviceCount, handle) or 0):
+        if (instance := ask(nvml.nvmlDeviceGetMigDeviceHandleByIndex, handle, slot)) is not None:
+            uuid = ask(nvml.nvmlDeviceGetUUID, instance)
+            number = ask(nvml.nvmlDeviceGetGpuInstanceId, instance)
+            instances.append(
+                MigInstance(instance, uuid, ("slot", slot) if number is None else number)
             )
-        return memory_by_pid
-
-
-def _newest_list_call(kind: str) -> tuple[Any, type[ctypes.Structure]] | None:
-    for suffix, entry_type in (("_v3", _ProcessV2), ("_v2", _ProcessV2), ("", _ProcessV1)):
-        symbol = f"nvmlDeviceGet{kind}RunningProcesses{suffix}"
-        if (function := getattr(pynvml.nvmlLib, symbol, None)) is not None:
-            return function, entry_type
-    return None
-
-
-def _list(function: Any, entry_type: type[ctypes.Structure], handle: Any) -> list[Any]:
-    count, entries = ctypes.c_uint(0), None
-    status = function(handle, ctypes.byref(count), None)
-    if status == pynvml.NVML_ERROR_INSUFFICIENT_SIZE:
-        count.value = 2 * count.value + 8  # more may start between the two calls
-        entries = (entry_type * count.value)()
-        status = function(handle, ctypes.byref(count), entries)
-    if status != pynvml.NVML_SUCCESS:
-        raise pynvml.NVMLError(status)
-    return [] if entries is None else list(entries[: count.value])
+    return instances

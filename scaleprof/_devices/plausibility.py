@@ -9,17 +9,19 @@ from scaleprof._devices.backend import ProcessUse, Reading
 _Record = TypeVar("_Record", Reading, ProcessUse)
 _Limits = tuple[tuple[str, float], ...]
 Impossible = list[tuple[str, float]]  # each value's name, and the value
+# A card overshoots its power limit for moments. Some laptops claim 593 W while they idle.
+_POWER_SPIKE = 2
 
 
 class Plausibility:
-    def __init__(self, total_memory_bytes: int | None) -> None:
+    def __init__(self, total_memory_bytes: int | None, power_limit_w: float | None = None) -> None:
         self._process_limits: _Limits = (
             ("utilization_pct", 100),
             ("memory_bytes", total_memory_bytes or 1 << 60),
         )
         self._device_limits: _Limits = (
             *self._process_limits,
-            ("power_w", 20_000),
+            ("power_w", _POWER_SPIKE * power_limit_w if power_limit_w else 20_000),
             ("voltage_v", 100),
             ("temperature_c", 200),
             ("energy_counter_j", sys.float_info.max),

@@ -1,18 +1,31 @@
 """Reads one backend's devices, so that a slow or hung device holds up no other."""
 
+import math
 import random
 import threading
 import time
+from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 
-from scaleprof._devices.backend import FULL_POLL_PERIOD_S, POLL_PERIOD_S, Backend, Reading
+from scaleprof._devices.backend import (
+    FULL_POLL_PERIOD_S,
+    LONGEST_FULL_POLL_PERIOD_S,
+    NOTABLE_BYTES,
+    POLL_PERIOD_S,
+    Backend,
+    Reading,
+)
 from scaleprof._threads import start_thread
 
 LAST_READING_WAIT_S = 1.5
 # At first every poll is full, or a short job could come and go between two process lists.
 _CLOSELY_WATCHED_S = 1.0
+# The share of time that process lists may take, as a rule and when a process seems to have come.
+# A list was measured at 4.5 ms, for which NVIDIA's driver holds a lock that the job needs too.
+_LISTING_SHARE, _URGENT_LISTING_SHARE = 0.04, 0.1
+_REMEMBERED_COSTS = 9
 _CHECK_PERIOD_S = 0.25
 _QUICK_ROUNDS_TO_REJOIN = 20
 # Polls in step with the driver or the program would always see the same moment of it.
@@ -24,9 +37,20 @@ Outcome = Reading | Exception | None  # None, for nothing new, is delivered only
 @dataclass(slots=True, eq=False)
 class _Device:
     id: str
-    next_full_s: float = 0.0
+    last_full_s: float = -math.inf
     last_full: Reading | None = None
+    last: Reading | None = None
+    may_have_new_holder: bool = False
     has_own_pace: bool = False
+
+    def note_changes(self, reading: Reading) -> None:
+        """A new holder shows in the cheap readings, and may be gone by the next regular list."""
+        last, self.last = self.last, reading
+        if last is None or self.last_full is None or self.last_full.processes is None:
+            return
+        has_grown = (reading.memory_bytes or 0) - (last.memory_bytes or 0) >= NOTABLE_BYTES
+        has_woken = last.utilization_pct == 0 and bool(reading.utilization_pct)
+        self.may_have_new_holder |= has_grown or (has_woken and not self.last_full.processes)
 
     def with_slow_sensors(self, reading: Reading) -> Reading:
         """Voltage and temperature change slowly, so they stand until the next full read."""
@@ -45,6 +69,7 @@ class _Device:
             processes=reading.processes,
             unlisted_pids=reading.unlisted_pids,
             utilization_fault=reading.utilization_fault,
+            troubles=reading.troubles,
         )
 
 
@@ -73,6 +98,8 @@ class Poller:
         self._slow_s = max(backend.poll_period_s, POLL_PERIOD_S)
         self._closely_watched_until_s = time.monotonic() + _CLOSELY_WATCHED_S
         self._devices = [_Device(device_id) for device_id in device_ids]
+        self._listing_costs_s: deque[float] = deque(maxlen=_REMEMBERED_COSTS)
+        self._listing_round_s = 0.0  # what it takes to list the processes of all devices
         self._lanes: list[_Lane] = []
         self._main_lane: _Lane | None = None  # where devices return to
         self._lock = threading.Lock()  # guards the lanes; never held during a read
@@ -132,8 +159,7 @@ class Poller:
         try:
             while True:
                 is_last, began_s = self._stopping.is_set(), time.monotonic()
-                all_full = is_last or began_s < self._closely_watched_until_s
-                quick_rounds = quick_rounds + 1 if self._read_round(lane, all_full) else 0
+                quick_rounds = quick_rounds + 1 if self._read_round(lane, is_last) else 0
                 if is_last or (quick_rounds >= _QUICK_ROUNDS_TO_REJOIN and self._rejoin(lane)):
                     return
                 next_s = began_s + period_s * random.uniform(1 - _JITTER, 1 + _JITTER)
@@ -144,7 +170,7 @@ class Poller:
                 self._lanes.remove(lane)
             self._lane_ended.set()
 
-    def _read_round(self, lane: _Lane, all_full: bool) -> bool:
+    def _read_round(self, lane: _Lane, is_last: bool) -> bool:
         """Reads each device once, and tells whether all were quick."""
         all_quick, lock, read = True, self._lock, self._backend.read
         round_devices = lane.devices
@@ -154,7 +180,7 @@ class Poller:
                     continue
                 lane.being_read = device
                 lane.read_since_s = began_s = time.monotonic()
-            full = all_full or began_s >= device.next_full_s
+            full = is_last or self._is_full_read_due(device, began_s)
             outcome: Outcome
             try:
                 outcome = read(device.id, full=full)
@@ -169,14 +195,34 @@ class Poller:
                 self._set_apart(lane, device)
         return all_quick
 
+    def _is_full_read_due(self, device: _Device, time_s: float) -> bool:
+        if device.may_have_new_holder:
+            period_s = self._listing_round_s / _URGENT_LISTING_SHARE
+        else:
+            period_s = self._listing_round_s / _LISTING_SHARE
+            if time_s >= self._closely_watched_until_s:
+                period_s = max(period_s, FULL_POLL_PERIOD_S - POLL_PERIOD_S / 2)
+        return time_s - device.last_full_s >= min(period_s, LONGEST_FULL_POLL_PERIOD_S)
+
+    def _note_listing_cost(self, cost_s: float) -> None:
+        """The median leaves out the calls during which this thread lost its core."""
+        with self._lock:
+            self._listing_costs_s.append(cost_s)
+            costs_s = sorted(self._listing_costs_s)
+            self._listing_round_s = costs_s[(len(costs_s) - 1) // 2] * len(self._devices)
+
     def _pass_on(self, device: _Device, time_s: float, outcome: Outcome, full: bool) -> None:
         if outcome is None:
             device.has_own_pace = True
         elif full:
-            device.next_full_s = time_s + FULL_POLL_PERIOD_S - POLL_PERIOD_S / 2
+            device.last_full_s, device.may_have_new_holder = time_s, False
             device.last_full = outcome if isinstance(outcome, Reading) else None
         elif isinstance(outcome, Reading):
             outcome = device.with_slow_sensors(outcome)
+        if isinstance(outcome, Reading):
+            device.note_changes(outcome)
+            if outcome.listing_cost_s is not None:
+                self._note_listing_cost(outcome.listing_cost_s)
         self._deliver(device.id, time_s, outcome)
 
     def _set_apart(self, lane: _Lane, slow: _Device) -> None:

@@ -17,7 +17,7 @@ def find_tool(name: str, usual_folder: str) -> str | None:
 
 
 def may_have_nvml() -> bool:
-    if sys.platform != "linux" or "pynvml" in sys.modules:
+    if sys.platform != "linux":
         return True
     try:
         from _ctypes import dlopen  # ctypes itself takes five times as long to import

@@ -5,6 +5,10 @@ import math
 from scaleprof._devices.series import Interval, ReadingSums, WeightedMean
 from scaleprof._devices.timeline import Timeline
 
+_SHORTEST_COMPARISON_S = 1.5
+_TOLERATED_DIFFERENCE = 0.2
+_LONGEST_POWER_LAG_S = 1.0
+
 
 class EnergyMeter:
     """Energy from the device's counter, and from power for the time the counter does not span."""
@@ -15,9 +19,18 @@ class EnergyMeter:
         self._counter_j = math.inf
         self._counter_time_s = -math.inf
         self.counted_power_w = WeightedMean()
+        # The mean power by each source, over the time that both cover.
+        self._by_counter_w, self._by_readings_w = WeightedMean(), WeightedMean()
+        self._uncounted_s = 0.0
+        self._lowest_w, self._highest_w = math.inf, 0.0
 
     def add_power(self, power_w: float, seconds: float) -> None:
         self._uncounted_j = (self._uncounted_j or 0.0) + power_w * seconds
+        self._uncounted_s += seconds
+        if power_w < self._lowest_w:
+            self._lowest_w = power_w
+        if power_w > self._highest_w:
+            self._highest_w = power_w
 
     def add_counter(self, counter_j: float, time_s: float, ended_s: float) -> None:
         # The counter moves in steps, so an equal value does not mean that nothing was spent.
@@ -28,10 +41,27 @@ class EnergyMeter:
             in_run_s = min(time_s, ended_s) - self._counter_time_s
             self._counted_j = (self._counted_j or 0.0) + power_w * in_run_s
             self.counted_power_w.add(power_w, in_run_s)
+            if self._uncounted_j is not None and math.isclose(
+                self._uncounted_s, in_run_s, rel_tol=0.01
+            ):
+                self._by_counter_w.add(power_w, in_run_s)
+                self._by_readings_w.add(self._uncounted_j / self._uncounted_s, in_run_s)
         else:  # the first value, or the first after a reset
             self._counted_j = self.energy_j
-        self._uncounted_j = None
+        self._uncounted_j, self._uncounted_s = None, 0.0
         self._counter_j, self._counter_time_s = counter_j, time_s
+
+    def disagreement(self) -> tuple[float, float] | None:
+        """The mean power by the counter and by the readings, if they differ too widely."""
+        counted, read = self._by_counter_w, self._by_readings_w
+        if counted.weight < _SHORTEST_COMPARISON_S:
+            return None
+        # Power that the driver averages lags behind the counter when the load changes.
+        lag_j = (self._highest_w - self._lowest_w) * _LONGEST_POWER_LAG_S
+        tolerated_j = max(lag_j, _TOLERATED_DIFFERENCE * max(counted.total, read.total))
+        if abs(counted.total - read.total) <= tolerated_j:
+            return None
+        return counted.total / counted.weight, read.total / read.weight
 
     @property
     def energy_j(self) -> float | None:

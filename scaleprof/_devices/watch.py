@@ -1,5 +1,7 @@
 """Opens and polls each vendor on a thread of its own, and keeps the ledger of what they tell."""
 
+import math
+import os
 import threading
 import time
 from collections.abc import Callable, Collection, Mapping
@@ -16,11 +18,16 @@ from scaleprof._devices.backend import (
     BackendError,
     DeviceIdentity,
     DeviceLostError,
+    GatedBackend,
     ProcessUse,
     Reading,
     ReportingBackend,
+    SlicingBackend,
+    vendor_of,
 )
-from scaleprof._devices.holders import in_initial_pid_namespace
+from scaleprof._devices.driver_users import DriverUsers
+from scaleprof._devices.holders import in_initial_pid_namespace, is_local_process
+from scaleprof._devices.inference import Inference
 from scaleprof._devices.ledger import Ledger
 from scaleprof._devices.ownership import Ownership
 from scaleprof._devices.poller import LAST_READING_WAIT_S, Outcome, Poller
@@ -31,6 +38,8 @@ from scaleprof._threads import start_thread
 _CLOSE_WAIT_S = 0.5
 # Readings wait for their spans, but not for ever.
 _LONGEST_SPAN_SILENCE_S = 30.0
+# Three of the poller's checks. It is shorter than any gap that gets a warning.
+_SHORTEST_PAUSE_S = 0.75
 
 
 @dataclass(slots=True)
@@ -40,6 +49,7 @@ class _Vendor:
     found_ids: list[str] = field(default_factory=list)
     watched: list[DeviceIdentity] = field(default_factory=list)
     why_unwatched: str | None = None
+    driver_users: DriverUsers | None = None
     opened: threading.Event = field(default_factory=threading.Event)
     closed: threading.Event = field(default_factory=threading.Event)
 
@@ -56,12 +66,15 @@ class Watch:
         stopping: threading.Event,
         on_fault: Callable[[Exception], None],
     ) -> None:
+        self._job_process_of = job_process_of
         self._ownership = None if job_process_of is None else Ownership(job_process_of)
         self._environment = environment
         self._device_ids = device_ids
         self._stopping = stopping
         self._on_fault = on_fault
         self._started_s = self._last_delivery_s = self._driving_known_until_s = started_s
+        self._awake_s = math.inf
+        self._inference = Inference(started_s, in_initial_pid_namespace(), is_local_process)
         self._ledger = self._new_ledger()
         self._lock = threading.Lock()  # guards the ledger; never held during a driver call
         self._vendors: list[_Vendor] = []
@@ -69,6 +82,7 @@ class Watch:
         self._driving_pids: set[int] | None = set()
 
     def start(self, backends: list[Backend], spans_so_far: list[Span]) -> None:
+        self._note_own_process()
         self.add_spans(spans_so_far)
         self._vendors = [_Vendor(backend, rank) for rank, backend in enumerate(backends)]
         for vendor in self._vendors:
@@ -76,6 +90,7 @@ class Watch:
 
     def restart(self, started_s: float) -> None:
         with self._lock:
+            self._note_own_process()
             self._started_s = self._last_delivery_s = started_s
             self._ledger = self._new_ledger()
             for vendor in self._vendors:
@@ -152,6 +167,10 @@ class Watch:
         device_ids = [identity.id for identity in vendor.watched]
         poller = Poller(vendor.backend, device_ids, self._take, self._stopping)
         poller.start()
+        # On the host the lists tell all, and there are many more processes to look through.
+        backend, is_contained = vendor.backend, not in_initial_pid_namespace()
+        if isinstance(backend, GatedBackend) and self._job_process_of and is_contained:
+            vendor.driver_users = DriverUsers(backend.driver_file_name, self._job_process_of)
         # Only now: the Python API's sampler would take a half-started thread for the program's.
         vendor.opened.set()
         on_check = partial(self._guarded, partial(self._check, vendor, poller, set(device_ids)))
@@ -161,7 +180,12 @@ class Watch:
                     self._ledger.add_silence(device_id)
 
     def _check(self, vendor: _Vendor, poller: Poller, polled_ids: set[str]) -> None:
+        with self._lock:
+            self._note_awake()
         self._fold_readings_without_spans()
+        if vendor.driver_users and (may_include_job := vendor.driver_users.look()) is not None:
+            with self._lock:
+                self._ledger.add_driver_use(vendor_of(vendor.found_ids[0]), may_include_job)
         if isinstance(vendor.backend, ReportingBackend):
             identities = vendor.backend.current_devices()
             if [identity.id for identity in identities] != vendor.found_ids:
@@ -176,6 +200,8 @@ class Watch:
         except BackendError as error:
             vendor.why_unwatched = None if error.is_routine else str(error)
             return
+        if isinstance(vendor.backend, SlicingBackend):
+            identities = vendor.backend.narrow_to(self._environment)
         self._take_devices(vendor, identities)
 
     def _take_devices(self, vendor: _Vendor, identities: list[DeviceIdentity]) -> None:
@@ -196,7 +222,20 @@ class Watch:
             self._started_s,
             pids_are_comparable=in_initial_pid_namespace(),
             assigned_device=self._assigned_device,
+            inference=self._inference,
+            has_job=self._ownership is not None,
         )
+
+    def _note_own_process(self) -> None:
+        if self._job_process_of and self._job_process_of(os.getpid()):
+            self._inference.job_started_earlier = True
+
+    def _note_awake(self) -> None:
+        """Tells a silent device from a stop of our own: Ctrl-Z, or a call that keeps the GIL."""
+        now_s = time.monotonic()
+        if now_s - self._awake_s > _SHORTEST_PAUSE_S:
+            self._ledger.add_pause(self._awake_s, now_s)
+        self._awake_s = now_s
 
     def _add_devices(self, vendor: _Vendor) -> None:
         for identity in vendor.watched:
@@ -220,6 +259,7 @@ class Watch:
                     return
                 if not self._ledger.has_device(device_id):
                     return
+                self._note_awake()
                 if is_unlisted is not None:
                     self._ledger.add_unlisted(device_id, time_s, is_unlisted)
                 if outcome is None:

@@ -9,16 +9,16 @@ import standin_nvml
 
 
 @functools.cache
-def _library(base_folder, old_driver):
-    return standin_nvml.build(tempfile.mkdtemp("nvml", dir=base_folder), old_driver=old_driver)
+def _library(base_folder, **version):
+    return standin_nvml.build(tempfile.mkdtemp("nvml", dir=base_folder), **version)
 
 
 @pytest.fixture(name="gpus")
 def gpus_fixture(tmp_path, tmp_path_factory):
     """gpus(settings, ...) gives the variables for a machine with one GPU for each dict."""
 
-    def variables(*settings, old_driver=False):
-        library = _library(tmp_path_factory.getbasetemp(), old_driver)
+    def variables(*settings, **version):
+        library = _library(tmp_path_factory.getbasetemp(), **version)
         return standin_nvml.environment(library, tmp_path / "nvml.log", settings)
 
     return variables

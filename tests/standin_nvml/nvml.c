@@ -2,8 +2,10 @@
  *
  * Its GPUs follow the file that STANDIN_NVML_LOG names, to which any process may append lines of
  * "monotonic-seconds gpu setting value". __init__.py lists the settings.
- * Built with -DOLD_DRIVER, it lacks the symbols that older drivers lack.
+ * Built with -DOLD_DRIVER, it lacks the symbols that older drivers lack. With -DEARLY_535, it has
+ * the symbols and the longer process entry of the first libraries of driver 535.
  */
+#include <fcntl.h>
 #include <math.h>
 #include <pthread.h>
 #include <stdio.h>
@@ -22,7 +24,9 @@ enum {
     DRIVER_NOT_LOADED = 9,
     VERSION_MISMATCH = 25,
 };
-enum { MAX_GPUS = 8, MAX_CHANGES = 1 << 16, MAX_PIDS = 16, MAX_INSTANCES = 4 };
+enum { MAX_GPUS = 8, MAX_CHANGES = 1 << 16, MAX_PIDS = 128, MAX_INSTANCES = 4 };
+enum { COMPUTE, GRAPHICS, MPS_CLIENT };
+enum { POWER_INSTANT_FIELD = 186, UNSIGNED_INT_VALUE = 1 };
 
 #define TOTAL_BYTES (16ULL << 30)
 #define RESERVED_BYTES (256ULL << 20)
@@ -36,13 +40,15 @@ typedef struct {
 } Change;
 
 typedef struct {
-    double pid, memory_bytes, utilization, sampled_as, is_stale, instance;
+    double pid, memory_bytes, utilization, sampled_as, is_stale, instance, kind;
 } Holder;
 
 typedef struct {
     double mig_instances, unified_memory, temperature_c, delay_s;
     double window_s, sliding, memory_bytes, error, hung;
     double no_utilization, no_memory, no_power, no_energy, no_processes;
+    double compute_instances, list_delay_s, garbled_name, has_c2c_link, counter_extra_w;
+    double power_w, power_limit_w, power_window_s, no_instant_power, power_error, reading_error;
     Change changes[MAX_CHANGES];
     Holder holders[MAX_PIDS];
     unsigned change_count, holder_count;
@@ -73,6 +79,9 @@ typedef struct {
 #ifndef OLD_DRIVER
     unsigned gpu_instance, compute_instance;
 #endif
+#ifdef EARLY_535
+    unsigned long long protected_memory;
+#endif
 } Process;
 
 typedef struct {
@@ -81,10 +90,17 @@ typedef struct {
     unsigned sm, memory, encoder, decoder;
 } ProcessSample;
 
+typedef struct {
+    unsigned field, scope;
+    long long time_us, latency_us;
+    int value_type, status;
+    unsigned long long value;
+} FieldValue;
+
 static Gpu gpus[MAX_GPUS];
 static Device devices[MAX_GPUS][1 + MAX_INSTANCES];
 static unsigned gpu_count;
-static double init_error;
+static double init_error, init_delay_s, hides_other_namespaces, opens_driver_file;
 static FILE *log_file;
 
 static double now_s(void) {
@@ -97,6 +113,20 @@ static void apply(double time_s, Gpu *gpu, const char *setting, double value) {
 #define SETTING(name, target) \
     if (!strcmp(setting, name)) target = value
     SETTING("init_error", init_error);
+    SETTING("init_delay_s", init_delay_s);
+    SETTING("hides_other_namespaces", hides_other_namespaces);
+    SETTING("opens_driver_file", opens_driver_file);
+    SETTING("compute_instances", gpu->compute_instances);
+    SETTING("list_delay_s", gpu->list_delay_s);
+    SETTING("garbled_name", gpu->garbled_name);
+    SETTING("has_c2c_link", gpu->has_c2c_link);
+    SETTING("counter_extra_w", gpu->counter_extra_w);
+    SETTING("power_w", gpu->power_w);
+    SETTING("power_limit_w", gpu->power_limit_w);
+    SETTING("power_window_s", gpu->power_window_s);
+    SETTING("no_instant_power", gpu->no_instant_power);
+    SETTING("power_error", gpu->power_error);
+    SETTING("reading_error", gpu->reading_error);
     SETTING("window_s", gpu->window_s);
     SETTING("sliding", gpu->sliding);
     SETTING("memory_bytes", gpu->memory_bytes);
@@ -115,6 +145,9 @@ static void apply(double time_s, Gpu *gpu, const char *setting, double value) {
         gpu->changes[gpu->change_count++] = (Change){time_s, value};
     if (!strcmp(setting, "held_by") && gpu->holder_count < MAX_PIDS)
         gpu->holders[gpu->holder_count++] = (Holder){.pid = value, .memory_bytes = -1};
+    if (!strcmp(setting, "released_by"))
+        for (unsigned i = gpu->holder_count; i-- > 0;)
+            if (gpu->holders[i].pid == value) gpu->holders[i] = gpu->holders[--gpu->holder_count];
     if (!gpu->holder_count) return;
     Holder *holder = &gpu->holders[gpu->holder_count - 1];
     SETTING("process_memory_bytes", holder->memory_bytes);
@@ -122,6 +155,7 @@ static void apply(double time_s, Gpu *gpu, const char *setting, double value) {
     SETTING("process_sampled_as", holder->sampled_as);
     SETTING("process_is_stale", holder->is_stale);
     SETTING("process_instance", holder->instance);
+    SETTING("process_kind", holder->kind);
 }
 
 static void catch_up(void) {
@@ -146,7 +180,8 @@ static void catch_up(void) {
 
 static int status_of(const Gpu *gpu, const double *unsupported) {
     for (catch_up(); gpu->hung; catch_up()) usleep(50000);
-    return gpu->error ? gpu->error : unsupported && *unsupported ? NOT_SUPPORTED : SUCCESS;
+    if (gpu->error || !unsupported) return gpu->error;
+    return *unsupported ? NOT_SUPPORTED : gpu->reading_error;
 }
 
 #define REQUIRE(gpu, unsupported)                 \
@@ -168,11 +203,19 @@ static double integral(const Gpu *gpu, double from_s, double until_s) {
     return sum;
 }
 
+static int open_beside_log(const char *suffix) {
+    char path[4096];
+    snprintf(path, sizeof path, "%s%s", getenv("STANDIN_NVML_LOG"), suffix);
+    return open(path, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0600);
+}
+
 int nvmlInitWithFlags(unsigned flags) {
     const char *path = getenv("STANDIN_NVML_LOG");
     (void)flags;
     if (!log_file && !(path && (log_file = fopen(path, "re")))) return DRIVER_NOT_LOADED;
     catch_up();
+    usleep(init_delay_s * 1e6);
+    if (opens_driver_file) open_beside_log(".dev/nvidiactl");
     return init_error;
 }
 
@@ -212,7 +255,7 @@ int nvmlDeviceGetHandleByIndex_v2(unsigned index, Device **device) {
 
 int nvmlDeviceGetName(Device *device, char *name, unsigned size) {
     REQUIRE(device->gpu, NULL);
-    snprintf(name, size, "Stand-in GPU");
+    snprintf(name, size, device->gpu->garbled_name ? "\xf8\x95\xa0\x81\x8e" : "Stand-in GPU");
     return SUCCESS;
 }
 
@@ -245,12 +288,22 @@ int nvmlDeviceGetMemoryInfo(Device *device, Memory *memory) {
     return SUCCESS;
 }
 
-int nvmlDeviceGetPowerUsage(Device *device, unsigned *milliwatts) {
-    Gpu *gpu = device->gpu;
+static int read_power(Gpu *gpu, double window_s, unsigned *milliwatts) {
     REQUIRE(gpu, &gpu->no_power);
     double utilization = gpu->change_count ? gpu->changes[gpu->change_count - 1].utilization : 0;
-    *milliwatts = 1000 * (IDLE_W + W_PER_PCT * utilization);
-    return SUCCESS;
+    if (window_s) utilization = integral(gpu, now_s() - window_s, now_s()) / window_s;
+    *milliwatts = 1000 * (gpu->power_w ? gpu->power_w : IDLE_W + W_PER_PCT * utilization);
+    return gpu->power_error;
+}
+
+int nvmlDeviceGetPowerUsage(Device *device, unsigned *milliwatts) {
+    return read_power(device->gpu, device->gpu->power_window_s, milliwatts);
+}
+
+int nvmlDeviceGetEnforcedPowerLimit(Device *device, unsigned *milliwatts) {
+    REQUIRE(device->gpu, NULL);
+    *milliwatts = 1000 * device->gpu->power_limit_w;
+    return *milliwatts ? SUCCESS : NOT_SUPPORTED;
 }
 
 int nvmlDeviceGetTemperature(Device *device, unsigned sensor, unsigned *degrees) {
@@ -260,14 +313,24 @@ int nvmlDeviceGetTemperature(Device *device, unsigned sensor, unsigned *degrees)
     return SUCCESS;
 }
 
-static int list_processes(Device *device, unsigned *count, Process *processes) {
+/* Makes a call slow, and notes its kind in a file that a test can count the calls from. */
+static void hold_lock(const Gpu *gpu, int kind) {
+    int calls = open_beside_log(".calls");
+    dprintf(calls, "%d %f\n", kind, now_s());
+    close(calls);
+    usleep(gpu->list_delay_s * 1e6);
+}
+
+static int list_processes(Device *device, int kind, unsigned *count, Process *processes) {
     Gpu *gpu = device->gpu;
+    if (gpu->list_delay_s) hold_lock(gpu, kind);
     REQUIRE(gpu, &gpu->no_processes);
     if (is_mig_parent(device)) return NO_PERMISSION;
     unsigned capacity = processes ? *count : 0;
     *count = 0;
     for (Holder *holder = gpu->holders; holder < gpu->holders + gpu->holder_count; holder++) {
         if (device->instance >= 0 && device->instance != holder->instance) continue;
+        if (holder->kind != kind || (hides_other_namespaces && getpgid(holder->pid) < 0)) continue;
         unsigned long long bytes = (long long)holder->memory_bytes; /* all ones if not told */
         if (*count < capacity) processes[*count] = (Process){.pid = holder->pid, bytes};
         ++*count;
@@ -277,11 +340,51 @@ static int list_processes(Device *device, unsigned *count, Process *processes) {
 
 #ifdef OLD_DRIVER
 int nvmlDeviceGetComputeRunningProcesses(Device *device, unsigned *count, Process *processes) {
-    return list_processes(device, count, processes);
+    return list_processes(device, COMPUTE, count, processes);
 }
 #else
 int nvmlDeviceGetComputeRunningProcesses_v3(Device *device, unsigned *count, Process *processes) {
-    return list_processes(device, count, processes);
+    return list_processes(device, COMPUTE, count, processes);
+}
+
+int nvmlDeviceGetGraphicsRunningProcesses_v3(Device *device, unsigned *count, Process *processes) {
+    return list_processes(device, GRAPHICS, count, processes);
+}
+
+int nvmlDeviceGetMPSComputeRunningProcesses_v3(Device *device, unsigned *count,
+                                               Process *processes) {
+    return list_processes(device, MPS_CLIENT, count, processes);
+}
+
+/* Only the presence of these two matters. */
+int nvmlDeviceGetConfComputeMemSizeInfo(void) { return NOT_SUPPORTED; }
+#ifndef EARLY_535
+int nvmlDeviceGetRunningProcessDetailList(void) { return NOT_SUPPORTED; }
+#endif
+
+int nvmlDeviceGetFieldValues(Device *device, int count, FieldValue *values) {
+    Gpu *gpu = device->gpu;
+    REQUIRE(gpu, NULL);
+    for (FieldValue *entry = values; entry < values + count; entry++) {
+        unsigned milliwatts = 0;
+        int is_known = entry->field == POWER_INSTANT_FIELD && !gpu->no_instant_power;
+        entry->status = is_known ? read_power(gpu, 0, &milliwatts) : NOT_SUPPORTED;
+        entry->value_type = UNSIGNED_INT_VALUE;
+        entry->value = milliwatts;
+    }
+    return SUCCESS;
+}
+
+int nvmlDeviceGetC2cModeInfoV(Device *device, unsigned *is_enabled) {
+    REQUIRE(device->gpu, NULL);
+    *is_enabled = device->gpu->has_c2c_link;
+    return *is_enabled ? SUCCESS : NOT_SUPPORTED;
+}
+
+int nvmlDeviceGetGpuInstanceId(Device *device, unsigned *id) {
+    REQUIRE(device->gpu, NULL);
+    *id = 1 + device->instance / (int)fmax(device->gpu->compute_instances, 1);
+    return device->instance < 0 ? NOT_SUPPORTED : SUCCESS;
 }
 
 int nvmlDeviceGetMemoryInfo_v2(Device *device, MemoryV2 *memory) {
@@ -297,7 +400,8 @@ int nvmlDeviceGetTotalEnergyConsumption(Device *device, unsigned long long *mill
     Gpu *gpu = device->gpu;
     REQUIRE(gpu, &gpu->no_energy);
     double until_s = floor(now_s() / ENERGY_STEP_S) * ENERGY_STEP_S;
-    *millijoules = 1000 * (IDLE_W * until_s + W_PER_PCT * integral(gpu, 0, until_s));
+    double idle_w = IDLE_W + gpu->counter_extra_w;
+    *millijoules = 1000 * (idle_w * until_s + W_PER_PCT * integral(gpu, 0, until_s));
     return SUCCESS;
 }
 

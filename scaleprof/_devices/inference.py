@@ -1,0 +1,168 @@
+"""Which devices are the job's where the driver lists none of its pids, as in many containers.
+
+A process that takes a GPU shows as a new pid, if only under the host's number, and its context
+takes memory. Either sign counts if it comes just after the job starts, and so does a pid that
+leaves as the job ends.
+"""
+
+import math
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, field
+
+from scaleprof._devices.backend import Reading, vendor_of
+
+# Imports and the loading of data come before a job's first use of a device.
+_ARRIVAL_S = 60.0
+_DEPARTURE_S = 1.0
+# What a device holds this early is not the job's: a framework takes longer to import.
+_BASELINE_S = 1.0
+_SMALLEST_CONTEXT_BYTES = 64 << 20
+_MOST_COUNTED_PROCESSES = 128  # more than a machine has GPUs
+
+
+@dataclass(slots=True)
+class _Signs:
+    """What one device has shown."""
+
+    first_read_s: float
+    # Another tenant's memory can grow too, and the driver does not always tell by how much.
+    has_other_cause_of_growth: bool
+    listed: dict[int, bool] | None = None  # the unmatched pids, and whether each may be the job's
+    early_pids: set[int] = field(default_factory=set)
+    has_late_pid: bool = False
+    left_s: dict[int, float] = field(default_factory=dict)  # of the pids that left last
+    lowest_bytes: float = math.inf  # of the memory that no listed process accounts for
+    first_rise_s: float = math.inf
+
+
+@dataclass(slots=True)
+class _Vendor:
+    devices: dict[str, _Signs] = field(default_factory=dict)
+    first_pids: set[int] = field(default_factory=set)  # on a device's first list
+    early_pids: dict[int, None] = field(default_factory=dict)  # in the order of arrival
+
+
+class Inference:
+    """It outlives a restart of the recording, since the job's start is its evidence."""
+
+    def __init__(
+        self,
+        started_s: float,
+        pids_are_comparable: bool,
+        is_local: Callable[[int], bool] | None = None,
+    ) -> None:
+        """is_local(pid) tells whether a pid that is not the job's is another process's here."""
+        self.job_started_earlier = False  # as with the Python API
+        self.ended_s = math.inf
+        self._started_s = started_s
+        self._pids_are_comparable = pids_are_comparable
+        self._is_local = is_local
+        self._vendors: dict[str, _Vendor] = {}
+        self._job_pids: set[int] = set()
+
+    def note_job_process(self, pid: int) -> None:
+        if len(self._job_pids) < _MOST_COUNTED_PROCESSES:
+            self._job_pids.add(pid)
+
+    def add_reading(
+        self,
+        device_id: str,
+        time_s: float,
+        reading: Reading,
+        job_pids: Mapping[int, int | None] | None,
+    ) -> None:
+        if reading.memory_bytes is None and reading.processes is None:
+            return
+        vendor = self._vendors.setdefault(vendor_of(device_id), _Vendor())
+        if (signs := vendor.devices.get(device_id)) is None:
+            has_context = (reading.memory_bytes or 0) >= _SMALLEST_CONTEXT_BYTES
+            is_in_use = has_context and bool(reading.utilization_pct)
+            signs = vendor.devices[device_id] = _Signs(time_s, is_in_use)
+        if reading.processes is not None:
+            # A process whose own pid is known needs no inference.
+            pids = [use.pid for use in reading.processes if use.own_pid is None]
+            if job_pids is None:  # the job has ended
+                pids = [pid for pid in pids if pid in (signs.listed or ())]
+            else:
+                pids = [pid for pid in pids if job_pids.get(pid) is None]
+            self._add_listing(vendor, signs, time_s, pids)
+        elif signs.listed is not None:
+            return  # only beside a list can a rise be told from the growth of a listed process
+        if reading.memory_bytes is not None:
+            listed_bytes = sum(use.memory_bytes or 0 for use in reading.processes or ())
+            unlisted_bytes = max(0, reading.memory_bytes - listed_bytes)
+            signs.lowest_bytes = min(signs.lowest_bytes, unlisted_bytes)
+            if unlisted_bytes - signs.lowest_bytes >= _SMALLEST_CONTEXT_BYTES:
+                signs.first_rise_s = min(signs.first_rise_s, time_s)
+
+    def _add_listing(self, vendor: _Vendor, signs: _Signs, time_s: float, pids: list[int]) -> None:
+        before, listed = signs.listed or {}, {}
+        for pid in pids:
+            if pid in before:
+                listed[pid] = before[pid]
+                continue
+            is_local = self._is_local(pid) if self._is_local else self._pids_are_comparable
+            listed[pid] = not is_local
+            signs.has_other_cause_of_growth |= is_local or self._pids_are_comparable
+            if signs.listed is None:
+                vendor.first_pids.add(pid)
+            elif not is_local and pid not in vendor.first_pids:
+                if time_s - self._started_s <= _ARRIVAL_S:
+                    signs.early_pids.add(pid)
+                    vendor.early_pids[pid] = None
+                else:
+                    signs.has_late_pid = True
+        if left := [
+            pid for pid, may_be_ours in before.items() if may_be_ours and pid not in listed
+        ]:
+            recent = {pid: s for pid, s in signs.left_s.items() if s >= time_s - _DEPARTURE_S}
+            signs.left_s = recent | dict.fromkeys(left, time_s)
+        signs.listed = listed
+
+    def early_pids(self, device_id: str) -> Collection[int]:
+        """The unmatched pids that came to the device just after the job started."""
+        signs = self._signs(device_id)
+        return signs.early_pids if signs else ()
+
+    def are_early_pids_the_jobs(self, device_id: str) -> bool:
+        early_pids = set(self.early_pids(device_id))
+        return bool(early_pids) and early_pids <= self._inferred_pids(device_id)
+
+    def used_by_job(self, device_id: str) -> bool | None:
+        if (signs := self._signs(device_id)) is None:
+            return None
+        if inferred := self._inferred_pids(device_id):
+            if not inferred.isdisjoint(signs.early_pids.union(self._left_with_job(signs))):
+                return True
+            has_spare_process = len(self._job_pids) > len(inferred)
+            may_hold_job = signs.listed is None or (signs.has_late_pid and has_spare_process)
+        elif self._rose_early(signs):
+            return True
+        elif any(map(self._rose_early, self._vendors[vendor_of(device_id)].devices.values())):
+            is_level = signs.lowest_bytes < math.inf and signs.first_rise_s == math.inf
+            may_hold_job = signs.has_late_pid or not is_level
+        else:
+            return None
+        # The job has shown itself on another device, so it would have on this one.
+        has_baseline = signs.first_read_s - self._started_s <= _BASELINE_S
+        if may_hold_job or signs.early_pids or self.job_started_earlier or not has_baseline:
+            return None
+        return False
+
+    def _signs(self, device_id: str) -> _Signs | None:
+        vendor = self._vendors.get(vendor_of(device_id))
+        return vendor.devices.get(device_id) if vendor else None
+
+    def _inferred_pids(self, device_id: str) -> set[int]:
+        """No more than the job has processes, since other tenants come and go too."""
+        vendor = self._vendors[vendor_of(device_id)]
+        left = (pid for signs in vendor.devices.values() for pid in self._left_with_job(signs))
+        likeliest_first = list(dict.fromkeys(left) | vendor.early_pids)
+        return set(likeliest_first[: max(1, len(self._job_pids))])
+
+    def _left_with_job(self, signs: _Signs) -> list[int]:
+        return [pid for pid, s in signs.left_s.items() if s >= self.ended_s - _DEPARTURE_S]
+
+    def _rose_early(self, signs: _Signs) -> bool:
+        is_early = signs.first_rise_s - self._started_s <= _ARRIVAL_S
+        return is_early and not signs.has_other_cause_of_growth
