@@ -3,10 +3,11 @@
 import contextlib
 import sys
 
+from scaleprof._masking.text import mask_text
 from scaleprof._reports.text import printable
 
 
 def tell(message: str) -> None:
     if sys.stderr is not None:
         with contextlib.suppress(OSError):
-            print(f"scaleprof: {printable(message)}", file=sys.stderr, flush=True)
+            print(f"scaleprof: {printable(mask_text(message))}", file=sys.stderr, flush=True)

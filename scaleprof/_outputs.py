@@ -61,7 +61,7 @@ class Output:
         return self.extension in WHOLE_PROFILE_FORMATS
 
     def save(self, profile: Profile, top: int | None = None) -> None:
-        self.replace_with(render(profile, self.extension, top))
+        self.replace_with(render(profile, self.extension, top), restrictions=profile.restrictions)
 
     def replace_with(
         self, data: bytes, *, restrictions: Restrictions = frozenset(), will_grow: bool = False

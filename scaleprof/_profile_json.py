@@ -12,6 +12,7 @@ from operator import attrgetter, itemgetter
 from typing import Any
 
 from scaleprof._errors import UsageError
+from scaleprof._masking.profiles import Masker
 from scaleprof._model import OPTIONAL_COSTS, Profile, StackCost
 from scaleprof._profile_file import damaged, foreign
 from scaleprof._profile_file import read_document as read_document
@@ -104,6 +105,7 @@ def _key_order(model: type) -> list[str]:
 
 
 def load_profile(path: str) -> Profile:
+    """With credentials masked, since the file may be of a release that did not mask them."""
     document = read_document(path)
     if not isinstance(document, dict) or document.get("format") != FORMAT:
         raise foreign(path, document)
@@ -122,7 +124,7 @@ def load_profile(path: str) -> Profile:
     except BadValue as error:
         raise damaged(path, f"{error.place.lstrip('.')} {error.problem}") from None
     profile.lines.sort(key=lambda line: -line.ranked_s)
-    return profile
+    return Masker().masked(profile)
 
 
 class BadValue(Exception):

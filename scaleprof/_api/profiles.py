@@ -10,6 +10,7 @@ from typing import TextIO
 from scaleprof import _model
 from scaleprof._api.paths import Path
 from scaleprof._errors import UsageError
+from scaleprof._permissions import Restrictions, restrictions_of
 
 # With no allow-same-origin, the page can reach neither the notebook nor its server.
 _FRAME = (
@@ -21,14 +22,16 @@ _FRAME = (
 class Profile(_model.Profile):
     """Its attributes are the keys of the profile's JSON. A notebook shows it as the page."""
 
-    __slots__ = ()
+    __slots__ = ("_file_restrictions",)  # of the file that it was loaded from
+    _file_restrictions: Restrictions
 
     def save(self, path: Path, *, source: bool = True) -> None:
         """The name's ending picks the format, as with `-o`. Raises UsageError if it cannot."""
         from scaleprof._outputs import Output
         from scaleprof._reports.no_source import without_source
 
-        output = Output(os.fspath(path), is_recording=False)
+        restrictions: Restrictions = getattr(self, "_file_restrictions", frozenset())
+        output = Output(os.fspath(path), is_recording=False, restrictions=restrictions)
         try:
             output.save(self if source else without_source(self))
         except OSError as error:
@@ -65,4 +68,7 @@ def load(path: Path) -> Profile:
     """Reads a saved profile. Raises UsageError, which says why, if it cannot."""
     from scaleprof._profile_json import load_profile
 
-    return public(load_profile(os.fspath(path)))
+    profile = public(load_profile(os.fspath(path)))
+    # Leaving the source out lifts a profile's own restrictions, but not those of its file.
+    profile.restrictions = profile._file_restrictions = restrictions_of(os.fspath(path))
+    return profile

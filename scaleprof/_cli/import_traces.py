@@ -7,6 +7,7 @@ import sys
 
 from scaleprof._cli.options import Parser, positive_number
 from scaleprof._cli.saved import outputs_beside, refuse_to_lose_result, show_and_save
+from scaleprof._masking.profiles import Masker
 from scaleprof._messages import tell
 from scaleprof._trace.border import Border
 from scaleprof._trace.files import find_files
@@ -33,6 +34,7 @@ def import_traces(arguments: list[str]) -> int:
             lambda path: Source(path, options.max_unpacked_gb, bar.next_file()),
         )
     profile.command = ["scaleprof", "import", *options.traces]
+    profile = Masker().masked(profile)
     if not _do_tables_show_warnings(options):
         for warning in profile.warnings:
             tell(warning)

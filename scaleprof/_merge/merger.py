@@ -5,6 +5,7 @@ from collections.abc import Callable
 from itertools import pairwise
 
 from scaleprof._findings import find_all
+from scaleprof._masking.profiles import Masker
 from scaleprof._merge import notes
 from scaleprof._merge.devices import join_devices
 from scaleprof._merge.kernels import join_kernels
@@ -24,15 +25,14 @@ class Merger:
         self._parts: list[Part] = []
         self._register = Register()
         self._stacks = StackPool()
-        self._texts: dict[str, str] = {}
+        self._masker = Masker()  # which also keeps one copy of each text
 
     def add(self, name: str, profile: Profile, stacks: PackedStacks | None = None) -> None:
         """Uses the profile up. Raises UsageError if it holds a run that was added before."""
+        profile = self._masker.masked(profile)
         self._register.enter(name, profile)
         packed = stacks or Packer().pack(take_tables(profile))
         profile.stack_costs, moments = self._stacks.add(packed)
-        for file, text in profile.sources.items():
-            profile.sources[file] = self._texts.setdefault(text, text)
         self._parts.append(Part(name, profile, moments))
 
     def finish(
@@ -66,7 +66,9 @@ class Merger:
             kernels=join_kernels(parts),
             frames=self._stacks.frames(),
             stacks=self._stacks.stacks(),
+            restrictions=frozenset().union(*(profile.restrictions for profile in profiles)),
         )
+        merged = self._masker.masked(merged)  # for the frames of parts that came packed
         merged.sample_rate_hz = sample_rate_hz(merged.lines)
         merged.energy_j = total_energy_j(merged.devices, with_unused=not merged.sampled_lines)
         join_processes(merged, parts)

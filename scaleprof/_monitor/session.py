@@ -9,6 +9,7 @@ from collections.abc import Callable
 
 from scaleprof._devices.backend import POLL_PERIOD_S
 from scaleprof._devices.companion import Companion
+from scaleprof._masking.commands import mask_command
 from scaleprof._model import Process, Profile, total_energy_j
 from scaleprof._monitor.rows import Row, RowSink
 from scaleprof._monitor.statistics import StatisticsSink
@@ -49,7 +50,7 @@ class Session:
         finish = self._watch(processes.job_process_of, duration_s)
         ending = program.wait()
 
-        profile = finish(ending.ended_s)
+        profile, command = finish(ending.ended_s), mask_command(command)
         profile.command, profile.exit_code = command, ending.exit_code
         profile.cpu_s = profile.unattributed_cpu_s = ending.cpu_s
         host = os.uname().nodename

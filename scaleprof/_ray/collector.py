@@ -95,10 +95,11 @@ class _Collector:
                 if request == STOP:
                     self._end()
                 elif request != answered or time.monotonic() >= due_s:  # the node may be lost
-                    mailbox.answer(self._name, request, to_json(self._launcher.snapshot()))
+                    profile = self._launcher.snapshot()
+                    mailbox.answer(self._name, request, to_json(profile), profile.restrictions)
                     answered, due_s = request, time.monotonic() + PERIOD_S
         assert self._final is not None
-        mailbox.answer(self._name, FINAL, to_json(self._final))
+        mailbox.answer(self._name, FINAL, to_json(self._final), self._final.restrictions)
 
 
 def main() -> None:

@@ -3,7 +3,6 @@
 import contextlib
 import functools
 import json
-import linecache
 import os
 import sys
 from collections.abc import Callable, Iterator, Mapping
@@ -16,6 +15,7 @@ from scaleprof._model import Profile
 from scaleprof._outputs import DEFAULT_OUTPUTS, Output
 from scaleprof._ray.hook import setup_hook
 from scaleprof._ray.mailbox import STOP, Mailbox
+from scaleprof._ray.tidy import DriverSources
 from scaleprof._record.settings import Settings, checked_rate
 
 _HOOK_KEY = "worker_process_setup_hook"
@@ -56,14 +56,13 @@ class RayEnv(dict[str, Any]):
         self._requests = 0
         self._has_ended = False
         self._final: Profile | None = None
-        self._script: str | None = getattr(sys.modules.get("__main__"), "__file__", None)
-        if self._script:
-            linecache.getlines(self._script)  # kept, since the file may change during the run
+        script: str | None = getattr(sys.modules.get("__main__"), "__file__", None)
+        self._sources = DriverSources(script)
 
         settings = {
             "include": _patterns(include),
             "exclude": _patterns(exclude),
-            "script": self._script,
+            "script": script,
             "recording": recording._asdict(),
         }
         self[_HOOK_KEY] = setup_hook(json.dumps(settings), self._job, self.get(_HOOK_KEY))
@@ -100,7 +99,7 @@ class RayEnv(dict[str, Any]):
     def _gather(self, request: str) -> Profile:
         from scaleprof._ray.gather import gather
 
-        return gather(Mailbox.of_this_process(self._job), request, self._script)
+        return gather(Mailbox.of_this_process(self._job), request, self._sources)
 
     def _finish(self) -> None:
         """No fault of ours may keep Ray from shutting down."""

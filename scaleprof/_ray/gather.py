@@ -7,6 +7,7 @@ import tempfile
 import time
 from collections import defaultdict
 
+from scaleprof._masking.profiles import Masker
 from scaleprof._merge import Merger
 from scaleprof._model import Profile
 from scaleprof._profile_json import load_profile
@@ -16,7 +17,7 @@ from scaleprof._ray.mailbox import FINAL, STOP, Mailbox
 _LONGEST_WAIT_S = 20.0
 
 
-def gather(mailbox: Mailbox, request: str, script: str | None) -> Profile:
+def gather(mailbox: Mailbox, request: str, sources: tidy.DriverSources) -> Profile:
     """With no worker recorded, it has no processes, and its warnings tell why."""
     import ray
 
@@ -45,7 +46,8 @@ def gather(mailbox: Mailbox, request: str, script: str | None) -> Profile:
             shares_host = hosts.count(part.processes[0].host) > 1
             tidy.name_workers(part, actors[node], f" on node {node[:8]}" if shares_host else "")
             tidy.park_idle_waits(part)
-            tidy.take_drivers_sources(part, script)
+            part.restrictions = mailbox.restrictions(collector)
+            sources.add_to(part)
             merger.add(describe(node), part)
             is_empty = False
 
@@ -56,7 +58,7 @@ def gather(mailbox: Mailbox, request: str, script: str | None) -> Profile:
     profile.command = list(sys.orig_argv)
     profile.complete = request == STOP and set(answers.values()) <= {FINAL}
     profile.warnings[:0] = warnings
-    return profile
+    return Masker().masked(profile)
 
 
 def _await_answers(mailbox: Mailbox, request: str, living_nodes: set[str]) -> dict[str, str]:

@@ -1,7 +1,10 @@
 """One job's entries in Ray's key-value store, which every node can reach."""
 
+import json
 import zlib
 from typing import Any
+
+from scaleprof._permissions import Restriction, Restrictions
 
 # The driver's requests are numbers that count up, and at last this.
 STOP = "stop"
@@ -35,7 +38,10 @@ class Mailbox:
     def announce(self, collector: str) -> None:
         self._put(f"out/answer/{collector}", b"", overwrite=False)
 
-    def answer(self, collector: str, request: str, profile_json: str) -> None:
+    def answer(
+        self, collector: str, request: str, profile_json: str, restrictions: Restrictions
+    ) -> None:
+        self._put(f"out/restrictions/{collector}", json.dumps(list(restrictions)).encode())
         self._put(f"out/profile/{collector}", zlib.compress(profile_json.encode(), 1))
         self._put(f"out/answer/{collector}", request.encode())
 
@@ -45,6 +51,11 @@ class Mailbox:
     def profile_json(self, collector: str) -> bytes | None:
         packed = self._get(f"out/profile/{collector}")
         return zlib.decompress(packed) if packed else None
+
+    def restrictions(self, collector: str) -> Restrictions:
+        """Those on the node's source files, which the JSON of a profile does not hold."""
+        listed = json.loads(self._get(f"out/restrictions/{collector}") or b"[]")
+        return frozenset(Restriction(*each) for each in listed)
 
     def troubles(self) -> dict[str, str]:
         """Why workers were not profiled, by node."""

@@ -3,9 +3,14 @@
 import linecache
 import os
 import re
+import time
 from collections.abc import Mapping
 
 from scaleprof._model import Cost, Frame, Profile
+from scaleprof._permissions import Restrictions, restrictions_of
+
+_Source = tuple[list[str], Restrictions]
+_UNKNOWN: _Source = [], frozenset()
 
 _COMMAND = ["ray::worker"]
 
@@ -67,17 +72,40 @@ def _park(whole: Cost, part: Cost) -> None:
     whole.parked_s = min(whole.wait_s, whole.parked_s + part.blocked_s)
 
 
-def take_drivers_sources(profile: Profile, script: str | None) -> None:
+class DriverSources:
     """A function that was sent by value names a file of the driver's machine.
 
     A node may lack that file or, if it is the script, have an older one under its name.
     """
-    for file in {frame.file for frame in profile.frames if frame.is_user_code}:
-        is_missing = file not in profile.sources and (
-            os.path.isabs(file) or file in linecache.cache
-        )
-        if (is_missing or file == script) and (text := linecache.getlines(file)):
-            profile.sources[file] = "".join(text)
-            for line in profile.lines:
-                if line.file == file:
-                    line.source = linecache.getline(file, line.line).rstrip("\n")[:1000] or None
+
+    def __init__(self, script: str | None) -> None:
+        self._began_unix_s = time.time()
+        self._script = script
+        # Taken now, since the file may be edited or deleted during the run.
+        self._of_script = _with_restrictions(script) if script else _UNKNOWN
+
+    def add_to(self, profile: Profile) -> None:
+        found = {}
+        for file in {frame.file for frame in profile.frames if frame.is_user_code}:
+            if file == self._script:
+                found[file] = self._of_script
+            elif file not in profile.sources:
+                found[file] = self._if_unchanged(file)
+        for file, (text, restrictions) in found.items():
+            if text:
+                profile.sources[file] = "".join(text)
+                profile.restrictions |= restrictions
+        for line in profile.lines:
+            if text := found.get(line.file, _UNKNOWN)[0]:
+                line.source = "".join(text[line.line - 1 : line.line]).rstrip("\n")[:1000] or None
+
+    def _if_unchanged(self, file: str) -> _Source:
+        """A file that was written later may hold text that never ran."""
+        if not (os.path.isabs(file) and os.path.isfile(file)):  # as for a notebook's cell
+            return _with_restrictions(file) if file in linecache.cache else _UNKNOWN
+        return _with_restrictions(file) if os.path.getmtime(file) < self._began_unix_s else _UNKNOWN
+
+
+def _with_restrictions(file: str) -> _Source:
+    restrictions = restrictions_of(file) if os.path.isabs(file) else frozenset()
+    return linecache.getlines(file), restrictions

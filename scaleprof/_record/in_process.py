@@ -13,6 +13,7 @@ from collections.abc import Sequence
 from scaleprof._devices.attribution import load_fit
 from scaleprof._devices.inventory import open_inventory, split_choices
 from scaleprof._errors import UsageError
+from scaleprof._masking.profiles import Masker
 from scaleprof._model import Profile
 from scaleprof._outputs import Output
 from scaleprof._record.border import Border
@@ -85,7 +86,8 @@ class InProcess:
             return self._dismantle(self._ended_s)
         except Exception as error:  # the program comes first
             warning = f"The profile is empty: scaleprof failed with {error!r}."
-            return Profile(command=sys.orig_argv, elapsed_s=None, lines=[], warnings=[warning])
+            empty = Profile(command=sys.orig_argv, elapsed_s=None, lines=[], warnings=[warning])
+            return Masker().masked(empty)
 
     def close_in_child(self) -> None:
         self._recording.doorway.close()

@@ -1,13 +1,16 @@
 """One recording of a job: its collecting thread, its companion, and the profile so far."""
 
 import os
+import re
 import threading
 import time
 from collections.abc import Callable, Mapping
 
 from scaleprof._devices.companion import Companion
 from scaleprof._findings import find_all
+from scaleprof._masking.profiles import Masker
 from scaleprof._model import Profile, sample_rate_hz, total_energy_j
+from scaleprof._permissions import Restrictions, restrictions_of
 from scaleprof._record.assemble import Assembler
 from scaleprof._record.border import Border
 from scaleprof._record.collector import Collector
@@ -21,6 +24,7 @@ from scaleprof._threads import start_thread
 _BOOTSTRAP_FOLDER = os.path.join(os.path.dirname(os.path.abspath(__file__)), "bootstrap")
 _LONGEST_ANSWER_S = 0.1
 _ANSWER_PERIOD_S = 0.015
+_STANDARD_LIBRARY = r"/lib[^/]*/python3[^/]*/(?!(?:site|dist)-packages/)"
 
 _NO_READS = (
     "A sandbox refuses process_vm_readv or might, so a process had one more open file, "
@@ -51,6 +55,7 @@ class Recording:
         self._collecting: threading.Thread | None = None
         self._has_ended = threading.Event()
         self._faults: list[str] = []
+        self._masker = Masker()
 
     def sampling_variables(self) -> dict[str, str]:
         """Those that make a new Python process join."""
@@ -170,13 +175,27 @@ class Recording:
             profile.peak_private_bytes = self.collector.resident.peak_private_bytes(processes)
             attributed_s = sum(line.cpu_s for line in profile.lines)
             gaps = gap_warnings(processes, attributed_s, profile.cpu_s or 0.0)
+            when_read = dict(self.collector.sources.restrictions)
+        profile.restrictions = _restrictions_on_text(profile, when_read)
         profile.sample_rate_hz = sample_rate_hz(profile.lines)
         profile.sampled_on_ticks = bool(self.collector.refusals & REFUSED_FINE_TIMERS)
         gaps += [_NO_READS] * bool(self.collector.refusals & REFUSED_READS)
         gaps += rate_warnings(profile, self._settings.rate_hz)
         profile.warnings = [*self._faults, *gaps, *devices.warnings]
+        profile = self._masker.masked(profile)
         try:
             profile.findings = find_all(profile)
         except Exception as error:  # the measurements matter more
             profile.warnings.append(f"Findings are missing: scaleprof failed with {error!r}.")
         return profile
+
+
+def _restrictions_on_text(profile: Profile, when_read: Mapping[str, Restrictions]) -> Restrictions:
+    """A file may have been deleted since it was read, or made private only afterwards.
+
+    The text of the standard library is public, even if Python is in a private home folder.
+    """
+    quoted = {line.file for line in profile.lines if line.source is not None}
+    files = {*profile.sources, *(file for file in quoted if not re.search(_STANDARD_LIBRARY, file))}
+    now = restrictions_of(*filter(os.path.isabs, files))
+    return now.union(*(when_read.get(file, ()) for file in files))
