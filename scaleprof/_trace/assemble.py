@@ -104,7 +104,7 @@ def _process(trace: Trace, host: Host, file_name: str) -> Process:
 def _warnings(trace: Trace, host: Host, window: Window) -> Iterator[str]:
     work = trace.work
     if not host.threads and not len(work.start):
-        yield "The trace holds no operators, Python calls or kernels."
+        yield "The trace holds no operators, Python calls or kernels that have times."
     is_outside = (work.name >= 0) & ((work.end < window.start) | (work.start > window.end))
     if count := int(is_outside.sum()):
         stretch = "the steps" if window.steps else "the stretch from the first operator to the last"
