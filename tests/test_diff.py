@@ -8,13 +8,13 @@ from dataclasses import replace
 from html.parser import HTMLParser
 
 import pytest
+from diff_profiles import SAMPLE_S, changed, compared, job, traced
 from helpers import SPIN, assert_refused, script
 from profiles import (
     GIB,
     TRAIN,
     idling_profile,
     make_device,
-    make_line,
     make_profile,
     profile_with_text,
     unknown_profile,
@@ -27,33 +27,8 @@ from scaleprof._diff.documents import RENDERERS
 from scaleprof._diff.run import Run
 from scaleprof._diff.terminal import print_comparison
 from scaleprof._diff.verdict import judge
-from scaleprof._model import LineDevice, Process, Step, ThreadGroup
+from scaleprof._model import LineDevice, Process, ThreadGroup
 from scaleprof._profile_json import to_json
-
-SAMPLE_S = 0.004
-
-
-def job(*cpu_s, sleep_s=0.0, core_s=0.0, workers=1, **fields):
-    """Line N runs for the Nth of the times, and line 99 sleeps."""
-    lines = []
-    for number, seconds in enumerate(cpu_s, 1):
-        line = make_line(number, f"work_{number}()", python_s=seconds)
-        line.samples, line.wait_s = round(seconds / SAMPLE_S), core_s * seconds / sum(cpu_s)
-        line.waits_s = {"core": line.wait_s}
-        lines.append(line)
-    if sleep_s:
-        lines.append(make_line(99, "sleep(t)", wait_s=sleep_s, waits_s={"sleep": sleep_s}))
-    elapsed_s = (sum(cpu_s) + core_s) / workers + sleep_s
-    return make_profile(lines, **({"elapsed_s": elapsed_s, "cpu_s": sum(cpu_s)} | fields))
-
-
-def compared(old, new, **options):
-    return compare(Run("old.json", old), Run("new.json", new), **options)
-
-
-def changed(comparison, measure=change.CPU):
-    pairs = zip(comparison.pairs, comparison.lines[measure], strict=True)
-    return {pair.latest.line: each.amount for pair, each in pairs if each.is_real}
 
 
 def printed(old, new, top=None, width=80, encoding="utf-8"):
@@ -103,9 +78,9 @@ def test_what_the_gate_measures(old, new, slowdown_pct):
     assert judge(comparison, 0.9 * slowdown_pct).fails == (slowdown_pct > 0)
 
 
-def test_a_doubtful_rise_passes_with_a_word_and_fails_on_a_steady_machine():
+def test_a_doubtful_rise_is_undecided_and_fails_on_a_steady_machine():
     old, new = job(500, 500), job(600, 600)
-    assert re.match(r"Passed .* rose 20%.* lower --noise", judge(compared(old, new), 10).text)
+    assert re.match(r"Undecided .* rose 20%.* lower --noise", judge(compared(old, new), 10).text)
     assert judge(compared(old, new, noise_pct=5), 10).fails
 
 
@@ -154,7 +129,7 @@ def on_device(idle_s, error_pct=2.0, **fields):
     """The device is busy for the 8 s of line 1, and idle for the whole of line 2."""
     busy = LineDevice(busy_s=8.0, idle_s=0.0, energy_j=4000.0, resolved=True, error_pct=2.0)
     idle = LineDevice(busy_s=0.0, idle_s=idle_s, energy_j=100 * idle_s, error_pct=error_pct)
-    idle.resolved = error_pct < 10
+    idle.resolved = True
     totals = {"busy_s": 8.0, "idle_s": idle_s, "energy_j": 4000 + 100 * idle_s}
     device = make_device(utilization_pct=800 / (8 + idle_s), **totals, **fields)
     profile = job(8.0, idle_s, devices=[device, make_device(1, used_by_job=False)])
@@ -178,6 +153,43 @@ def test_idle_time_within_its_error_bars_is_noise():
     assert changed(compared(on_device(2.0, 80.0), on_device(4.0, 80.0)), change.IDLE) == {}
 
 
+def in_a_fast_loop(*wall_s, busy_s=4.0):
+    """The device's time and energy are shared out over unresolved lines by their wall time."""
+    whole_s = sum(wall_s)
+    totals = {"busy_s": busy_s, "idle_s": whole_s - busy_s, "energy_j": 200.0 * whole_s}
+    profile = job(*wall_s, devices=[make_device(**totals)])
+    for line in profile.lines:
+        parts = {key: total * line.cpu_s / whole_s for key, total in totals.items()}
+        line.devices = {"nvidia:0": LineDevice(group=0, error_pct=5.0, **parts)}
+    return profile
+
+
+@pytest.mark.parametrize("repeats", [1, 3])
+def test_unresolved_lines_are_one_joint_row(repeats):
+    old, new = [in_a_fast_loop(4, 1)] * repeats, [in_a_fast_loop(4, 8)] * repeats
+    comparison = compared(old, new)
+    assert changed(comparison, change.IDLE) == changed(comparison, change.ENERGY) == {}
+    on_devices = printed(old, new, top=9, width=200).partition("Device idle time")[2]
+    joint = "2 unresolved lines 1.00 s 8.00 s +7.00 s +700% more 80% to 33%"
+    assert (row(on_devices, "2 unresolved"), "train.py" in on_devices) == (joint, False)
+    document = json.loads(RENDERERS[".json"](comparison, judge(comparison, None), None))
+    assert [(each["unresolved"], list(each["changes"])) for each in document["lines"]] == [
+        (True, ["cpu_s"])
+    ] * 2
+    assert {key: each["new"] for key, each in document["unresolved"].items()} == {
+        "idle_s": 8,
+        "energy_j": 2400,
+    }
+
+
+def test_a_line_that_is_unresolved_in_one_run_has_no_idle_time_of_its_own():
+    new = [on_device(8.0) for _ in range(3)]
+    assert changed(compared(on_device(2.0), new), change.IDLE) == {2: pytest.approx(6.0)}
+    next(line for line in new[1].lines if line.line == 2).devices["nvidia:0"].resolved = False
+    comparison = compared(on_device(2.0), new)
+    assert (changed(comparison, change.IDLE), comparison.joint) == ({}, {})
+
+
 def test_memory_is_compared_only_where_both_have_it():
     old, new = job(5, 5, peak_memory_bytes=GIB), job(5, 5, peak_memory_bytes=3 * GIB)
     for profile, growths in ((old, (-GIB, 1000)), (new, (GIB, 1 << 20))):
@@ -188,14 +200,6 @@ def test_memory_is_compared_only_where_both_have_it():
     assert row(text, "peak memory") == "peak memory 1.00 GiB 3.00 GiB +2.00 GiB +200% more"
     assert row(text, "train.py") == "train.py:1 -1.00 GiB 1.00 GiB +2.00 GiB more work_1()"
     assert ("train.py:2" in text, "at the peak" in text, "device" in text) == (False,) * 3
-
-
-def traced(step_s, count):
-    steps = [Step(process=0, number=n, start_s=0.0, duration_s=step_s) for n in range(count)]
-    steps[0].duration_s *= 10  # warming up
-    profile = job(step_s * count, from_trace=True, steps=steps, processes=[Process(pid=1)])
-    profile.lines[0].samples, profile.cpu_s = 0, None
-    return profile
 
 
 def test_a_trace_is_not_called_faster_than_a_sampled_profile():
@@ -270,7 +274,7 @@ def hostile():
     new.lines[0].python_s, new.devices[0].name = 9.0, f"other{HOSTILE}"
     old.devices[0].used_by_job = new.devices[0].used_by_job = True
     comparison = compare(Run(f"old{HOSTILE}", old), Run("new", replace(new, exit_code=1)))
-    return comparison, judge(comparison, 10)
+    return comparison, judge(comparison, None)
 
 
 def test_hostile_text_stays_text_in_the_terminal(hostile):

@@ -12,27 +12,28 @@ from scaleprof._delivery import hand_over
 from scaleprof._diff.change import DEFAULT_NOISE_PCT
 from scaleprof._diff.comparison import compare, without_text
 from scaleprof._diff.documents import RENDERERS, to_json
-from scaleprof._diff.run import Run
+from scaleprof._diff.inputs import read_side
 from scaleprof._diff.verdict import judge
 from scaleprof._errors import UsageError
 from scaleprof._messages import tell
 from scaleprof._outputs import Output
-from scaleprof._profile_json import load_profile
 
 _EPILOG = """\
---fail-above exits 1 if the job's elapsed time rose by more than PCT percent, or
-its CPU time did and the run got no shorter. For two traces, it is the median
-step. A rise that noise could cause passes. Bad input exits 2."""
+--fail-above judges the rise in the job's elapsed time, and in its CPU time if the
+run got no shorter. For traces, it judges the steps. The status is 0 if the rise
+is within PCT percent, 1 if it is above, 2 for bad input or a job that failed or
+was not profiled, and 3 if it is above but noise could explain it. A folder of
+about four runs for each side, recorded in turn, settles most of those."""
 
 
 def diff(arguments: list[str]) -> int:
     options = _parse(arguments)
-    names = options.old, options.new
-    outputs = outputs_beside(names, options, tuple(RENDERERS))
-
     gc.disable()  # millions of objects and no cycles
-    old, new = (Run(name, load_profile(name)) for name in names)
-    comparison = compare(old, new, options.noise)
+    old, new = read_side(options.old), read_side(options.new)
+    outputs = outputs_beside([*old.files, *new.files], options, tuple(RENDERERS))
+
+    comparison = compare(old.side, new.side, options.noise)
+    comparison.notes.extend(dict.fromkeys([*old.notes, *new.notes]))
     if options.no_source:  # only now, since the text tells where lines went
         comparison = without_text(comparison)
     verdict = judge(comparison, options.fail_above)
@@ -49,9 +50,9 @@ def diff(arguments: list[str]) -> int:
     make_json = (lambda: to_json(comparison, verdict, None)) if options.json else None
     if failures := hand_over(outputs, save, make_json, tables_to, print_tables):
         raise UsageError(" and ".join(failures))
-    if verdict.fails and tables_to is None:
+    if verdict.status and tables_to is None:
         tell(verdict.text)
-    return int(verdict.fails)
+    return verdict.status
 
 
 def _parse(arguments: list[str]) -> argparse.Namespace:
@@ -61,20 +62,22 @@ def _parse(arguments: list[str]) -> argparse.Namespace:
         description="Show what got slower or faster between two profiles, by line.",
         epilog=_EPILOG,
     )
-    parser.add_argument("old", metavar="OLD", help="the profile from before the change")
-    parser.add_argument("new", metavar="NEW", help="the profile from after it")
+    parser.add_argument(
+        "old", metavar="OLD", help="a profile from before the change, or a folder of them"
+    )
+    parser.add_argument("new", metavar="NEW", help="the same from after it")
     parser.add_argument(
         "--fail-above",
         type=_percentage,
         metavar="PCT",
-        help="exit 1 if the job really got more than PCT percent slower",
+        help="exit 0 only if the job got at most PCT percent slower; see below",
     )
     parser.add_argument(
         "--noise",
         type=_percentage,
-        default=DEFAULT_NOISE_PCT,
         metavar="PCT",
-        help="how much the machine's speed varies between runs (default: %(default)g)",
+        help=f"how much the machine's speed varies between runs (default: {DEFAULT_NOISE_PCT:g}, "
+        "or what repeated runs show)",
     )
     parser.add_report_options("FILE.html, FILE.md, FILE.txt or FILE.json", subject="comparison")
     return parser.parse_intermixed_args(arguments)

@@ -1,4 +1,4 @@
-"""One figure in two profiles."""
+"""One figure on the two sides of a comparison."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -43,7 +43,9 @@ def _time(key: str, label: str, up: str = "slower", down: str = "faster") -> Mea
 
 
 ELAPSED = _time("elapsed_s", "elapsed time")
+UNQUEUED = _time("unqueued_s", "elapsed time on a free machine")
 STEP = _time("step_s", "median step")._replace(write=figures.fine_seconds)
+MEAN_STEP = STEP._replace(key="mean_step_s", label="mean step")
 CPU = _time("cpu_s", "CPU time")
 WAIT = _time("wait_s", "waiting", "longer", "shorter")
 AWAIT = _time("await_s", "awaiting", "longer", "shorter")

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from scaleprof._diff import tables
 from scaleprof._diff.change import Change
 from scaleprof._diff.comparison import Comparison
+from scaleprof._diff.run import Run
 from scaleprof._diff.verdict import Verdict
 from scaleprof._exports.markdown_text import code, prose, table
 from scaleprof._model import Line
@@ -26,6 +27,8 @@ def to_html(comparison: Comparison, verdict: Verdict, top: int | None) -> str:
         verdict=verdict,
         totals=tables.total_rows(comparison),
         line_tables=tables.line_tables(comparison, top, _SCREENS_ON_A_PAGE),
+        runs_text=tables.runs_text,
+        noise_text=tables.noise_text(comparison),
         no_real_change=tables.NO_REAL_CHANGE,
     )
 
@@ -40,7 +43,11 @@ def to_text(comparison: Comparison, verdict: Verdict, top: int | None) -> str:
 
 def to_markdown(comparison: Comparison, verdict: Verdict, top: int | None) -> str:
     sides = ("Old", comparison.old), ("New", comparison.new)
-    runs = [f"{side}: {_code(run.name)}, {_code(labels.title(run.profile))}" for side, run in sides]
+    runs = [
+        f"{side}: {_code(run.name)}, {prose(tables.runs_text(run))}, "
+        + _code(labels.title(run.profile))
+        for side, run in sides
+    ]
     blocks = [f"**{prose(verdict.text)}**"]
     blocks.append("\n".join(f"- {text}" for text in [*runs, *map(prose, comparison.notes)]))
     if totals := tables.total_rows(comparison):
@@ -82,6 +89,7 @@ def to_json(comparison: Comparison, verdict: Verdict, top: int | None) -> str:
             "old": _place(pair.old),
             "new": _place(pair.new),
             "match": pair.match or None,
+            "unresolved": index in comparison.unresolved,
             "changes": {
                 measure.key: _change(changes[index])
                 for measure, changes in comparison.lines.items()
@@ -94,16 +102,29 @@ def to_json(comparison: Comparison, verdict: Verdict, top: int | None) -> str:
     document = {
         "format": "scaleprof-diff",
         "version": 1,
-        **{side: {"name": run.name, "command": run.profile.command} for side, run in sides.items()},
+        **{key: _side(side) for key, side in sides.items()},
         "verdict": verdict.text,
         "failed": verdict.fails,
+        "status": verdict.status,
+        "limit_pct": verdict.limit_pct,
         "slowdown_pct": round(verdict.slowdown_pct, 6),
+        "rise_pct": verdict.rise_pct and round(verdict.rise_pct, 6),
         "noise_pct": comparison.noise_pct,
         "notes": comparison.notes,
         "totals": {measure.key: _change(each) for measure, each in comparison.totals.items()},
         "lines": lines,
+        "unresolved": {measure.key: _change(each) for measure, each in comparison.joint.items()},
     }
     return json.dumps(document, allow_nan=False, separators=(",", ":")) + "\n"
+
+
+def _side(side: Run) -> dict[str, object]:
+    return {
+        "name": side.name,
+        "command": side.profile.command,
+        "runs": len(side.runs),
+        "files": [run.name for run in side.runs],
+    }
 
 
 def _place(line: Line | None) -> dict[str, object] | None:

@@ -1,44 +1,40 @@
 """Puts two profiles on one footing, where their lengths differ for reasons beside the program."""
 
 from dataclasses import replace
-from typing import TypeVar
 
-from scaleprof._diff.run import Run
+from scaleprof._diff.repeats import with_profiles
+from scaleprof._diff.run import DEVICE_SUMS, Run, scaled, scaled_line
 from scaleprof._job import Job
 from scaleprof._landmarks import AGENT, MAIN, RANK
-from scaleprof._model import Device, Line, LineDevice, Profile
+from scaleprof._model import Profile
 from scaleprof._reports import figures
 
 _START_UP_S = 0.05
 _LEAST_STAGGER_SHARE = 0.05
-_LINE_TIMES = ("python_s", "native_s", "system_s", "wait_s", "parked_s")
-_DEVICE_TIMES = ("busy_s", "idle_s", "kernel_s")
-
-_Timed = TypeVar("_Timed", Line, LineDevice, Device, Profile)
 
 
 def on_one_footing(old: Run, new: Run) -> tuple[Run, Run, list[str]]:
     """Also returns a sentence for each thing that was done."""
     notes = []
-    runs = []
-    for run in (old, new):
-        if (longest_s := _longest_part_s(run.profile)) is not None:
+    after = _step_count(new.runs[0].profile)
+
+    def adjusted(run: Run) -> Profile:
+        profile = run.profile
+        if (longest_s := _longest_part_s(profile)) is not None:
             notes.append(
                 f"The parts of {run.name} did not start together, so its elapsed time is taken "
                 f"to be the longest one's, {figures.seconds(longest_s)}."
             )
-        runs.append(
-            run if longest_s is None else Run(run.name, replace(run.profile, elapsed_s=longest_s))
-        )
-    old, new = runs
-    before, after = _step_count(old.profile), _step_count(new.profile)
-    if before and after and before != after:
-        notes.append(
-            f"The times of {old.name} are scaled from its {figures.counted(before, 'step')} to "
-            f"the {after:,} of {new.name}."
-        )
-        old = Run(old.name, _stretched(old.profile, after / before))
-    return old, new, notes
+            profile = replace(profile, elapsed_s=longest_s)
+        if after and (before := _step_count(profile)) and before != after:
+            notes.append(
+                f"The times of {run.name} are scaled from its {figures.counted(before, 'step')} to "
+                f"the {after:,} of {new.runs[0].name}."
+            )
+            profile = _stretched(profile, after / before)
+        return profile
+
+    return with_profiles(old, adjusted), with_profiles(new, adjusted), notes
 
 
 def _longest_part_s(profile: Profile) -> float | None:
@@ -64,17 +60,7 @@ def _step_count(profile: Profile) -> int:
 
 
 def _stretched(profile: Profile, factor: float) -> Profile:
-    def scaled(timed: _Timed, names: tuple[str, ...]) -> _Timed:
-        copy = replace(timed)
-        for name in names:
-            if value := getattr(timed, name):
-                setattr(copy, name, value * factor)
-        return copy
-
-    stretched = scaled(profile, ("elapsed_s", "cpu_s"))
-    stretched.devices = [scaled(device, _DEVICE_TIMES) for device in profile.devices]
-    stretched.lines = [scaled(line, _LINE_TIMES) for line in profile.lines]
-    for line in stretched.lines:
-        line.waits_s = {kind: seconds * factor for kind, seconds in line.waits_s.items()}
-        line.devices = {id_: scaled(each, _DEVICE_TIMES) for id_, each in line.devices.items()}
+    stretched = scaled(profile, ("elapsed_s", "cpu_s"), factor)
+    stretched.devices = [scaled(device, DEVICE_SUMS, factor) for device in profile.devices]
+    stretched.lines = [scaled_line(line, factor) for line in profile.lines]
     return stretched

@@ -6,6 +6,7 @@ from scaleprof._diff import change
 from scaleprof._diff.change import Change, Measure
 from scaleprof._diff.comparison import Comparison
 from scaleprof._diff.matching import Pair
+from scaleprof._diff.repeats import are_repeated
 from scaleprof._diff.run import Run
 from scaleprof._landmarks import BRIEF_CALLS
 from scaleprof._model import Line
@@ -52,6 +53,27 @@ class Table(NamedTuple):
     left_out: int = 0  # real changes
 
 
+def runs_text(side: Run) -> str:
+    """How many runs a side has, and how long they took."""
+    times = [run.profile.elapsed_s for run in side.runs if run.profile.elapsed_s is not None]
+    text = figures.counted(len(side.runs), "run")
+    if len(times) < 2:
+        return text
+    return f"{text} of {figures.seconds(min(times))} to {figures.seconds(max(times))}"
+
+
+def noise_text(comparison: Comparison) -> str:
+    if are_repeated(comparison.old, comparison.new):
+        return (
+            "Totals are the medians of the runs, and lines the means. Noise is what sampling or "
+            "the spread of the runs could cause."
+        )
+    return (
+        "Noise is what sampling could cause, or a machine whose speed varies by "
+        f"{figures.percent(comparison.noise_pct)}."
+    )
+
+
 def total_rows(comparison: Comparison) -> list[Row]:
     totals = comparison.totals.items()
     return [
@@ -71,6 +93,9 @@ def line_tables(comparison: Comparison, top: int | None, room: int = 1) -> list[
     tables = []
     for measure, (indexes, left_out) in chosen.items():
         rows = [_line_row(comparison, measure, index, names) for index in indexes]
+        joint = comparison.joint.get(measure)
+        if joint and (joint.is_real or (top and (joint.old or joint.new))):
+            rows.append(_joint_row(comparison, measure))
         if rows:
             is_wall = measure is change.CPU and comparison.new.profile.from_trace
             tables.append(Table(*(_TRACED if is_wall else _TITLES[measure][:2]), rows, left_out))
@@ -115,8 +140,7 @@ def _line_row(comparison: Comparison, measure: Measure, index: int, names: _File
     pair = comparison.pairs[index]
     row = _row(names.latest(pair), _for(comparison, measure), comparison.lines[measure][index])
     if measure is change.IDLE:
-        old, new = _busy(comparison.old, pair.old), _busy(comparison.new, pair.new)
-        row.cells["busy"] = f"{old} to {new}"
+        row.cells["busy"] = _busy(comparison, [pair])
     return row._replace(
         function=labels.function_beside(pair.latest),
         source=labels.source_text(pair.latest),
@@ -124,6 +148,15 @@ def _line_row(comparison: Comparison, measure: Measure, index: int, names: _File
         history=_history(pair, names),
         old_source=labels.source_text(pair.old) if pair.old and pair.match == "edited" else "",
     )
+
+
+def _joint_row(comparison: Comparison, measure: Measure) -> Row:
+    """It comes last, since it is no line to rank."""
+    name = figures.counted(len(comparison.unresolved), "unresolved line")
+    row = _row(name, _for(comparison, measure), comparison.joint[measure])
+    if measure is change.IDLE:
+        row.cells["busy"] = _busy(comparison, [comparison.pairs[i] for i in comparison.unresolved])
+    return row
 
 
 def _history(pair: Pair, names: _FileNames) -> str:
@@ -134,14 +167,17 @@ def _history(pair: Pair, names: _FileNames) -> str:
     return ", ".join(filter(None, ["edited" if pair.match == "edited" else "", was]))
 
 
-def _busy(run: Run, line: Line | None) -> str:
-    of_line = run.figures_of(line) if line else []
-    busy_s = sum(each.busy_s or 0.0 for each in of_line)
-    watched_s = busy_s + sum(each.idle_s or 0.0 for each in of_line)
-    if not watched_s:
-        return "-"
-    mark = "" if all(each.resolved for each in of_line) else figures.UNRESOLVED_MARK
-    return mark + figures.percent(100 * busy_s / watched_s)
+def _busy(comparison: Comparison, pairs: list[Pair]) -> str:
+    old = _utilization(comparison.old, [pair.old for pair in pairs if pair.old])
+    new = _utilization(comparison.new, [pair.new for pair in pairs if pair.new])
+    return f"{old} to {new}"
+
+
+def _utilization(side: Run, lines: list[Line]) -> str:
+    of_lines = [each for line in lines for each in side.figures_of(line)]
+    busy_s = sum(each.busy_s or 0.0 for each in of_lines)
+    watched_s = busy_s + sum(each.idle_s or 0.0 for each in of_lines)
+    return figures.percent(100 * busy_s / watched_s) if watched_s else "-"
 
 
 def _for(comparison: Comparison, measure: Measure) -> Measure:
@@ -155,12 +191,13 @@ def _row(name: str, measure: Measure, each: Change) -> Row:
     sign = "+" if each.amount > 0 else "-" if each.amount else ""
     is_percent = measure is change.UTILIZATION
     amount = f"{abs(each.amount):.0f} points" if is_percent else measure.write(abs(each.amount))
-    has_ratio = each.old > 0 and each.new >= 0 and not is_percent
+    old = measure.write(each.old)
+    has_ratio = each.old > 0 and each.new >= 0 and not is_percent and not old.startswith("<")
     cells = {
-        "old": measure.write(each.old),
+        "old": old,
         "new": measure.write(each.new),
         "change": _signed(sign, amount),
-        "by": _ratio(each, sign) if has_ratio else "",
+        "of old": _ratio(each, sign) if has_ratio else "",
     }
     if not each.is_real:
         return Row(name, cells, each, NOISE if each.amount else "same", NOISE)

@@ -8,7 +8,7 @@ from rich.text import Text
 
 from scaleprof._diff import tables
 from scaleprof._diff.comparison import Comparison
-from scaleprof._diff.verdict import Verdict
+from scaleprof._diff.verdict import FAILED, UNDECIDED, Verdict
 from scaleprof._reports import figures, labels
 from scaleprof._reports.columns import Column, Place, plan_layout, table_rows
 from scaleprof._reports.screen import plain_table, print_parts, table_title
@@ -16,6 +16,7 @@ from scaleprof._reports.text import encodable
 
 # Not red and green, which many cannot tell apart.
 _STYLES = {"worse": "bold red", "better": "bold blue", tables.NOISE: "dim"}
+_VERDICT_STYLES = {FAILED: "bold red", UNDECIDED: "bold yellow"}
 
 
 def print_comparison(
@@ -39,12 +40,13 @@ def print_comparison(
 
 def _header(comparison: Comparison, verdict: Verdict, width: int, encoding: str) -> Iterator[Text]:
     for side, run in (("old", comparison.old), ("new", comparison.new)):
-        about = encodable(f"{run.name} ({labels.title(run.profile)})", encoding)
+        about = f"{run.name}, {tables.runs_text(run)} ({labels.title(run.profile)})"
+        about = encodable(about, encoding)
         yield Text.assemble((f"{side}: ", "bold"), labels.shortened(about, 2 * width - 10))
     for note in comparison.notes:
         yield Text.assemble(("note: ", "yellow"), encodable(note, encoding))
     yield Text()
-    yield Text(verdict.text, "bold red" if verdict.fails else "bold")
+    yield Text(verdict.text, _VERDICT_STYLES.get(verdict.status, "bold"))
 
 
 def _totals(rows: list[tables.Row]) -> Iterator[RenderableType]:

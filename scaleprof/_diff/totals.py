@@ -3,55 +3,101 @@
 import math
 import statistics
 from collections.abc import Callable, Iterator
+from functools import partial
+from operator import attrgetter
 
 from scaleprof._diff import change
 from scaleprof._diff.change import STEADY_PART, Change, Measure
 from scaleprof._diff.lines import memory_change
+from scaleprof._diff.repeats import are_repeated, took_turns
 from scaleprof._diff.run import Run
+from scaleprof._diff.spread import within_spread
 from scaleprof._unknowns import largest, total
 
 _START_UP_NOISE_S = 0.05
 _LEAST_EXPLAINED_SHARE = 0.5
 _LEAST_UTILIZATION_POINTS = 2.0
 _STEP_SIGMAS = 3
+_LEAST_QUEUED_SHARE = 0.02
+
+# One-sided error rates for repeated runs. Tests of a tenth or more are those that a build waits
+# for, and at 5% four runs a side settle a quarter on a machine whose runs scatter by 6%.
+_LARGE_CHANGE = 0.1
+_LARGE_CHANGE_LEVEL = 0.05
+_LEVEL = 0.005
+_JUDGED = (change.STEP, change.MEAN_STEP, change.ELAPSED, change.UNQUEUED, change.CPU)
+
+_Reader = Callable[[Run], float | None]
 
 
 class Totals:
+    """With repeated runs, a figure is their median, and `variation` gives only the least noise."""
+
     def __init__(
-        self, old: Run, new: Run, lines: dict[Measure, list[Change]], variation: float
+        self, old: Run, new: Run, by_lines: dict[Measure, float], variation: float
     ) -> None:
+        """`by_lines` has the sums of the lines' real changes."""
         self._old, self._new = old, new
         self._variation = variation
+        self._by_lines = by_lines
+        self._are_repeated, self._took_turns = are_repeated(old, new), took_turns(old, new)
         self._fixed_s = 0.0 if old.profile.from_trace else _START_UP_NOISE_S
-        self._by_lines = {
-            measure: sum(each.amount for each in changes if each.is_real)
-            for measure, changes in lines.items()
-        }
+        self._by_run: dict[Measure, tuple[list[float], list[float]]] = {}
 
     def by_measure(self) -> dict[Measure, Change]:
-        """Only what both profiles have measured."""
-        return dict([*self._times(), *self._memory(), *self._devices()])
+        """Only what all runs have measured."""
+        totals = dict([*self._steps(), *self._times(), *self._memory(), *self._devices()])
+        if self._are_repeated:
+            for measure, least in totals.items():
+                is_large = measure in _JUDGED and abs(least.amount) >= _LARGE_CHANGE * least.old
+                level = _LARGE_CHANGE_LEVEL if is_large else _LEVEL
+                totals[measure] = within_spread(least, *self._by_run[measure], level)
+        return totals
 
-    def _both(self, read: Callable[[Run], float | None]) -> tuple[float, float] | None:
-        old, new = read(self._old), read(self._new)
-        return None if old is None or new is None else (old, new)
+    def _both(self, measure: Measure, read: _Reader) -> tuple[float, float] | None:
+        sides = self._old, self._new
+        olds, news = ([v for run in side.runs if (v := read(run)) is not None] for side in sides)
+        if (len(olds), len(news)) != (len(self._old.runs), len(self._new.runs)):
+            return None
+        self._by_run[measure] = olds, news
+        return statistics.median(olds), statistics.median(news)
 
     def _times(self) -> Iterator[tuple[Measure, Change]]:
         by_cpu, by_waits = (self._by_lines.get(each, 0.0) for each in (change.CPU, change.WAIT))
-        if self._old.step_durations and self._new.step_durations:
-            yield change.STEP, self._step()
-        if values := self._both(lambda run: run.profile.elapsed_s):
-            quick, slow = self._quicker_first(*values)
-            cores = slow.line_cpu_s * (1 + slow.crowding) / max(values) if max(values) else 1.0
-            queueing_s = slow.crowded_s(quick) + slow.hidden_queueing_s / max(1.0, cores)
-            noise_s = self._share_of(quick) * min(values) + self._fixed_s + queueing_s
-            threads = (slow.line_cpu_s + slow.wait_s) / max(values) if max(values) else 1.0
-            yield change.ELAPSED, _total(*values, noise_s, (by_cpu + by_waits) / max(1.0, threads))
-        if values := self._both(lambda run: run.profile.cpu_s):
-            yield change.CPU, _total(*values, self._variation * min(values) + self._fixed_s, by_cpu)
-        if change.WAIT in self._by_lines:
-            values = self._old.wait_s, self._new.wait_s
+        # The spread of repeated runs has that of their start-up in it.
+        fixed_s = 0.0 if self._are_repeated else self._fixed_s
+        durations: dict[Measure, _Reader] = {change.ELAPSED: lambda run: run.profile.elapsed_s}
+        if self._queueing_can_be_taken_off():
+            durations[change.UNQUEUED] = self._unqueued_s
+        for measure, read in durations.items():
+            if values := self._both(measure, read):
+                quick, slow = self._quicker_first(*values)
+                longer_s = slow.profile.elapsed_s
+                cores = slow.line_cpu_s * (1 + slow.crowding) / longer_s if longer_s else 1.0
+                queueing_s = slow.hidden_queueing_s / max(1.0, cores)
+                queueing_s += slow.crowded_s(quick) if measure is change.ELAPSED else 0.0
+                noise_s = self._share_of(quick) * min(values) + fixed_s
+                noise_s += 0.0 if self._took_turns else queueing_s
+                threads = (slow.line_cpu_s + slow.wait_s) / max(values) if max(values) else 1.0
+                yield measure, _total(*values, noise_s, (by_cpu + by_waits) / max(1.0, threads))
+        if values := self._both(change.CPU, lambda run: run.profile.cpu_s):
+            yield change.CPU, _total(*values, self._variation * min(values) + fixed_s, by_cpu)
+        if change.WAIT in self._by_lines and (
+            values := self._both(change.WAIT, lambda run: run.wait_s)
+        ):
             yield change.WAIT, _total(*values, self._wait_noise_s(*values), by_waits)
+
+    def _queueing_can_be_taken_off(self) -> bool:
+        """Among several threads, nothing tells how much of it held the job up."""
+        runs = [*self._old.runs, *self._new.runs]
+        return all(run.is_serial for run in runs) and any(
+            run.queued_s > _LEAST_QUEUED_SHARE * (run.profile.elapsed_s or 0.0) for run in runs
+        )
+
+    def _unqueued_s(self, run: Run) -> float | None:
+        """Where the sides took turns, a doubtful wait that only one of them has is its own."""
+        lost_s = run.preempted_s if self._took_turns else run.queued_s
+        return run.profile.elapsed_s and max(0.0, run.profile.elapsed_s - lost_s)
 
     def _quicker_first(self, old: float, new: float) -> tuple[Run, Run]:
         return (self._old, self._new) if old <= new else (self._new, self._old)
@@ -76,29 +122,33 @@ class Totals:
         fixed_s = self._fixed_s + traded_s + 2 * slow.hidden_queueing_s
         return ((1 + self._variation) * stretch - 1) * min(old, new) + fixed_s
 
-    def _step(self) -> Change:
-        runs = self._old.step_durations, self._new.step_durations
-        old, new = map(statistics.median, runs)
-        scatter_s = _STEP_SIGMAS * math.hypot(*map(_error_of_median, runs))
-        machine_s = self._share_of(self._quicker_first(old, new)[0]) * min(old, new)
-        return Change(old, new, math.hypot(scatter_s, machine_s))
+    def _steps(self) -> Iterator[tuple[Measure, Change]]:
+        """The mean shows what slows only some steps, such as a new checkpoint in every tenth."""
+        for measure, steps_of, average, error in (
+            (change.STEP, attrgetter("step_durations"), statistics.median, _error_of_median),
+            (change.MEAN_STEP, attrgetter("later_step_durations"), statistics.mean, _error_of_mean),
+        ):
+            if values := self._both(measure, _averaged(steps_of, average)):
+                sides = () if self._are_repeated else (self._old, self._new)
+                scatter_s = _STEP_SIGMAS * math.hypot(*(error(steps_of(side)) for side in sides))
+                machine_s = self._share_of(self._quicker_first(*values)[0]) * min(values)
+                yield measure, Change(*values, math.hypot(scatter_s, machine_s))
 
     def _memory(self) -> Iterator[tuple[Measure, Change]]:
-        if values := self._both(lambda run: run.profile.peak_memory_bytes):
+        if values := self._both(change.PEAK, lambda run: run.profile.peak_memory_bytes):
             yield change.PEAK, memory_change(*values)
 
     def _devices(self) -> Iterator[tuple[Measure, Change]]:
-        if values := self._both(_utilization_pct):
+        if values := self._both(change.UTILIZATION, _utilization_pct):
             busy = min(1.0, sum(values) / 200)
             points = _LEAST_UTILIZATION_POINTS + 100 * self._variation * busy * (1 - busy)
             yield change.UTILIZATION, Change(*values, points)
         shares = {change.IDLE: 1.0, change.KERNEL: STEADY_PART, change.ENERGY: 1.0}
         for measure, share in shares.items():
-            old, new = (_summed(run, measure.key) for run in (self._old, self._new))
-            if old is not None and new is not None:
-                noise = share * self._variation * min(old, new) + self._floor(measure)
-                yield measure, _total(old, new, noise, self._by_lines.get(measure, 0.0))
-        if values := self._both(_device_peak_bytes):
+            if values := self._both(measure, partial(_summed, key=measure.key)):
+                noise = share * self._variation * min(values) + self._floor(measure)
+                yield measure, _total(*values, noise, self._by_lines.get(measure, 0.0))
+        if values := self._both(change.DEVICE_PEAK, _device_peak_bytes):
             yield change.DEVICE_PEAK, memory_change(*values)
 
     def _floor(self, measure: Measure) -> float:
@@ -116,6 +166,16 @@ def _total(old: float, new: float, noise: float, by_lines: float) -> Change:
     # Lines that trade time with each other explain a remainder that is only noise.
     is_explained = new != old and _LEAST_EXPLAINED_SHARE <= by_lines / (new - old) <= 4
     return Change(old, new, noise, is_explained)
+
+
+def _averaged(
+    steps_of: Callable[[Run], list[float]], average: Callable[[list[float]], float]
+) -> _Reader:
+    return lambda run: average(steps) if (steps := steps_of(run)) else None
+
+
+def _error_of_mean(values: list[float]) -> float:
+    return statistics.pstdev(values) / math.sqrt(max(1, len(values) - 1))
 
 
 def _error_of_median(values: list[float]) -> float:

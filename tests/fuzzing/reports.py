@@ -4,9 +4,9 @@ import contextlib
 import io
 import json
 
-from scaleprof._diff.change import DEFAULT_NOISE_PCT
 from scaleprof._diff.comparison import compare
 from scaleprof._diff.documents import RENDERERS
+from scaleprof._diff.repeats import Repeats
 from scaleprof._diff.run import Run
 from scaleprof._diff.verdict import judge
 from scaleprof._errors import UsageError
@@ -55,10 +55,11 @@ def merged(*paths):
 
 
 def diff_every_way(old, new):
-    with contextlib.suppress(UsageError):
-        runs = (Run(str(path), load_profile(str(path))) for path in (old, new))
-        comparison = compare(*runs, DEFAULT_NOISE_PCT)
-        verdict = judge(comparison, 5.0)
+    runs = [Run(str(path), load_profile(str(path))) for path in (old, new)]
+    for comparison in (compare(*runs), compare(Repeats("both", runs), runs[1])):
+        verdict = judge(comparison, None)
+        with contextlib.suppress(UsageError):
+            verdict = judge(comparison, 5.0)
         for write in RENDERERS.values():
             write(comparison, verdict, None).encode()
 
