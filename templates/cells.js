@@ -16,6 +16,7 @@ const EXTRA_FIGURES = [
     remark: "at peak",
     write: size,
     least: LEAST_BYTES,
+    isUnknown: (figures, row) => figures.of("unknown_peaks", row) > 0,
   },
   {
     key: "memory_growth_bytes",
@@ -39,7 +40,15 @@ const EXTRA_FIGURES = [
     least: LEAST_BYTES,
   },
   { key: "kernel_s", heading: "Kernels", remark: "launched", write: duration, least: 1e-6 },
-  { key: "energy_j", heading: "Energy", write: energy, least: 1e-3 },
+  {
+    key: "energy_j",
+    heading: "Energy",
+    write: energy,
+    least: 1e-3,
+    // An unresolved line's energy was shared out by time, so only its group has a figure.
+    isUnknown: (figures, row) =>
+      figures.of("shared_energy_j", row) > MOST_SHARED_ENERGY * figures.of("energy_j", row),
+  },
 ];
 
 function code(pieces, keepsIndent = false) {
@@ -136,20 +145,16 @@ function extraColumns(figures, rows, leftOut = []) {
     !leftOut.includes(key) &&
     figures.columns[key] &&
     rows.some((row) => Math.abs(figures.columns[key][row]) >= least);
-  // An unresolved line's energy was shared out by time, so only its group has a figure.
-  const isShared = (key, row) =>
-    key === "energy_j" &&
-    figures.of("shared_energy_j", row) > MOST_SHARED_ENERGY * figures.of(key, row);
-  return EXTRA_FIGURES.filter(isUsed).map(({ key, heading, remark, write, least }) => ({
+  return EXTRA_FIGURES.filter(isUsed).map(({ key, heading, remark, write, least, isUnknown }) => ({
     heading,
     remark,
-    value: (row) => (isShared(key, row) ? null : figures.of(key, row)),
+    value: (row) => (isUnknown?.(figures, row) ? null : figures.of(key, row)),
     isNotable: (row) => Math.abs(figures.of(key, row)) >= least,
     cell(row) {
       const value = figures.of(key, row);
       const count = key === "kernel_s" && figures.of("kernel_count", row);
       const label = { "data-label": columnLabel({ heading, remark }) };
-      if (isShared(key, row)) return element("td.number.faint", label, UNKNOWN);
+      if (isUnknown?.(figures, row)) return element("td.number.faint", label, UNKNOWN);
       const name = Math.abs(value) >= least ? "td.number" : "td.number.faint";
       return element(name, label, value !== null && write(value), count && small(grouped(count)));
     },

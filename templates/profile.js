@@ -14,7 +14,7 @@ const CPU_KINDS = [
 ];
 const TIME_KINDS = [...CPU_KINDS, ["wait_s", "wait"]];
 
-for (const columns of [lines.figures, lines.device_totals, costs.figures]) {
+for (const columns of [lines.figures, lines.totals, costs.figures]) {
   for (const [key, values] of Object.entries(columns)) {
     if (/_[sj]$/.test(key)) columns[key] = values.map((value) => value && value / 1e6);
   }
@@ -89,8 +89,8 @@ class View {
       this.lines = costFigures.groupedBy(charged, lineCount);
     }
     this.cpu_s = threads ? this.chosenCpu() : profile.cpu_s;
-    // Device figures belong to a line, whichever thread ran it.
-    Object.assign((this.lines.columns = { ...this.lines.columns }), lines.device_totals);
+    // These figures, such as the devices', belong to a line, whichever thread ran it.
+    Object.assign((this.lines.columns = { ...this.lines.columns }), lines.totals);
     this.reached = threads && new Set(costs.line.filter((_, cost) => this.has(cost)));
   }
 

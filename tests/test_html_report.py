@@ -368,7 +368,7 @@ def test_memory_and_tasks_are_ranked_only_where_they_were_measured():
     page = page_of(make_profile(lines))
     assert section_rows(page, "memory") == [
         "train.py:2 512 MiB +1.00 GiB +3.00 GiB",
-        "train.py:1 - -2.00 GiB -",
+        "train.py:1 unknown -2.00 GiB -",
     ]
     assert section_rows(page, "tasks") == ["train.py:4 2.00 s -", "train.py:3 - 30.0 s"]
 

@@ -229,6 +229,17 @@ def test_awaiting_is_never_added_to_the_time_of_threads(open_page):
     assert texts(page, "#lines td[data-label=Awaited]") == ["", "500 s"]
 
 
+def test_an_unknown_peak_stays_unknown_in_the_sum_of_its_function(open_page):
+    lines = [
+        make_line(1, native_s=2.0, memory_growth_bytes=GIB, memory_untracked_bytes=GIB),
+        make_line(2, python_s=1.0, memory_at_peak_bytes=2 << 20),
+    ]
+    page = open_page(make_profile(lines))
+    assert texts(page, "#lines [data-label='Memory at peak']") == ["unknown", "2.00 MiB"]
+    assert texts(page, "#functions [data-label='Memory at peak']") == ["unknown"]
+    assert texts(page, "#memory [data-label='At peak']") == ["2.00 MiB", "unknown"]
+
+
 def test_pointing_at_the_timeline_tells_the_readings_and_what_ran(open_page):
     page = open_page(loop_profile())
     point_at(page, 0.25)

@@ -127,7 +127,9 @@ def test_a_block_is_listed_however_long_the_loop_idles():
     lines.append(make_line(4, wait_s=0.1, loop_blocked_s=0.1))
     finding = Finding(kind="loop_blocked", file=TRAIN, line=4, text="It blocks.")
     profile = make_profile(lines, elapsed_s=3600.0, findings=[finding])
-    assert len(rows(terminal(profile), "Event loop")) == 1 + 4
+    lines[0].longest_block_s = 0.4
+    shown = rows(terminal(profile), "Event loop")
+    assert (len(shown), shown[1]) == (1 + 4, "train.py:1 0.800 s 0.400 s <0.1%")
 
 
 @pytest.mark.parametrize(

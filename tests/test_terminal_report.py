@@ -537,6 +537,30 @@ def test_what_holds_the_peak_and_what_piles_up(report):
     ]
 
 
+def test_mapped_and_untracked_memory_are_told_apart(report):
+    lines = [
+        make_line(1, memory_growth_bytes=400 << 20, memory_untracked_bytes=400 << 20),
+        make_line(2, memory_at_peak_bytes=0, memory_growth_bytes=0, mapped_growth_bytes=GIB),
+    ]
+    lines[0].mapped_growth_bytes = 0
+    text = report(make_profile(lines, peak_memory_bytes=2 * GIB, peak_private_bytes=GIB))
+    assert "peak memory 2.00 GiB (1.00 GiB without mapped files and shared memory)" in text
+    memory = section(text, "Memory")
+    assert cells(memory, "line") == "line at peak untracked growth mapped"
+    assert cells(memory, "train.py:1") == "train.py:1 unknown +400 MiB +400 MiB 0 B"
+    assert cells(memory, "train.py:2") == "train.py:2 0 B 0 B +1.00 GiB"
+
+
+def test_narrowing_keeps_an_unknown_peak_unknown():
+    profile = ranks_profile(2)
+    profile.focus = ["rank 1"]
+    for cost in profile.stack_costs:
+        cost.memory_at_peak_bytes = 10
+    next(line for line in profile.lines if line.line == 2).memory_at_peak_bytes = 10
+    peaks = {line.line: line.memory_at_peak_bytes for line in narrowed(profile).lines}
+    assert (peaks[2], peaks[3]) == (10, None)
+
+
 def traced_profile(name="conv"):
     """Two ranks, each with a device and three steps."""
     launches = {f"nvidia:{n}": LineDevice(kernel_count=600, kernel_s=0.002) for n in range(2)}

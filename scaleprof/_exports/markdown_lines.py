@@ -66,10 +66,13 @@ class LineTables:
             ("For", lambda line: prose(labels.shortened(figures.wait_kind(line), LONGEST_NAME))),
             (_heading(shares.wall_heading), lambda line: _share(shares.waiting(line))),
         )
+        blockers = selection.loop_blockers(self._profile, self._top)
+        is_timed = any(line.longest_block_s for line in blockers)
         yield from self._table(
             "Event loop blocked",
-            selection.loop_blockers(self._profile, self._top),
+            blockers,
             ("Blocked", lambda line: self._seconds(line.loop_blocked_s)),
+            *[("Longest", figures.longest_block)] * is_timed,
             (
                 _heading(shares.wall_heading),
                 lambda line: _share(shares.wall(line, "loop_blocked_s")),

@@ -8,16 +8,21 @@ from markupsafe import Markup
 
 from scaleprof._job import Job, process_name, role_of
 from scaleprof._landmarks import BRIEF_CALLS
-from scaleprof._model import OPTIONAL_COSTS, Cost, Line
+from scaleprof._model import Cost, Line, Profile
 from scaleprof._page.lines import MOST_DEVICE_COLUMNS, PageLines
 from scaleprof._page.stacks import PageStacks
 from scaleprof._page.timeline import timeline_data
 from scaleprof._reports import figures, labels
+from scaleprof._reports.selection import tracks_allocations
 from scaleprof._reports.shares import Shares, cpu_heading
 from scaleprof._reports.text import printable
 
 _CPU_FIELDS = ("python_s", "native_s", "system_s", "helper_s")
-_COST_FIELDS = (*_CPU_FIELDS, "wait_s", "import_cpu_s", "import_wait_s", *OPTIONAL_COSTS)
+_COST_FIELDS = (
+    *_CPU_FIELDS,
+    *("wait_s", "import_cpu_s", "import_wait_s", "await_s", "loop_blocked_s"),
+    *("memory_at_peak_bytes", "memory_growth_bytes", "mapped_growth_bytes"),
+)
 _LINES_WITH_OWNERS = 1000
 LONGEST_NAME = 40
 
@@ -57,7 +62,7 @@ def page_data(job: Job, lines: PageLines, stacks: PageStacks, shares: Shares) ->
             }
             for file, short in lines.file_names.items()
         ],
-        "lines": _lines(lines, files, name) | {"runners": _runners(lines, shares)},
+        "lines": _lines(profile, lines, files, name) | {"runners": _runners(lines, shares)},
         "frames": {
             "file": [files[each.file] for each in stacks.frames],
             "number": [each.line for each in stacks.frames],
@@ -83,12 +88,18 @@ def page_data(job: Job, lines: PageLines, stacks: PageStacks, shares: Shares) ->
     return Markup(text.replace("<", "\\u003c"))  # nothing can then end the script element
 
 
-def _lines(lines: PageLines, files: dict[str, int], name: _Names) -> dict[str, object]:
+def _lines(
+    profile: Profile, lines: PageLines, files: dict[str, int], name: _Names
+) -> dict[str, object]:
     every = lines.all
     totals = dict(lines.device_totals)
     totals["device_growth_bytes"] = totals.pop("memory_growth_bytes")
     totals["energy_j"] = lines.energies_j(are_resolved=True)
     totals["shared_energy_j"] = lines.energies_j(are_resolved=False)  # never shown
+    if tracks_allocations(profile):
+        totals["unknown_peaks"] = [
+            int(line.memory_at_peak_bytes is None and not line.is_blank) for line in every
+        ]
     return {
         "file": [files[line.file] for line in every],
         "number": [line.line for line in every],
@@ -99,7 +110,7 @@ def _lines(lines: PageLines, files: dict[str, int], name: _Names) -> dict[str, o
         "pinned": [lines.index[line.file, line.line] for line in lines.pinned],
         "kept": [lines.index[line.file, line.line] for line in lines.kept],
         "figures": _cost_columns(every),
-        "device_totals": _packed(totals),
+        "totals": _packed(totals),
         "devices": [_on_devices(line, lines) for line in every] if lines.device_ids else [],
     }
 

@@ -23,6 +23,7 @@ class Measure(NamedTuple):
     amounts: list[float | None]  # for each of the page's lines
     written: Callable[[float], str]
     least: float  # below which a line is not worth a row
+    missing: str = "-"  # written for a line with no amount
 
 
 class Ranking(NamedTuple):
@@ -43,6 +44,12 @@ def memory_ranking(lines: PageLines) -> Ranking:
             "At peak",
             "allocated on the line, and still held when its process was largest",
             [line.memory_at_peak_bytes for line in lines.all],
+        )._replace(missing=figures.UNKNOWN),
+        measure(
+            "Untracked",
+            "growth for which --memory saw no allocation",
+            [line.memory_untracked_bytes for line in lines.all],
+            is_signed=True,
         ),
         measure(
             "Piled up",
@@ -51,13 +58,13 @@ def memory_ranking(lines: PageLines) -> Ranking:
         ),
         measure(
             "Growth",
-            "the net change of private resident memory while the line ran",
+            "the net change of resident memory while the line ran",
             [line.memory_growth_bytes for line in lines.all],
             is_signed=True,
         ),
         measure(
             "Mapped",
-            "pages of mapped files and shared memory that became resident while the line ran",
+            "the same for pages of mapped files and shared memory, which growth leaves out",
             [line.mapped_growth_bytes for line in lines.all],
             is_signed=True,
         ),
@@ -83,6 +90,11 @@ def task_ranking(lines: PageLines) -> Ranking:
             "Blocks the loop",
             "time in long stretches that kept an event loop from its other tasks",
             [line.loop_blocked_s for line in lines.all],
+        ),
+        measure(
+            "Longest block",
+            "the longest such stretch that the line had a part in",
+            [line.longest_block_s for line in lines.all],
         ),
         measure(
             "Awaited",

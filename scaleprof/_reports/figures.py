@@ -77,6 +77,11 @@ def steady_share(cost: Cost) -> float:
     return cost.steady_cpu_s / cost.cpu_s if cost.cpu_s else 0.0
 
 
+def longest_block(cost: Cost) -> str:
+    """Empty for a line whose blocks were all too brief to be timed one by one."""
+    return seconds(cost.longest_block_s) if cost.longest_block_s else ""
+
+
 def wait_kind(cost: Cost) -> str:
     """What most of the waiting is for."""
     if not cost.waits_s or sum(cost.waits_s.values()) < _LEAST_KIND_SHARE * cost.steady_wait_s:

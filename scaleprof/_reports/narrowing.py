@@ -52,8 +52,10 @@ def narrowed(profile: Profile) -> Profile:
         ],
         cpu_s=cpu_s,
         unattributed_cpu_s=None if cpu_s is None else cpu_s - attributed_s,
-        peak_memory_bytes=_peak_memory_bytes(profile, processes),
-        peak_private_bytes=_peak_private_bytes(profile, processes),
+        peak_memory_bytes=_peak(profile, processes, profile.peak_memory_bytes, "peak_rss_bytes"),
+        peak_private_bytes=_peak(
+            profile, processes, profile.peak_private_bytes, "peak_private_bytes"
+        ),
         findings=_concerning(profile.findings, job, threads),
         lines=sorted(lines, key=lambda line: -line.ranked_s),
         processes=processes,
@@ -79,23 +81,20 @@ def narrowed(profile: Profile) -> Profile:
     )
 
 
-def _peak_memory_bytes(profile: Profile, chosen: list[Process]) -> int | None:
+def _peak(profile: Profile, chosen: list[Process], of_job: int | None, name: str) -> int | None:
     """Peaks do not add up: they come at different times, and processes share pages."""
     if len(chosen) == len(profile.processes):
-        return profile.peak_memory_bytes
+        return of_job
     is_single = sum(process.count for process in chosen) == 1
-    return chosen[0].peak_rss_bytes if is_single else None
-
-
-def _peak_private_bytes(profile: Profile, chosen: list[Process]) -> int | None:
-    if len(chosen) == len(profile.processes):
-        return profile.peak_private_bytes
-    is_single = sum(process.count for process in chosen) == 1
-    return chosen[0].peak_private_bytes if is_single else None
+    return getattr(chosen[0], name) if is_single else None
 
 
 def _with_cost(line: Line, cost: Cost) -> Line:
-    return replace(line, **{name: getattr(cost, name) for name in Cost.__annotations__})
+    part = replace(line, **{name: getattr(cost, name) for name in Cost.__annotations__})
+    # Only the line tells holding nothing from holding what `--memory` cannot follow.
+    is_known = line.memory_at_peak_bytes is not None
+    part.memory_at_peak_bytes = (cost.memory_at_peak_bytes or 0) if is_known else None
+    return part
 
 
 def _concerning(findings: list[Finding], job: Job, threads: list[int]) -> list[Finding]:

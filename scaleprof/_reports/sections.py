@@ -8,7 +8,7 @@ from scaleprof._reports.columns import Column, Section, figures_fit, spare_width
 from scaleprof._reports.device_rows import DeviceTable
 from scaleprof._reports.device_tables import DEVICE_STYLE
 from scaleprof._reports.shares import Share, Shares
-from scaleprof._reports.side_sections import side_sections
+from scaleprof._reports.side_sections import memory_legends, side_sections
 from scaleprof._reports.text import encodable
 
 _RANK_LINES = 4
@@ -62,6 +62,7 @@ class Sections:
         imports = _imports(screen.by_import, selection.import_s(profile))
         apart = [*side_sections(profile, top, self._blockers()), self._ranks(), imports]
         self.tables = ranked + [section for section in apart if section.lines]
+        self.legends += memory_legends(profile, self.tables)
         shown = {(line.file, line.line): line for each in self.tables for line in each.lines}
         for row in (*screen.idle.rows, *screen.busy.rows):
             shown.update(((line.file, line.line), line) for line in (*row.quoted, *row.listed))
@@ -119,6 +120,8 @@ class Sections:
         columns = [
             Column("blocked", [self._seconds(each.loop_blocked_s) for each in lines], "bold")
         ]
+        if any(line.longest_block_s for line in lines):
+            columns.append(Column("longest", list(map(figures.longest_block, lines))))
         columns += self._share_columns(lines, shares, columns)
         return Section("Event loop blocked", "no other task could run", lines, columns)
 

@@ -75,6 +75,14 @@ def launchers(profile: Profile, top: int | None = None) -> list[Line]:
     return largest(lines, lambda line: on_devices(line, "kernel_s"), top, _SCREEN_LAUNCHERS)
 
 
+def tracks_allocations(profile: Profile) -> bool:
+    """Whether it was recorded with `--memory`."""
+    return any(
+        line.memory_at_peak_bytes is not None or line.memory_untracked_bytes
+        for line in profile.lines
+    )
+
+
 def loop_blockers(profile: Profile, top: int | None = None) -> list[Line]:
     """By the seconds alone: a block delays every task, however long the loop idles otherwise."""
     lines = [line for line in profile.lines if line.loop_blocked_s]

@@ -6,7 +6,7 @@ from operator import attrgetter
 from scaleprof._model import Kernel, Line, Place, Profile
 from scaleprof._reports import figures
 from scaleprof._reports.columns import Column, Section
-from scaleprof._reports.selection import largest, launchers, on_devices
+from scaleprof._reports.selection import largest, launchers, on_devices, tracks_allocations
 from scaleprof._reports.shares import OF_KERNEL_TIME, kernel_share
 
 _SCREEN_TASK_LINES = 3
@@ -90,19 +90,9 @@ def _awaits(profile: Profile, top: int | None) -> Section:
     return Section("Longest awaits", "time suspended, summed over tasks", lines, columns)
 
 
-_MEMORY_MEANINGS = {
-    "untracked": "untracked is growth that --memory saw no allocation for",
-    "growth": "growth is the net change of private resident memory",
-    "mapped": "mapped is pages of mapped files and shared memory",
-}
-
-
 def _memory(profile: Profile, top: int | None) -> Section:
     # Without --memory nobody has asked, so only what would surprise is shown.
-    is_asked = any(
-        line.memory_at_peak_bytes is not None or line.memory_untracked_bytes
-        for line in profile.lines
-    )
+    is_asked = tracks_allocations(profile)
     least = max(_LEAST_GROWTH_BYTES, _LEAST_SHARE_OF_PEAK * (profile.peak_memory_bytes or 0))
     candidates = (line for line in profile.lines if top or is_asked or not line.is_mostly_import)
     lines = largest(
@@ -122,10 +112,20 @@ def _memory(profile: Profile, top: int | None) -> Section:
             is_rare = heading in ("piled up", "untracked")  # only a few lines have these figures
             cells = ["" if each is None and is_rare else write(each) for each in values]
             columns.append(Column(heading, cells, "" if columns else "bold"))
-    headings = [column.heading for column in columns]
-    meaning = "; ".join(text for heading, text in _MEMORY_MEANINGS.items() if heading in headings)
-    meaning = meaning or "allocated on the line"
-    return Section("Memory", meaning, lines, columns)
+    return Section("Memory", "held or gained by the line", lines, columns)
+
+
+def memory_legends(profile: Profile, sections: list[Section]) -> list[str]:
+    # A profile that does not tell mapped pages apart has them in its growth.
+    is_apart = any(line.mapped_growth_bytes is not None for line in profile.lines)
+    kind = "private resident" if is_apart else "resident"
+    legends = {
+        "untracked": "untracked is growth for which --memory saw no allocation.",
+        "growth": f"growth is the net change of {kind} memory.",
+        "mapped": "mapped is the net change of resident pages of mapped files and shared memory.",
+    }
+    headings = {column.heading for each in sections for column in each.columns}
+    return [text for heading, text in legends.items() if heading in headings]
 
 
 def _memory_figures(line: Line) -> dict[str, int | None]:
