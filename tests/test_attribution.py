@@ -11,6 +11,7 @@ from scenarios import HELD, three_lines
 from simulation import (
     DEVICE,
     IDLE_W,
+    MAIN,
     NEURON,
     W_PER_PCT,
     Driver,
@@ -21,7 +22,10 @@ from simulation import (
     simulate,
 )
 
+from scaleprof._activity import Span
+from scaleprof._devices.backend import DeviceIdentity, Reading
 from scaleprof._devices.fit import fitter
+from scaleprof._devices.ledger import Ledger
 
 TRAINING = (0, 95, 0)
 
@@ -113,6 +117,20 @@ def test_energy_follows_the_lines_own_power(power_window_s):
     watts = [line.energy_j / (line.busy_s + line.idle_s) for line in lines.values()]
     assert watts == pytest.approx([IDLE_W + W_PER_PCT * pct for pct in (0, *TRAINING)], abs=12)
     assert sum(line.energy_j for line in lines.values()) == pytest.approx(device.energy_j, abs=15)
+
+
+def test_an_energy_counter_alone_is_not_shared_by_time_among_unlike_lines():
+    ledger = Ledger(0.0, pids_are_comparable=True)
+    ledger.add_device(DeviceIdentity(id=DEVICE))
+    for poll in range(1, 121):
+        counter_j = 2 * poll + 10 * max(0, poll - 60)
+        reading = Reading(utilization_pct=90 * (poll > 60), energy_counter_j=counter_j)
+        ledger.add_reading(DEVICE, poll / 20, reading)
+    ledger.add_spans([Span(at, at + 3, MAIN, ("line", at), False) for at in (0, 3)])
+    ledger.finish(6)
+    report = ledger.report()
+    assert report.devices[0].energy_j == pytest.approx(838)
+    assert [on[DEVICE].energy_j for on in report.lines.values()] == [None, None]
 
 
 def test_the_few_changes_of_one_burst_are_not_taken_for_a_longer_period():

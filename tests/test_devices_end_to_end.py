@@ -261,16 +261,17 @@ def test_three_vendors_in_one_run(profile_source, gpus, tmp_path):
     assert percents == pytest.approx([70, 40, 90], abs=10)
 
 
-def test_device_memory_growth_goes_to_the_lines_that_ran(profile_on):
+def test_a_rise_of_device_memory_is_on_its_own_line_or_on_none(profile_on):
     run = profile_on(
         [{}],
-        "time.sleep(0.6)  # before",
-        f"for n in range(1, 11): time.sleep(0.1); set_gpu(memory_bytes=n * {GIB})  # grows",
-        "time.sleep(0.6)  # after",
+        "time.sleep(0.5)  # before",
+        f"time.sleep(0.5); set_gpu(memory_bytes={GIB}); time.sleep(0.5)  # midway",
+        "time.sleep(0.5)  # between",
+        f"set_gpu(memory_bytes={8 * GIB}); time.sleep(0.5)  # at once",
     )
-    grown = [on_gpu(run, f"# {name}")["memory_growth_bytes"] / GIB for name in ("before", "grows")]
-    assert grown == pytest.approx([0, 9.5], abs=1.6)
-    assert over_lines(run, "memory_growth_bytes") / GIB == pytest.approx(10, abs=0.1)
+    lines = [on_gpu(run, f"# {name}") for name in ("before", "midway", "between", "at once")]
+    assert [line["memory_growth_bytes"] for line in lines] == [0, GIB, None, None]
+    assert [line["peak_memory_bytes"] for line in lines] == [0, GIB, GIB, 8 * GIB]
 
 
 def test_a_holder_that_idles_in_its_event_loop_leaves_no_blame_to_its_child(profile_on):

@@ -85,7 +85,7 @@ class Attribution:
 
             self._fitter = self._fitter or Fitter()
             stays = self._stays.numbers()
-            self._fitter.add(stays, len(self._stays.lines), accounts, start_s, end_s)
+            self._fitter.add(stays, list(self._stays.lines), accounts, start_s, end_s)
 
     @contextmanager
     def _noting_faults(self) -> Iterator[None]:

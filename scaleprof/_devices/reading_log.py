@@ -71,6 +71,7 @@ class ReadingLog:
     def forget_before(self, time_s: float) -> None:
         width = len(Logged._fields)
         ends_s = self.numbers[Logged._fields.index("end_s") :: width]
-        del self.numbers[: bisect_right(ends_s, time_s) * width]
+        # A change of memory is placed by the two readings before it.
+        del self.numbers[: max(0, bisect_right(ends_s, time_s) - 2) * width]
         self.stints = [stint for stint in self.stints if stint.end_s > time_s]
         self.listings = [listing for listing in self.listings if listing.time_s > time_s]

@@ -17,9 +17,13 @@ BATCH_S = 0.2
 _BATCHES_PER_STINT = 5
 _LONGEST_BRIDGED_GAP_S = 0.1
 # Where a wait meets running, the clocks place the change to about a scheduler tick.
-_TICK_S = 0.004
+TICK_S = 0.004
 _LONGEST_ROUND_S = 0.015  # of the observer
+_SHORTEST_WAKING_S = 1e-6
 _by_end = itemgetter(1)
+
+# What a thread did in a stay: one unbroken wait, waits with no sample between, or some running.
+STILL, WOKE, RAN = range(3)
 
 
 class Stay(NamedTuple):
@@ -31,6 +35,8 @@ class Stay(NamedTuple):
     driver_pid: float  # 0 unless the thread drives its process's devices
     start_doubt_s: float  # the start lies anywhere in a stretch this long
     is_wait: float
+    pid: float
+    activity: float
 
 
 class Stint(NamedTuple):
@@ -50,6 +56,8 @@ class _OpenStay:
     start_doubt_s: float
     began_waiting: bool
     is_waiting: bool
+    pid: int
+    activity: int
 
 
 class StayLog:
@@ -121,8 +129,16 @@ class StayLog:
 
     def _fields_of(self, stay: _OpenStay) -> tuple[float, ...]:
         line = self.lines.setdefault(stay.line, len(self.lines))
-        doubt_s = stay.start_doubt_s
-        return stay.start_s, stay.end_s, line, stay.driver_pid, doubt_s, stay.began_waiting
+        return (
+            stay.start_s,
+            stay.end_s,
+            line,
+            stay.driver_pid,
+            stay.start_doubt_s,
+            stay.began_waiting,
+            stay.pid,
+            stay.activity,
+        )
 
     def _close(self, index: int) -> Stint:
         start_s, end_s = self._start_of(index), min(self._start_of(index + 1), self._ended_s)
@@ -140,26 +156,34 @@ class StayLog:
         self, thread: ThreadKey, driver_pid: int, spans: list[Span], start_s: float, end_s: float
     ) -> None:
         """Cuts overlaps and shuts small gaps."""
-        stay = self._open.get(thread)
+        stay, pid = self._open.get(thread), thread.pid
         for span in _in_order(spans, stay):
             from_s, until_s = max(span.start_s, start_s), min(span.end_s, end_s)
             if until_s <= (max(from_s, stay.end_s) if stay else from_s):
                 if stay and from_s < until_s and span.line != stay.line:
                     # Hidden by a wait, it takes none of the device's time but still gets figures.
-                    hidden = _OpenStay(span.line, from_s, until_s, 0, _TICK_S, False, False)
+                    hidden = _OpenStay(
+                        span.line, from_s, until_s, 0, TICK_S, False, False, pid, RAN
+                    )
                     self._closed.extend(self._fields_of(hidden))
                 continue
-            doubt_s = _TICK_S
+            doubt_s = TICK_S
             if stay and from_s - stay.end_s <= _LONGEST_BRIDGED_GAP_S:
                 if span.line == stay.line and driver_pid == stay.driver_pid:
+                    if not span.is_wait:
+                        stay.activity = RAN
+                    elif stay.activity == STILL and from_s - stay.end_s > _SHORTEST_WAKING_S:
+                        stay.activity = WOKE
                     stay.end_s, stay.is_waiting = until_s, span.is_wait
                     continue
                 change_s, doubt_s = _change_between(stay, span)
                 stay.end_s = from_s = min(change_s, until_s)
             if stay:
                 self._closed.extend(self._fields_of(stay))
-            is_wait = span.is_wait
-            stay = _OpenStay(span.line, from_s, until_s, driver_pid, doubt_s, is_wait, is_wait)
+            is_wait, activity = span.is_wait, STILL if span.is_wait else RAN
+            stay = _OpenStay(
+                span.line, from_s, until_s, driver_pid, doubt_s, is_wait, is_wait, pid, activity
+            )
         if stay:
             self._open[thread] = stay
 
@@ -192,9 +216,9 @@ def _change_between(stay: _OpenStay, span: Span) -> tuple[float, float]:
         # The observer has put the change halfway between its two sightings.
         return stay.end_s, min(2 * unseen_s, _LONGEST_BRIDGED_GAP_S)
     # A wait that seems to start before the last sample holds time spent waiting for a core.
-    if span.is_wait and span.start_s > stay.end_s - _TICK_S / 4:
-        return max(span.start_s, stay.end_s), _TICK_S
+    if span.is_wait and span.start_s > stay.end_s - TICK_S / 4:
+        return max(span.start_s, stay.end_s), TICK_S
     if stay.is_waiting:
-        return stay.end_s, _TICK_S
+        return stay.end_s, TICK_S
     unseen_s = min(unseen_s, _LONGEST_BRIDGED_GAP_S)
     return stay.end_s + unseen_s / 2, unseen_s

@@ -6,10 +6,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from scaleprof._devices.fit.arrays import Flags, Floats, Integers, ratio
+from scaleprof._devices.fit.arrays import Floats, Integers
 from scaleprof._devices.fit.cadence import Series
+from scaleprof._devices.fit.memory import MemoryFit
 from scaleprof._devices.fit.quantity import QuantityFit, Sensor
-from scaleprof._devices.fit.stretch import Holding, Presence, Stretch
+from scaleprof._devices.fit.stretch import Holding, Stretch
 from scaleprof._devices.reading_log import Logged
 
 UTILIZATION, POWER = "utilization_pct", "power_w"
@@ -58,15 +59,12 @@ class LineSums(NamedTuple):
     # Time in stays too brief to fill a window, and time of the others that is blurred.
     brief_s: Floats
     blurred_s: Floats
-    # Plus one, so that 0 is unknown: while the line was current, and around it.
-    own_peak_bytes: Floats
-    near_peak_bytes: Floats
-    growth_bytes: Floats
 
 
 class DeviceFit:
     def __init__(self) -> None:
         self.quantities = {name: QuantityFit() for name in (UTILIZATION, POWER)}
+        self.memory = MemoryFit()
         self._table = np.zeros((len(LineSums._fields), 0))
 
     def line_sums(self, line_count: int) -> LineSums:
@@ -109,8 +107,6 @@ class DeviceFit:
         if UTILIZATION in measured:
             blurred = stretch.blurred_s(*_reach_and_blur_s(measured[UTILIZATION][1], stretch.bin_s))
             _add((sums.brief_s, sums.blurred_s), everyone.lines, blurred)
-        _add_peak_memory(sums, stretch, readings)
-        _add_memory_growth(sums, stretch, driven, readings)
 
 
 def _add(totals: Sequence[Floats], lines: Integers, amounts: Floats | Sequence[Floats]) -> None:
@@ -123,42 +119,3 @@ def _reach_and_blur_s(sensor: Sensor, bin_s: float) -> tuple[float, float]:
     search = sensor.search
     window_s, doubt_s = search.views[0].window_s, search.delay_doubt_s + bin_s
     return window_s + search.period_s + doubt_s, max(window_s, search.period_s) / 2 + doubt_s
-
-
-def _add_peak_memory(sums: LineSums, stretch: Stretch, readings: Readings) -> None:
-    peaks = np.nan_to_num(readings.columns["memory_bytes"] + 1)
-    if not peaks.any():
-        return
-    edges_s, (lines, seconds) = stretch.edges_s, stretch.presence
-    own, bins = np.zeros(len(edges_s) + 1), np.searchsorted(edges_s, readings.columns["end_s"])
-    np.maximum.at(own, bins, np.where(np.isnan(readings.columns["taken_s"]), 0, peaks))
-    covering = np.searchsorted(readings.columns["end_s"], edges_s[1:] - stretch.bin_s / 2)
-    covering = np.minimum(covering, len(peaks) - 1)
-    is_covered = readings.known_share("memory_bytes", edges_s) > 0
-    near = np.maximum(own[1:-1], peaks[covering] * is_covered)
-    for total, by_bin, is_present in (
-        (sums.own_peak_bytes, own[1:-1], stretch.filled_bins),
-        (sums.near_peak_bytes, near, seconds > 0),
-    ):
-        total[lines] = np.maximum(total[lines], _highest(by_bin, is_present))
-
-
-def _add_memory_growth(
-    sums: LineSums, stretch: Stretch, driven: Presence, readings: Readings
-) -> None:
-    """Each change goes to the lines that drove the device since the reading before, by time."""
-    times_s, levels = readings.columns["taken_s"], readings.columns["memory_bytes"]
-    is_known = ~np.isnan(times_s + levels)
-    if is_known.sum() < 2:
-        return
-    times_s, changes = times_s[is_known], np.diff(levels[is_known])
-    changes[(times_s[1:] > stretch.last_stay_s) & (changes < 0)] = 0  # the job's exit
-    by_bin = np.diff(np.interp(stretch.edges_s, times_s, np.r_[0, np.cumsum(changes)]))
-    per_second = ratio(by_bin, driven.seconds.sum(axis=1))
-    sums.growth_bytes[driven.lines] += per_second @ driven.seconds
-
-
-def _highest(by_bin: Floats, is_present: Flags) -> Floats:
-    order = np.argsort(-by_bin)
-    first = is_present[order].argmax(axis=0)
-    return np.asarray(by_bin[order[first]] * is_present.any(axis=0))

@@ -22,6 +22,7 @@ _FITTED_SHARE = 0.8  # of a line's driving time, for the fit to speak for it
 _DRIVEN_SHARE = 0.002  # of a line's time over all threads, likewise
 _UNEXPLAINED_EFFECT = 5.0
 _WIDEST_POWER_PCT = 15.0
+_LEVEL_PCT = 10.0
 
 
 class _Loads(NamedTuple):
@@ -57,12 +58,15 @@ def line_figures(
     power_fit = fit.quantities[POWER] if POWER in found else None
     power_w = _power_w(sums, power_fit, power_scale, loads)
     energy_j = _energy_j(sums, power_w, device, device_energy_j)
-    peaks = np.where(sums.own_peak_bytes > 0, sums.own_peak_bytes, sums.near_peak_bytes)
+    memory = fit.memory.figures(line_count)
     # A line that is seen only in a gap gets no figure.
     has_load = sums.known_s > 1e-9
     has_energy = (sums.powered_s if device.energy_j > 0 else sums.seconds) > 1e-9
+    if device.energy_j <= 0 and not _is_level(fit.quantities[UTILIZATION]):
+        has_energy[:] = False
     has_energy &= device_energy_j is not None
-    lines = np.flatnonzero(has_load | has_energy | (peaks > 0))
+    has_memory = (sums.seconds > 1e-9) & (device.peak_memory_bytes is not None)
+    lines = np.flatnonzero(has_load | has_energy | has_memory | ~np.isnan(memory).all(axis=0))
     idle_s = np.maximum(sums.known_driven_s - busy_s, 0)
     columns = (
         lines,
@@ -70,8 +74,10 @@ def line_figures(
             _or_none(values, has_load)[lines]
             for values in (loads.shown, loads.error, busy_s, idle_s)
         ),
-        _or_none(peaks.astype(np.int64) - 1, peaks > 0)[lines],
-        _or_none(sums.growth_bytes.round().astype(np.int64), peaks > 0)[lines],
+        *(
+            _or_none(np.nan_to_num(each).astype(np.int64), ~np.isnan(each))[lines]
+            for each in memory
+        ),
         _or_none(energy_j, has_energy)[lines],
         (loads.is_resolved & has_load)[lines],
         _or_none(loads.group, loads.group >= 0)[lines],
@@ -93,6 +99,11 @@ def line_figures(
         )
     }
     return LineFigures(by_line, follows_lines)
+
+
+def _is_level(utilization: QuantityFit) -> bool:
+    """Only then does time tell how the lines share an energy that comes with no power."""
+    return 0 <= utilization.highest - utilization.lowest <= _LEVEL_PCT
 
 
 def _or_none(values: Floats | Integers, is_known: Flags) -> Floats:

@@ -7,10 +7,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from scaleprof._activity import LineKey
 from scaleprof._devices.account import Account
 from scaleprof._devices.fit.cadence import Series
 from scaleprof._devices.fit.device import POWER, UTILIZATION, DeviceFit, Readings
 from scaleprof._devices.fit.figures import line_figures
+from scaleprof._devices.fit.memory import Sources
 from scaleprof._devices.fit.quantity import Probe, Sensor
 from scaleprof._devices.fit.stretch import Holding, Stretch
 from scaleprof._devices.series import ReadingSums
@@ -41,12 +43,12 @@ class Fitter:
     def add(
         self,
         stays: "array[float]",
-        line_count: int,
+        keys: Sequence[LineKey],
         accounts: Sequence[Account],
         start_s: float,
         end_s: float,
     ) -> None:
-        stretch = Stretch(stays, start_s, end_s)
+        stretch, sources = Stretch(stays, start_s, end_s), Sources(keys)
         busy_count = max(1, sum(account.was_busy for account in accounts))
         most_lines = max(_FEWEST_LINES, int(_MOST_LINES / np.sqrt(busy_count)))
         logged = [(account, Readings(account.log.numbers)) for account in accounts]
@@ -56,9 +58,9 @@ class Fitter:
         for account, holding, readings, measured in inputs:
             if account.identity.id not in self._devices:
                 self._devices[account.identity.id] = DeviceFit()
-            self._devices[account.identity.id].add(
-                stretch, holding, readings, measured, line_count, 100 / self._full_power_w
-            )
+            fit = self._devices[account.identity.id]
+            fit.add(stretch, holding, readings, measured, len(keys), 100 / self._full_power_w)
+            fit.memory.add(stretch, account, readings.columns, sources)
 
     @np.errstate(all="ignore")
     def complete(

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from scaleprof._devices.fit.arrays import Flags, Floats, Integers
+from scaleprof._devices.fit.arrays import Floats, Integers
 from scaleprof._devices.fit.outliers import stalls_in
 from scaleprof._devices.fit.tracks import Stays, Track
 from scaleprof._devices.stays import Stay, Stint
@@ -49,13 +49,10 @@ class Stretch:
 
     def __init__(self, numbers: "array[float]", start_s: float, end_s: float) -> None:
         self.start_s, self.end_s = start_s, end_s
-        starts_s, ends_s, line, pid, doubt_s, is_wait = (
-            np.frombuffer(numbers).reshape(-1, len(Stay._fields)).T.copy()
-        )
-        self._stays = Stays(
-            starts_s, ends_s, line.astype(int), pid.astype(int), doubt_s, is_wait > 0
-        )
-        self._owned = self._stays.within(start_s, end_s)
+        columns = np.frombuffer(numbers).reshape(-1, len(Stay._fields)).T
+        kinds = float, float, int, int, float, bool, int, int
+        self.stays = Stays(*(each.astype(kind) for each, kind in zip(columns, kinds, strict=True)))
+        self._owned = self.stays.within(start_s, end_s)
         line_count = int(np.count_nonzero(np.bincount(self._owned.line)))
         most_bins = np.clip(_MOST_CELLS // max(line_count, 1), _FEWEST_BINS, _MOST_BINS)
         bin_count = int(np.clip((end_s - start_s) / _SHORTEST_BIN_S, 1, most_bins))
@@ -72,19 +69,12 @@ class Stretch:
     @cached_property
     def last_stay_s(self) -> float:
         """When the last line ended, which may be after the stretch."""
-        return float(self._stays.end_s.max(initial=self.start_s))
-
-    @cached_property
-    def filled_bins(self) -> Flags:
-        """Where a line was current throughout. A line that is mostly brief fills none."""
-        seconds = self.presence.seconds
-        is_filled = seconds > 0.95 * self.bin_s
-        return np.asarray(is_filled & ((seconds * is_filled).sum(0) > seconds.sum(0) / 2))
+        return float(self.stays.end_s.max(initial=self.start_s))
 
     def blurred_s(self, reach_s: float, blur_s: float) -> tuple[Floats, Floats]:
         """For each line present: its time in stays within the reach, and the others' blur."""
         if (reach_s, blur_s) not in self._blurs:
-            stays = self._stays
+            stays = self.stays
             owned_s = np.diff(
                 np.clip([stays.start_s, stays.end_s], self.start_s, self.end_s), axis=0
             )[0]
@@ -105,19 +95,25 @@ class Stretch:
             self._holdings[key] = Holding(seats, self._driven(stints), most_lines)
         return self._holdings[key]
 
+    def stays_of_holders(self, stints: Sequence[Stint]) -> Stays:
+        """Of all their threads."""
+        of_any = self.stays.chosen(np.isin(self.stays.pid, [pid for s in stints for pid in s.pids]))
+        parts = [(of_any.within(stint.start_s, stint.end_s), stint.pids) for stint in stints]
+        return Stays.joined([part.chosen(np.isin(part.pid, pids)) for part, pids in parts])
+
     @cached_property
     def _by_driver(self) -> dict[int, Stays]:
-        driving = np.flatnonzero(self._stays.driver_pid)
-        order = driving[np.argsort(self._stays.driver_pid[driving], kind="stable")]
-        pids, firsts = np.unique(self._stays.driver_pid[order], return_index=True)
+        driving = np.flatnonzero(self.stays.driver_pid)
+        order = driving[np.argsort(self.stays.driver_pid[driving], kind="stable")]
+        pids, firsts = np.unique(self.stays.driver_pid[order], return_index=True)
         by_driver = {}
         for pid, places in zip(pids.tolist(), np.split(order, firsts)[1:], strict=True):
-            in_order = places[np.argsort(self._stays.start_s[places], kind="stable")]
-            by_driver[pid] = self._stays.chosen(in_order)
+            in_order = places[np.argsort(self.stays.start_s[places], kind="stable")]
+            by_driver[pid] = self.stays.chosen(in_order)
         return by_driver
 
     def _stays_of(self, pid: int, stint: Stint) -> Stays:
-        stays = self._by_driver.get(pid) or self._stays.chosen(slice(0))
+        stays = self._by_driver.get(pid) or self.stays.chosen(slice(0))
         return stays.within(stint.start_s, stint.end_s)
 
     def _seat(self, stints: Sequence[Stint], number: int, most_lines: int) -> Seat:

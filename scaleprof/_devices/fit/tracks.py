@@ -27,6 +27,8 @@ class Stays(NamedTuple):
     driver_pid: Integers
     start_doubt_s: Floats
     is_wait: Flags
+    pid: Integers
+    activity: Integers
 
     @classmethod
     def joined(cls, parts: Sequence["Stays"]) -> "Stays":
