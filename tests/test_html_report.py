@@ -389,8 +389,8 @@ def test_a_trace_shows_kernels_steps_and_how_much_of_the_occupancy_is_known():
     )
     page = page_of(profile)
     assert text_of(page.find(".//article")).endswith(
-        "kernels 1,200 in 250 ms occupancy 30% The trace has no occupancy for 50% of the "
-        "kernel time, which counts as 0. For the rest it is 60%."
+        "kernels 1,200 in 250 ms occupancy 60% The trace has the occupancy for 50% of the "
+        "kernel time."
     )
     assert section_rows(page, "kernels") == ["gemm<T> train.py:5 250 ms 100.0% 1,200 42 us"]
     assert section_rows(page, "steps") == ["7 none 1.00 s 500 ms unknown unknown 40%"]

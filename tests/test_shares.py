@@ -111,6 +111,17 @@ def test_the_tables_of_waits_ranks_and_processes_divide_by_the_same_time():
     assert "rank 0 1 5.00 s 38% 38% 23% 0%" in rows(text, "Processes")
 
 
+def test_the_split_of_a_lines_cpu_time_leaves_out_its_imports(open_html):
+    job = JobBuilder()
+    main = job.process("main")
+    job.spend(main, 1, "importlib:_load", python_s=3.0, import_cpu_s=3.0)
+    job.spend(main, 1, "numpy.py:dot", native_s=1.0)
+    profile = job.finished()
+    assert rows(terminal(profile), "Hottest")[1] == "train.py:1 1.00 s 12.5% 0% 100% 0%"
+    assert "| 0% / 100% / 0% |" in render(profile, ".md").decode()
+    assert open_html(render_html(profile)).inner_text("#lines td.split").strip() == "native 100%"
+
+
 def test_each_heading_names_its_divisor():
     profile = loop_profile(2)
     assert "of job CPU" in rows(terminal(profile), "Hottest")[0]

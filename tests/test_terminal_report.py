@@ -605,7 +605,7 @@ def test_a_trace_says_nothing_of_what_it_cannot_know(report):
 def test_a_traces_kernels_and_steps(report):
     text = report(traced_profile())
     devices = section(text, "device    kernels")
-    assert cells(devices, "nvidia:1") == "nvidia:1 600 2.00 ms 30 us 15% 30% 60% 50%"
+    assert cells(devices, "nvidia:1") == "nvidia:1 600 2.00 ms 30 us 15% 60% 50%"
     assert cells(section(text, "Kernel time"), "train").endswith("forward 4.00 ms 100.0% 1,200")
     kernels = section(text, "Kernels")
     assert " ".join(kernels.split()).endswith("4.00 ms 100.0% 1,200 10 us unknown conv<float>()")

@@ -111,16 +111,20 @@ class LineTables:
         )
 
     def _cpu_columns(self) -> Iterator[_Column]:
+        shares = self._shares
+
         def time(line: Line) -> str:
-            text, remark = self._seconds(line.steady_cpu_s), figures.helper_remark(line)
+            text, remark = self._seconds(line.steady_cpu_s), figures.helper_remark(shares.cpu(line))
             return f"{text} ({remark})" if remark else text
 
         yield "Time" if self._profile.from_trace else "CPU", time
-        shares = self._shares
         yield _heading(shares.running_heading), lambda line: _share(shares.running(line))
         unknown = unmeasured(self._profile)
         kinds = [kind for kind in figures.CPU_KINDS if f"{kind}_s" not in unknown]
-        yield " / ".join(kinds), lambda line: " / ".join(figures.cpu_split(line)[k] for k in kinds)
+        yield (
+            " / ".join(kinds),
+            lambda line: " / ".join(figures.cpu_split(shares.cpu(line))[k] for k in kinds),
+        )
 
     def _largest(
         self, title: str, heading: str, figure: str, least: int, write: Callable[[int], str]

@@ -1,8 +1,9 @@
 """What the page's script reads: the profile in columns, with every text made printable."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from operator import attrgetter
+from typing import TypeVar
 
 from markupsafe import Markup
 
@@ -14,12 +15,11 @@ from scaleprof._page.stacks import PageStacks
 from scaleprof._page.timeline import timeline_data
 from scaleprof._reports import figures, labels
 from scaleprof._reports.selection import tracks_allocations
-from scaleprof._reports.shares import Shares, cpu_heading
+from scaleprof._reports.shares import CPU_FIELDS, Shares, cpu_heading, without_imports
 from scaleprof._reports.text import printable
 
-_CPU_FIELDS = ("python_s", "native_s", "system_s", "helper_s")
 _COST_FIELDS = (
-    *_CPU_FIELDS,
+    *CPU_FIELDS,
     *("wait_s", "import_cpu_s", "import_wait_s", "await_s", "loop_blocked_s"),
     *("memory_at_peak_bytes", "memory_growth_bytes", "mapped_growth_bytes"),
 )
@@ -27,6 +27,7 @@ _LINES_WITH_OWNERS = 1000
 LONGEST_NAME = 40
 
 Column = Sequence[float | None]
+_Cost = TypeVar("_Cost", bound=Cost)
 
 
 class _Names:
@@ -62,7 +63,7 @@ def page_data(job: Job, lines: PageLines, stacks: PageStacks, shares: Shares) ->
             }
             for file, short in lines.file_names.items()
         ],
-        "lines": _lines(profile, lines, files, name) | {"runners": _runners(lines, shares)},
+        "lines": _lines(profile, lines, shares, files, name) | {"runners": _runners(lines, shares)},
         "frames": {
             "file": [files[each.file] for each in stacks.frames],
             "number": [each.line for each in stacks.frames],
@@ -75,7 +76,7 @@ def page_data(job: Job, lines: PageLines, stacks: PageStacks, shares: Shares) ->
             "thread": [each.thread for each in costs],
             "stack": [stacks.number[each.stack] for each in costs],
             "line": [lines.index.get(job.charged_line(each.stack), -1) for each in costs],
-            "figures": _cost_columns(costs),
+            "figures": _cost_columns(costs, without_imports),
         },
         **_job(job),
         "device_ids": [printable(each.id) for each in profile.devices],
@@ -89,7 +90,7 @@ def page_data(job: Job, lines: PageLines, stacks: PageStacks, shares: Shares) ->
 
 
 def _lines(
-    profile: Profile, lines: PageLines, files: dict[str, int], name: _Names
+    profile: Profile, lines: PageLines, shares: Shares, files: dict[str, int], name: _Names
 ) -> dict[str, object]:
     every = lines.all
     totals = dict(lines.device_totals)
@@ -109,7 +110,7 @@ def _lines(
         "whole_functions": [i for i, line in enumerate(every) if line.stands_for_function],
         "pinned": [lines.index[line.file, line.line] for line in lines.pinned],
         "kept": [lines.index[line.file, line.line] for line in lines.kept],
-        "figures": _cost_columns(every),
+        "figures": _cost_columns(every, shares.cpu),
         "totals": _packed(totals),
         "devices": [_on_devices(line, lines) for line in every] if lines.device_ids else [],
     }
@@ -150,7 +151,7 @@ def _on_devices(line: Line, lines: PageLines) -> list[object] | None:
     return cells
 
 
-def _cost_columns(costs: Sequence[Cost]) -> dict[str, Column]:
+def _cost_columns(costs: Sequence[_Cost], cpu_of: Callable[[_Cost], Cost]) -> dict[str, Column]:
     """The kinds of CPU time and the waiting are without imports, as in the rankings."""
     rows = map(attrgetter(*_COST_FIELDS), costs)
     columns = dict(zip(_COST_FIELDS, map(list, zip(*rows, strict=True)), strict=False))
@@ -158,8 +159,9 @@ def _cost_columns(costs: Sequence[Cost]) -> dict[str, Column]:
         if cost.parked_s or cost.import_wait_s:
             columns["wait_s"][index] = cost.steady_wait_s
         if cost.import_cpu_s:
-            for field in _CPU_FIELDS:
-                columns[field][index] *= figures.steady_share(cost)
+            steady = cpu_of(cost)
+            for field in CPU_FIELDS:
+                columns[field][index] = getattr(steady, field)
     return _packed(columns)
 
 

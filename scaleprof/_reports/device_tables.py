@@ -30,7 +30,7 @@ _STATISTICS_ROWS = {
 _MOST_JOB_PARTS = 8
 _MOST_DEVICES = 16
 _SCREEN_DEVICES = 8  # where there are more than the most
-_OCCUPANCY_LEGEND = "Occupancy counts its unknown share of kernel time as 0; `if known` omits it."
+_OCCUPANCY_LEGEND = "`known for` is the share of kernel time whose occupancy the trace has."
 
 
 def print_inventory(accelerators: "list[Accelerator]", absences: list[str], stream: TextIO) -> None:
@@ -122,7 +122,7 @@ def _kernel_parts(devices: list[Device], encoding: str) -> Iterator[RenderableTy
         return
     has_unknown = any(device.unknown_occupancy_share_pct for device in devices)
     headings = ["kernels", "their time", "copies", "SM eff.", "occupancy"]
-    headings += ["if known", "unknown"] if has_unknown else []
+    headings += ["known for"] if has_unknown else []
     table = plain_table(["device"], headings)
     for device in devices:
         cells = [
@@ -131,9 +131,8 @@ def _kernel_parts(devices: list[Device], encoding: str) -> Iterator[RenderableTy
             figures.fine_seconds(device.kernel_s),
             figures.fine_seconds(device.copy_s),
             figures.percent(device.sm_efficiency_pct),
-            figures.percent(device.occupancy_pct),
-            figures.percent(device.known_occupancy_pct),
-            figures.percent(device.unknown_occupancy_share_pct),
+            figures.occupancy(device),
+            figures.occupancy_coverage(device),
         ]
         table.add_row(*map(Text, cells[: len(table.columns)]))
     yield Text()

@@ -67,14 +67,8 @@ def cpu_split(cost: Cost) -> dict[str, str]:
 
 def helper_remark(cost: Cost) -> str:
     """Empty unless much of the CPU time is that of threads with no Python frames, as in BLAS."""
-    helper_s = steady_share(cost) * cost.helper_s
-    is_much = helper_s > _LEAST_HELPER_SHARE * cost.steady_cpu_s
-    return f"{seconds(helper_s)} of it on other, native threads" if is_much else ""
-
-
-def steady_share(cost: Cost) -> float:
-    """Of its CPU time, the part that is not importing."""
-    return cost.steady_cpu_s / cost.cpu_s if cost.cpu_s else 0.0
+    is_much = cost.helper_s > _LEAST_HELPER_SHARE * cost.cpu_s
+    return f"{seconds(cost.helper_s)} of it on other, native threads" if is_much else ""
 
 
 def longest_block(cost: Cost) -> str:
@@ -124,6 +118,18 @@ def size_change(byte_count: int | None) -> str:
     if not byte_count:
         return size(byte_count)
     return ("+" if byte_count > 0 else "-") + size(abs(byte_count))
+
+
+def occupancy(device: Device) -> str:
+    """Over the kernels whose occupancy the trace has. `occupancy_pct` counts the others as 0."""
+    is_partial = bool(device.unknown_occupancy_share_pct)
+    return percent(device.known_occupancy_pct if is_partial else device.occupancy_pct)
+
+
+def occupancy_coverage(device: Device) -> str:
+    """The share of kernel time for which `occupancy` is known."""
+    unknown_pct = device.unknown_occupancy_share_pct
+    return percent(None if unknown_pct is None else 100 - unknown_pct)
 
 
 def device_memory(device: Device) -> str:

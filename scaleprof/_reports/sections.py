@@ -85,7 +85,7 @@ class Sections:
 
     def _traced(self, lines: list[Line]) -> Section:
         """A trace does not tell whether a thread was on a CPU, or in the kernel."""
-        splits = [figures.cpu_split(line) for line in lines]
+        splits = [figures.cpu_split(self._shares.cpu(line)) for line in lines]
         time = Column("time", [self._seconds(line.steady_cpu_s) for line in lines], "bold")
         kinds = [Column(kind, [split[kind] for split in splits]) for kind in figures.CPU_KINDS[:2]]
         shares = list(map(self._shares.running, lines))
@@ -95,14 +95,14 @@ class Sections:
         )
 
     def _cpu(self, lines: list[Line]) -> Section:
-        splits = [figures.cpu_split(line) for line in lines]
+        splits = [figures.cpu_split(self._shares.cpu(line)) for line in lines]
         shares = [self._shares.running(line).text for line in lines]
         columns = [
             Column("CPU", [figures.seconds(line.steady_cpu_s) for line in lines], "bold"),
             Column(self._shares.running_heading, shares, "bold"),
             *(Column(kind, [split[kind] for split in splits]) for kind in figures.CPU_KINDS),
         ]
-        remarks = list(map(figures.helper_remark, lines))
+        remarks = [figures.helper_remark(self._shares.cpu(line)) for line in lines]
         return Section("Hottest lines", "time on a CPU", lines, columns, remarks=remarks)
 
     def _waits(self, lines: list[Line]) -> Section:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from scaleprof._activity import LineKey
 from scaleprof._job import Job, process_name, role_of
-from scaleprof._model import Line, Profile, StackCost
+from scaleprof._model import Cost, Line, Profile, StackCost
 from scaleprof._reports import figures
 from scaleprof._reports.labels import shortened
 
@@ -17,6 +17,7 @@ OF_THREAD = "of thread"
 OF_DEVICE_TIME = "of device time"
 OF_BUSY_TIME = "of busy time"
 OF_KERNEL_TIME = "of kernel time"
+CPU_FIELDS = ("python_s", "native_s", "system_s", "helper_s")
 
 
 class Share(NamedTuple):
@@ -37,6 +38,16 @@ def kernel_share(profile: Profile, kernel_s: float) -> str:
     return figures.share(kernel_s, sum(device.kernel_s or 0.0 for device in profile.devices))
 
 
+def without_imports(*costs: Cost) -> Cost:
+    """Their CPU time by kind. A cost that has both sorts of time is taken to be alike in them."""
+    steady = Cost()
+    for cost in costs:
+        share = cost.steady_cpu_s / cost.cpu_s if cost.cpu_s else 0.0
+        for name in CPU_FIELDS:
+            setattr(steady, name, getattr(steady, name) + share * getattr(cost, name))
+    return steady
+
+
 class Shares:
     def __init__(self, job: Job) -> None:
         profile = self._profile = job.profile
@@ -54,6 +65,13 @@ class Shares:
         if self._profile.from_trace:
             return self.wall(line, "steady_cpu_s")
         return Share(figures.share(line.steady_cpu_s, self._profile.cpu_s))
+
+    def cpu(self, line: Line) -> Cost:
+        """Its CPU time by kind, which for a line that also imports only its stacks can tell."""
+        if not line.import_cpu_s:
+            return line
+        steady = without_imports(*self._costs_on.get((line.file, line.line), ()))
+        return steady if steady.cpu_s else without_imports(line)
 
     def waiting(self, line: Line) -> Share:
         return self.wall(line, "steady_wait_s")
