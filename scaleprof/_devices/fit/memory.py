@@ -23,7 +23,7 @@ from scaleprof._devices.stays import RAN, STILL, TICK_S, WOKE
 # How much of a figure may be in doubt before it counts as unknown.
 _MOST_DOUBTED_GROWTH = 0.25
 _MOST_DOUBTED_PEAK = 0.05
-_MOST_UNWATCHED_SHARE = 0.25  # of the line's time
+_MOST_UNWATCHED_SHARE = 0.5  # of the line's time
 _MOST_FOREIGN_SHARE = 0.1  # of the changes between two lists of processes
 _LONGEST_QUICK_POLL_S = 0.1
 _SHORTEST_PAUSE = 0.8  # between two polls, in periods
