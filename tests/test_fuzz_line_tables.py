@@ -24,13 +24,17 @@ def decode(tmp_path_factory):
     options = ["-shared", "-fPIC", "-O1", "-I", TESTS.parent / "src/native"]
     options += ["-isystem", sysconfig.get_path("include"), *os.environ.get("CFLAGS", "").split()]
     subprocess.run(["cc", *options, "-o", library, TESTS / "fuzzing/line_table.c"], check=True)
-    function = ctypes.CDLL(library).decode
+    function, line_at = ctypes.CDLL(library).decode, ctypes.CDLL(library).line_at
     size = function.restype = ctypes.c_ssize_t
     function.argtypes = ctypes.c_char_p, size, ctypes.c_int, ctypes.c_void_p, size
+    line_at.restype, line_at.argtypes = ctypes.c_int64, (ctypes.c_char_p, size, ctypes.c_int, size)
 
     def run(table, first_line):
         lines = (ctypes.c_int64 * (MOST_UNITS_PER_BYTE * len(table) + 1))()
-        return lines[: function(table, len(table), first_line, lines, len(lines))]
+        lines = lines[: function(table, len(table), first_line, lines, len(lines))]
+        for position in range(0, len(lines), 1 + len(lines) // 50):
+            assert line_at(table, len(table), first_line, position) == lines[position]
+        return lines
 
     return run
 

@@ -39,7 +39,7 @@ def sample(at_ms, line, thread=1, flags=0, user_ms=0, wait_ms=0):
 def fold(*records, heartbeat_ms=0):
     """Returns (python, native, wait) milliseconds by line."""
     folded = Fold(os.getpid(), "/", True, StackTable(Border(), Sources()), History(0.0))
-    function = record(Kind.FUNCTION, "QHHHH8s", 7, 1, 7, 1, 1, b"f/job.py")
+    function = record(Kind.FUNCTION, "QQqHHHH8s", 7, 0, 1, 1, 7, 1, 1, b"f/job.py")
     stacks = [record(Kind.STACK, "QQQq", 100 + line, 0, 7, line) for line in (1, 2, 3)]
     folded.feed(b"".join([function, *stacks, start(1, b"MainThread", True), *records]))
     folded.finish(heartbeat_ms * MS)
@@ -79,8 +79,8 @@ def test_a_wait_that_ended_just_before_the_process_did_is_kept():
         record(99, "Q", 1),
         record(Kind.SAMPLE, "Q", 1),
         sample(1, 1)[:-8],
-        record(Kind.FUNCTION, "QHHHH8s", 7, 1, 7, 3, 1, b"f/job.py"),
-        record(Kind.FUNCTION, "QHHHH8s", 7, 4, 0, 4, 1, b"\xff" * 8),
+        record(Kind.FUNCTION, "QQqHHHH8s", 7, 0, 1, 1, 7, 3, 1, b"f/job.py"),
+        record(Kind.FUNCTION, "QQqHHHH8s", 7, 0, 1, 4, 0, 4, 1, b"\xff" * 8),
     ],
 )
 def test_a_damaged_record_is_an_error_that_the_collector_expects(data):

@@ -67,8 +67,8 @@ class Assembler:
             fill_in_peaks(self._lines.values())
         profile.lines = sorted(self._lines.values(), key=lambda line: -line.ranked_s)
         for file in sorted({frame.file for frame in profile.frames if frame.is_user_code}):
-            if text := self._sources.lines(file):
-                profile.sources[file] = "\n".join(text)
+            if (source := self._sources.source(file)) and source.text is not None:
+                profile.sources[file] = source.text
 
         # The kernel's count for the first process leaves out descendants that nobody waited for.
         attributed_s = sum(line.cpu_s for line in profile.lines)

@@ -2,11 +2,21 @@
 
 import fnmatch
 import os
+import re
 from collections.abc import Iterable
 
 import scaleprof
 
 _PACKAGE_FOLDERS = ("/site-packages/", "/dist-packages/")
+
+# Compilers keep what they generate in cache folders, or in files that they name by a hash.
+_GENERATED_PATH = re.compile(
+    r"/\.([^/]*cache[^/]*|triton)/|/torchinductor_|([a-z2-7]{40}|[0-9a-f]{32})[^/]*$"
+)
+
+
+def is_generated_path(path: str) -> bool:
+    return bool(_GENERATED_PATH.search(path))
 
 
 def is_pseudo_file(file: str) -> bool:
@@ -32,6 +42,8 @@ class Border:
         self._matched: set[str] = set()
         self._exclude = [glob for pattern in exclude for glob in _globs(pattern)]
         self._script = script and absolute_file(script, ".")
+        folders = {absolute_file(".", "."), os.path.dirname(self._script or "")}
+        self._project_folders = folders - {"", "/", "/tmp", os.environ.get("TMPDIR")}
         self._standard_libraries: set[str] = set()
         self._library_folders = {*(os.path.join(path, "") for path in scaleprof.__path__)}
 
@@ -39,7 +51,7 @@ class Border:
         self._standard_libraries.add(os.path.join(os.path.normpath(standard_library), ""))
         self._library_folders.add(os.path.join(os.path.normpath(scripts_folder), ""))
 
-    def is_user_file(self, file: str) -> bool:
+    def is_user_file(self, file: str, is_generated: bool = False) -> bool:
         including = [pattern for pattern, globs in self._include.items() if _matches(file, globs)]
         self._matched.update(including)
         if _matches(file, self._exclude):
@@ -47,9 +59,20 @@ class Border:
         if file == self._script or including:
             return True
         return not (
-            file.startswith(("<frozen ", *self._standard_libraries, *self._library_folders))
+            is_generated
+            or file.startswith(("<frozen ", *self._standard_libraries, *self._library_folders))
             or any(folder in file for folder in _PACKAGE_FOLDERS)
+            or is_generated_path(self._below_project(file))
         )
+
+    def is_standard_library(self, file: str) -> bool:
+        is_installed = any(folder in file for folder in _PACKAGE_FOLDERS)
+        return not is_installed and file.startswith(("<frozen ", *self._standard_libraries))
+
+    def is_in_project(self, file: str) -> bool:
+        """Whether it lies below the working folder or the script's, and in no hidden folder."""
+        below = self._below_project(file)
+        return below != file and "/." not in below
 
     def unmatched_includes(self) -> list[str]:
         return [pattern for pattern in self._include if pattern not in self._matched]
@@ -63,6 +86,11 @@ class Border:
             if file.startswith(folder):
                 return file.removeprefix(folder)
         return None
+
+    def _below_project(self, file: str) -> str:
+        """A project can itself lie in a cache folder, as under Bazel."""
+        inside = (each for each in self._project_folders if file.startswith(each + "/"))
+        return file.removeprefix(max(inside, key=len, default=""))
 
 
 def _matches(file: str, globs: list[str]) -> bool:

@@ -105,6 +105,7 @@ class Collector:
         finally:
             os.close(greeting.spool_descriptor)
         self._border.learn_interpreter(greeting.standard_library, greeting.scripts_folder)
+        self._stacks.origins.add_process(greeting)
         self._first_sampled = self._first_sampled or process
         is_first = process is self._first_sampled
         fold = Fold(process.pid, greeting.folder, is_first, self._stacks, process.history)
@@ -136,6 +137,7 @@ class Collector:
         if is_last:
             fold.finish(heartbeat_ns)
             del self._spools[process]
+            self._stacks.origins.remove_process(process.pid)
         if self.span_sink and fold.spans:
             self.span_sink(fold.spans)
         fold.spans = None

@@ -1,54 +1,97 @@
-"""Keeps source text from when a file is first sampled, since a job may outlive its files."""
+"""The source text that the profile shows, under a name for each version of a file that ran."""
 
-import importlib.util
-import os
-import stat
-from collections.abc import Callable
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
 
-from scaleprof._permissions import Restrictions, restrictions_of
+from scaleprof._activity import LineKey
+from scaleprof._permissions import Restrictions
+from scaleprof._record.source_text import SourceText, is_same_text
 
-_LARGEST_FILE_BYTES = 4 << 20
 _LONGEST_LINE = 1000
+_MAX_MATCHED_LINES = 20_000  # difflib's time can grow with the square of the edited part
+_MAX_VERSIONS = 200
+
+
+@dataclass(eq=False)
+class Version:
+    """`source` is None for code whose text could not be had."""
+
+    name: str
+    source: SourceText | None
+    previous: "Version | None" = None
+
+    def place(self, line: int) -> LineKey:
+        """A line that an edit has only moved stays with the first version that had it."""
+        version = self
+        while version.previous and line in version._lines_in_previous:
+            version, line = version.previous, version._lines_in_previous[line]
+        return version.name, line
+
+    @cached_property
+    def _lines_in_previous(self) -> dict[int, int]:
+        from difflib import SequenceMatcher  # few jobs need it, and all would wait for it
+
+        old, new = (
+            each.source.lines if each and each.source else [] for each in (self.previous, self)
+        )
+        if max(len(old), len(new)) > _MAX_MATCHED_LINES:
+            return {}
+        blocks = SequenceMatcher(None, old, new).get_matching_blocks()
+        return {b + n: a + n for a, b, size in blocks for n in range(1, size + 1)}
 
 
 class Sources:
     def __init__(self) -> None:
-        self._lines: dict[str, list[str] | None] = {}
-        self.restrictions: dict[str, Restrictions] = {}
         # From a file's name in Python, its name in the profile and its text, if it has no file.
         self.find_in_memory: Callable[[str], tuple[str, str] | None] = lambda file: None
+        self._on_disk: dict[str, SourceText] = {}
+        self._versions: defaultdict[str, list[Version]] = defaultdict(list)
+        self._by_name: dict[str, Version] = {}
 
-    def adopt(self, file: str) -> str:
-        """Returns the name that the profile gives it."""
-        if found := self.find_in_memory(file):
-            file = found[0]
-            self._lines[file] = found[1].split("\n")
-        return file
+    @property
+    def restrictions(self) -> dict[str, Restrictions]:
+        named = self._by_name.items()
+        return {name: each.source.restrictions for name, each in named if each.source}
 
-    def lines(self, file: str) -> list[str] | None:
-        if file not in self._lines:
-            text = _read(file) if os.path.isabs(file) else None
-            if text is not None:
-                self.restrictions[file] = restrictions_of(file)
-            # Not splitlines: the compiler does not end a line at a form feed.
-            self._lines[file] = None if text is None else text.split("\n")
-        return self._lines[file]
-
-    def line(self, file: str, number: int) -> str | None:
-        lines = self.lines(file)
-        return lines[number - 1][:_LONGEST_LINE] if lines and 0 < number <= len(lines) else None
-
-
-def _read(file: str) -> str | None:
-    try:
-        status = os.stat(file)  # opening a pipe would take the program's input, or block
-        if not stat.S_ISREG(status.st_mode) or status.st_size > _LARGEST_FILE_BYTES:
+    def on_disk(self, file: str, is_needed: bool) -> SourceText | None:
+        """The file as it is now. One that is needed is read at once, since a job may outlive it."""
+        source, known = SourceText.on_disk(file), self._on_disk.get(file)
+        if source is None:
             return None
-        with open(file, "rb") as stream:
-            data = stream.read(_LARGEST_FILE_BYTES)
-    except (OSError, ValueError):
-        return None
-    try:
-        return importlib.util.decode_source(data)
-    except (SyntaxError, ValueError, LookupError):
-        return data.decode("utf-8", "replace")
+        is_touched = is_needed and known and known.changed_s != source.changed_s
+        if known and known.is_same_file(source) and not is_touched:
+            source = known
+        if is_needed and source.text is not None and known and known.text == source.text:
+            known.status = source.status
+            known.restrictions |= source.restrictions
+            source = known
+        self._on_disk[file] = source
+        return source
+
+    def known_texts(self, file: str) -> Iterator[SourceText]:
+        """Those that have run, the latest first."""
+        return (each.source for each in reversed(self._versions.get(file, [])) if each.source)
+
+    def version(self, file: str, source: SourceText | None) -> Version:
+        versions = self._versions[file]
+        if len(versions) >= _MAX_VERSIONS and source not in list(self.known_texts(file)):
+            source = None
+        for version in versions:
+            if is_same_text(version.source, source):
+                return version
+        name = f"{file} (version {len(versions) + 1})" if versions else file
+        previous = next((each for each in reversed(versions) if each.source), None)
+        versions.append(Version(name, source, previous))
+        self._by_name[name] = versions[-1]
+        return versions[-1]
+
+    def source(self, name: str) -> SourceText | None:
+        version = self._by_name.get(name)
+        return version.source if version else None
+
+    def line(self, name: str, number: int) -> str | None:
+        source = self.source(name)
+        lines = source.lines if source else []
+        return lines[number - 1][:_LONGEST_LINE] if 0 < number <= len(lines) else None

@@ -1,11 +1,12 @@
 """Parses the records of a spool, which src/native/spool_format.h lays out."""
 
+import os
 import struct
 from collections.abc import Iterator
 from enum import IntEnum
 from typing import Any
 
-SPOOL_VERSION = 6
+SPOOL_VERSION = 7
 
 NO_STACK = 0
 TRUNCATED_STACK = 1
@@ -37,7 +38,7 @@ LOSS_CAUSES = (
 
 
 class Kind(IntEnum):
-    FUNCTION = 1  # id, name, file
+    FUNCTION = 1  # id, fingerprint, first line, name, file
     STACK = 2  # id, caller, function, line
     SAMPLE = 3  # time_ns, stack, thread, flags, user_ns, system_ns, wait_ns
     THREAD_START = 4  # thread, flags, name
@@ -46,13 +47,24 @@ class Kind(IntEnum):
     HEAP = 7  # bytes, for heap.py
     TASKS = 8  # bytes, for event_loops.py
     LAST_RESIDENT = 9  # resident_bytes, shared_bytes
+    LOAD = 10  # stack, fingerprint, LoadKind, flags, file, text
 
 
-CODE_KINDS = frozenset({Kind.FUNCTION})  # for the table of stacks
+class LoadKind(IntEnum):
+    TEXT = 0  # a text was compiled
+    PARSED = 1  # a text was parsed into a syntax tree
+    TREE = 2  # a syntax tree was compiled, perhaps after it was rewritten
+    CACHED = 3  # a module came from its .pyc file
+
+
+LOAD_TEXT_IS_UTF8 = 1
+LOAD_TEXT_LEFT_OUT = 2
+
+CODE_KINDS = frozenset({Kind.FUNCTION, Kind.LOAD})  # for the table of stacks
 
 _TAG = struct.Struct("<HH4x")
 _LAYOUTS: dict[int, struct.Struct] = {
-    Kind.FUNCTION: struct.Struct("<QHHHH"),
+    Kind.FUNCTION: struct.Struct("<QQqHHHH"),
     Kind.STACK: struct.Struct("<QQQq"),
     Kind.SAMPLE: struct.Struct("<qQIIqqq"),
     Kind.THREAD_START: struct.Struct("<II120s"),
@@ -61,6 +73,7 @@ _LAYOUTS: dict[int, struct.Struct] = {
     Kind.HEAP: struct.Struct(""),
     Kind.TASKS: struct.Struct(""),
     Kind.LAST_RESIDENT: struct.Struct("<qq"),
+    Kind.LOAD: struct.Struct("<QQIHBB"),
 }
 _MOST_AMOUNT = 1 << 55  # over a year, or 32 PiB
 _ENCODING_BY_WIDTH = {1: "latin-1", 2: "utf-16-le", 4: "utf-32-le"}
@@ -87,6 +100,8 @@ def parse_records(data: bytes) -> Iterator[tuple[int, tuple[Any, ...]]]:
                 check_amount(fields[0] | fields[1])
             elif kind == Kind.FUNCTION:
                 fields = _function_fields(fields, data[fields_end:end])
+            elif kind == Kind.LOAD:
+                fields = _load_fields(fields, data[fields_end:end])
             elif not fields:
                 fields = (data[fields_end:end],)
             yield kind, fields
@@ -104,10 +119,17 @@ def check_amount(amount: int) -> None:
         raise ValueError("a record holds an impossible figure")
 
 
-def _function_fields(fields: tuple[int, ...], text: bytes) -> tuple[int, str, str]:
-    function_id, name_bytes, file_bytes, name_width, file_width = fields
+def _function_fields(fields: tuple[int, ...], text: bytes) -> tuple[Any, ...]:
+    *numbers, name_bytes, file_bytes, name_width, file_width = fields
     name = _decode(text[:name_bytes], name_width)
-    return function_id, name, _decode(text[name_bytes : name_bytes + file_bytes], file_width)
+    return *numbers, name, _decode(text[name_bytes : name_bytes + file_bytes], file_width)
+
+
+def _load_fields(fields: tuple[int, ...], rest: bytes) -> tuple[Any, ...]:
+    stack, fingerprint, text_bytes, file_bytes, kind, flags = fields
+    text_start = file_bytes + -file_bytes % 8
+    file, text = os.fsdecode(rest[:file_bytes]), rest[text_start : text_start + text_bytes]
+    return stack, fingerprint, LoadKind(kind), flags, file, text
 
 
 def _decode(characters: bytes, width: int) -> str:

@@ -1,18 +1,20 @@
 """The job's distinct stacks, and the line that each is charged to."""
 
-import contextlib
-import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 from scaleprof._activity import LineKey
 from scaleprof._landmarks import role_shown_by, starts_a_process, waits_for_others
 from scaleprof._model import Cost
-from scaleprof._record.border import Border, absolute_file, is_pseudo_file
-from scaleprof._record.sources import Sources
-from scaleprof._record.spool import NO_STACK, TRUNCATED_STACK
+from scaleprof._record.border import Border, is_pseudo_file
+from scaleprof._record.origins import Caller, Origins
+from scaleprof._record.source_text import Code
+from scaleprof._record.sources import Sources, Version
+from scaleprof._record.spool import NO_STACK, TRUNCATED_STACK, Kind
 
 _IMPORT_MACHINERY = "<frozen importlib._bootstrap"
+
+_DYNAMO_GRAPH_CALL = "torch/_dynamo/eval_frame.py", "_fn"
 
 _COMPREHENSIONS = ("<genexpr>", "<listcomp>", "<setcomp>", "<dictcomp>")
 
@@ -24,6 +26,8 @@ class Function(NamedTuple):
     library_path: str | None = None
     role: str | None = None
     starts_a_process: bool = False
+    has_source: bool = False
+    is_librarys_command: bool = False  # where it is the `python -c` code, and so has no caller
 
     @property
     def short_name(self) -> str:
@@ -78,6 +82,11 @@ class StackNode:
         """Another line of the text that this frame runs."""
         return (self._sources and self._sources.line(self.function.file, line)) or ""
 
+    def text_has(self, words: str) -> bool:
+        """Anywhere in the text that this frame runs, or perhaps if that is unknown."""
+        source = self._sources and self._sources.source(self.function.file)
+        return not source or source.text is None or words in source.text
+
     @property
     def own_caller(self) -> "StackNode | None":
         """None where the callers are only left over from starting the process."""
@@ -111,55 +120,94 @@ CostAt = Callable[[int, int], tuple[StackNode, Cost] | None]
 
 
 def _is_user_code(function: Function, caller: StackNode | None) -> bool:
-    if not function.in_user_file or not is_pseudo_file(function.file) or caller is None:
+    """Code with no file is the user's if they run it, unless a library wrote it for them."""
+    file = function.file
+    if not function.in_user_file or not is_pseudo_file(file):
         return function.in_user_file
-    # Code with no file is the user's if the user runs it, unless a library wrote it for them,
-    # as dataclasses and namedtuple do.
-    looks_generated = function.short_name.startswith(("__", "<lambda>"))
-    return caller.is_user_code and (caller.function.file == function.file or not looks_generated)
+    if caller is None:
+        return not function.is_librarys_command
+    if function.has_source:  # then it is known who compiled it
+        return True
+    if not caller.is_user_code or caller.function.file == file or function.name == "<module>":
+        return caller.is_user_code
+    name = function.short_name
+    # dataclasses and namedtuple make these, and a user's file has such words anyway.
+    return not name.startswith(("__", "<lambda>")) and caller.text_has(f"def {name}(")
 
 
 class StackTable:
     """Ids are hashes of content, so all processes share one table."""
 
     def __init__(self, border: Border, sources: Sources) -> None:
+        self.origins = Origins(border, sources)
         self._border = border
         self._sources = sources
-        self._functions: dict[int, Function] = {}
+        self._functions: dict[int, tuple[Function, Version, int]] = {}
         truncated = Function("<outer frames left out>", "<truncated>", in_user_file=False)
         self.nodes: dict[int, StackNode] = {TRUNCATED_STACK: StackNode(None, truncated, 1)}
+        # Code objects that differ can give the same frame, as in two versions of a file.
+        self._distinct: dict[tuple[StackNode | None, Function, int], StackNode] = {}
+        self._on_first_line: set[StackNode] = set()  # of their functions
 
     def feed(self, kind: int, fields: tuple[Any, ...], pid: int, folder: str) -> None:
         """Takes a record of one of CODE_KINDS, from a process that started in `folder`."""
-        function_id, name, file = fields
-        file, folders = self._sources.adopt(file), [folder]
-        if not file.startswith(("/", "<")):
-            with contextlib.suppress(OSError):  # it may have ended
-                folders.insert(0, os.readlink(f"/proc/{pid}/cwd"))
-        self.define_function(function_id, name, file, folders)
-
-    def define_function(self, function_id: int, name: str, file: str, folders: list[str]) -> None:
-        """A relative `file` is looked for in each of `folders`."""
+        if kind == Kind.LOAD:
+            self.origins.note_load(pid, folder, _callers(self.nodes.get(fields[0])), *fields[1:])
+            return
+        function_id, fingerprint, first_line, name, file = fields
         if function_id in self._functions:
             return
-        if not is_pseudo_file(file):
-            paths = (absolute_file(file, folder) for folder in folders)
-            file = next((path for path in paths if os.path.exists(path)), file)
-        is_user_file = self._border.is_user_file(file)
-        if is_user_file:
-            self._sources.lines(file)
-        self._functions[function_id] = Function(
+        code = Code(name, first_line, fingerprint)
+        file, version, in_user_file = self.origins.of_function(pid, folder, code, file)
+        function = Function(
             name,
             file,
-            is_user_file,
+            in_user_file,
             self._border.library_path(file),
             role_shown_by(file, name),
             starts_a_process(file, name),
+            has_source=version.source is not None,
+            is_librarys_command=(name, file) == ("<module>", "<string>")
+            and self.origins.runs_a_librarys_command(pid),
         )
+        self._functions[function_id] = function, version, first_line
 
     def define_stack(self, stack_id: int, caller_id: int, function_id: int, line: int) -> None:
         if stack_id in self.nodes:
             return
-        caller, function = self.nodes.get(caller_id), self._functions.get(function_id)
-        if function and (caller or caller_id == NO_STACK):
-            self.nodes[stack_id] = StackNode(caller, function, line, self._sources)
+        caller, defined = self.nodes.get(caller_id), self._functions.get(function_id)
+        if not defined or not (caller or caller_id == NO_STACK):
+            return
+        function, version, first_line = defined
+        if caller and caller.is_user_code and self._is_dynamos(caller, function):
+            generated = caller.function._replace(in_user_file=False)
+            caller = self._node(caller.caller, generated, caller.line)
+        file, shown_line = version.place(line)
+        if file != function.file:
+            function = function._replace(file=file)
+        node = self.nodes[stack_id] = self._node(caller, function, shown_line)
+        if line == first_line:
+            self._on_first_line.add(node)
+
+    def _node(self, caller: StackNode | None, function: Function, line: int) -> StackNode:
+        key = caller, function, line
+        if key not in self._distinct:
+            self._distinct[key] = StackNode(caller, function, line, self._sources)
+        return self._distinct[key]
+
+    def _is_dynamos(self, caller: StackNode, callee: Function) -> bool:
+        """torch.compile replaces a function's code, and keeps the name of the user's file.
+
+        While a graph runs, that code stands on the `def` or on the last graph break, neither of
+        which does the work.
+        """
+        if callee.short_name.startswith("torch_dynamo_resume_in_"):
+            return True
+        runs_a_graph = (callee.library_path, callee.short_name) == _DYNAMO_GRAPH_CALL
+        return runs_a_graph and caller in self._on_first_line
+
+
+def _callers(node: StackNode | None) -> Iterator[Caller]:
+    while node:
+        yield Caller(node.function.file, node.function.name, node.is_user_code)
+        node = node.caller

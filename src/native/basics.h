@@ -4,6 +4,7 @@
 
 #include <stdatomic.h>
 #include <stdint.h>
+#include <string.h>
 #include <sys/syscall.h>
 #include <sys/types.h>
 #include <time.h>
@@ -63,6 +64,16 @@ static inline uint64_t hash_with(uint64_t hash, uint64_t value)
     x = (x ^ x >> 30) * UINT64_C(0xBF58476D1CE4E5B9);
     x = (x ^ x >> 27) * UINT64_C(0x94D049BB133111EB);
     return x ^ x >> 31;
+}
+
+static inline uint64_t hash_bytes(uint64_t hash, const char *bytes, size_t size)
+{
+    for (size_t done = 0; done < size; done += 8) {
+        uint64_t word = 0;
+        memcpy(&word, bytes + done, size - done < 8 ? size - done : 8);
+        hash = hash_with(hash, word);
+    }
+    return hash;
 }
 
 /* From `least` up to but not including `most`. The seed is a time, so it needs no state. */

@@ -45,6 +45,12 @@ static inline const void *untagged(uintptr_t reference)
     return (const void *)(AT_LEAST_3(14) ? reference & ~(uintptr_t)1 : reference);
 }
 
+#if AT_LEAST_3(12)
+#define INTEGER_DIGITS_OFFSET offsetof(PyLongObject, long_value.ob_digit)
+#else
+#define INTEGER_DIGITS_OFFSET offsetof(PyLongObject, ob_digit)
+#endif
+
 /* ---- Frames ---- */
 
 #if AT_LEAST_3(11)
@@ -313,6 +319,33 @@ static inline void line_decoder_feed(LineDecoder *decoder, uint8_t byte)
 #endif
     decoder->awaits_delta = false;
     decoder->end += decoder->pending_units;
+}
+
+/* Takes eight bytes at once, if they hold only short entries that all end by `position`. Long
+ * straight-line code is nearly all of that kind, and a byte at a time it costs 6% of its run. */
+static inline bool line_decoder_skip(LineDecoder *decoder, const uint8_t *next, ptrdiff_t position)
+{
+#if AT_LEAST_3(11)
+    uint64_t bytes;
+    memcpy(&bytes, next, sizeof bytes);
+    const uint64_t ones = UINT64_C(0x0101010101010101);
+    uint64_t starts = bytes >> 7 & ones, kinds = bytes >> 3 & 15 * ones;
+#define KIND_AT_LEAST(kind) ((kinds + (0x80 - (kind)) * ones) >> 7 & starts)
+    uint64_t without_line = KIND_AT_LEAST(15), with_varint = KIND_AT_LEAST(13) - without_line;
+    uint64_t deltas = KIND_AT_LEAST(11) + KIND_AT_LEAST(12) - 2 * without_line;
+#undef KIND_AT_LEAST
+    /* The product's top byte is the sum of the bytes. */
+    ptrdiff_t units = (ptrdiff_t)(((bytes & 7 * starts) + starts) * ones >> 56);
+    if (decoder->awaits_delta || with_varint || decoder->end + units > position)
+        return false;
+    decoder->end += units;
+    decoder->line += (int64_t)(deltas * ones >> 56);
+    decoder->has_no_line = false;
+    return true;
+#else
+    (void)decoder, (void)next, (void)position;
+    return false; /* the table has an entry for each line, not for each instruction */
+#endif
 }
 
 /* ---- For a thread that may call Python: the GIL's holder, or any attached one without it ---- */

@@ -5,6 +5,7 @@
 #include "allocations.h"
 #include "foreign_calls.h"
 #include "hooks.h"
+#include "loads.h"
 #include "tasks.h"
 #include "thread_entry.h"
 #include "type_slots.h"
@@ -12,30 +13,32 @@
 static Wrapper with_new_module_hooked, with_loop_noticed;
 
 /* Those that this interpreter lacks are skipped. */
-#define HOOKS(HOOK)                                         \
-    HOOK(_thread, start_new_thread, with_thread_entry)      \
-    HOOK(_thread, start_new, with_thread_entry)             \
-    HOOK(_thread, start_joinable_thread, with_thread_entry) \
-    HOOK(posix, fork, without_observer)                     \
-    HOOK(posix, forkpty, without_observer)                  \
-    HOOK(posix, unshare, without_observer)                  \
-    HOOK(posix, setns, without_observer)                    \
-    HOOK(posix, _exit, with_last_words)                     \
-    HOOK(posix, execv, with_exec_prepared)                  \
-    HOOK(posix, execve, with_exec_prepared)                 \
-    HOOK(posix, posix_spawn, with_exec_prepared)            \
-    HOOK(posix, posix_spawnp, with_exec_prepared)           \
-    HOOK(_posixsubprocess, fork_exec, with_exec_prepared)   \
-    HOOK(_signal, signal, with_signal_lent)                 \
-    HOOK(_signal, pthread_sigmask, with_mask_followed)      \
-    HOOK(_signal, sigpending, with_mask_checked)            \
-    HOOK(_signal, sigwait, with_mask_checked)               \
-    HOOK(_signal, sigwaitinfo, with_mask_checked)           \
-    HOOK(_signal, sigtimedwait, with_mask_checked)          \
-    HOOK(faulthandler, register, with_signal_lent)          \
-    HOOK(_ctypes, dlopen, with_library_searched)            \
-    HOOK(_asyncio, _set_running_loop, with_loop_noticed)    \
-    HOOK(_imp, exec_builtin, with_new_module_hooked)        \
+#define HOOKS(HOOK)                                           \
+    HOOK(_thread, start_new_thread, with_thread_entry)        \
+    HOOK(_thread, start_new, with_thread_entry)               \
+    HOOK(_thread, start_joinable_thread, with_thread_entry)   \
+    HOOK(posix, fork, without_observer)                       \
+    HOOK(posix, forkpty, without_observer)                    \
+    HOOK(posix, unshare, without_observer)                    \
+    HOOK(posix, setns, without_observer)                      \
+    HOOK(posix, _exit, with_last_words)                       \
+    HOOK(posix, execv, with_exec_prepared)                    \
+    HOOK(posix, execve, with_exec_prepared)                   \
+    HOOK(posix, posix_spawn, with_exec_prepared)              \
+    HOOK(posix, posix_spawnp, with_exec_prepared)             \
+    HOOK(_posixsubprocess, fork_exec, with_exec_prepared)     \
+    HOOK(_signal, signal, with_signal_lent)                   \
+    HOOK(_signal, pthread_sigmask, with_mask_followed)        \
+    HOOK(_signal, sigpending, with_mask_checked)              \
+    HOOK(_signal, sigwait, with_mask_checked)                 \
+    HOOK(_signal, sigwaitinfo, with_mask_checked)             \
+    HOOK(_signal, sigtimedwait, with_mask_checked)            \
+    HOOK(faulthandler, register, with_signal_lent)            \
+    HOOK(_ctypes, dlopen, with_library_searched)              \
+    HOOK(_asyncio, _set_running_loop, with_loop_noticed)      \
+    HOOK(builtins, compile, with_compilation_reported)        \
+    HOOK(_imp, _fix_co_filename, with_cached_module_reported) \
+    HOOK(_imp, exec_builtin, with_new_module_hooked)          \
     HOOK(_imp, exec_dynamic, with_new_module_hooked)
 
 typedef struct {

@@ -6,6 +6,7 @@
 #include "allocations.h"
 #include "basics.h"
 #include "filter_probe.h"
+#include "fingerprint.h"
 #include "hooks.h"
 #include "observer.h"
 #include "resident.h"
@@ -122,6 +123,15 @@ static PyObject *die_with_parent(PyObject *Py_UNUSED(module), PyObject *args)
     Py_RETURN_NONE;
 }
 
+static PyObject *fingerprint(PyObject *Py_UNUSED(module), PyObject *args)
+{
+    PyCodeObject *code;
+    int with_nested;
+    if (!PyArg_ParseTuple(args, "O!p", &PyCode_Type, &code, &with_nested))
+        return NULL;
+    return PyLong_FromUnsignedLongLong(fingerprint_code(code, with_nested));
+}
+
 static PyMethodDef functions[] = {
     {"start", start, METH_VARARGS,
      "start(address, greeting, settings): sample this process; whether that began."},
@@ -135,6 +145,8 @@ static PyMethodDef functions[] = {
      "Prepare for the interpreter to free the states of running threads."},
     {"die_with_parent", die_with_parent, METH_VARARGS,
      "die_with_parent(pid): be killed when the parent, which should be `pid`, ends."},
+    {"fingerprint", fingerprint, METH_VARARGS,
+     "fingerprint(code, with_nested): the hash by which the sampler knows this code."},
     {"probe_filter", probe_filter, METH_NOARGS, "The settings that a seccomp filter calls for."},
     {"follow_resident", follow_resident, METH_VARARGS,
      "follow_resident(pids, descriptor, until_ns): (pid, time_ns, resident, shared) readings."},

@@ -9,6 +9,7 @@
 #include "fine_timers.h"
 #include "memory_file.h"
 #include "native_time.h"
+#include "loads.h"
 #include "observer.h"
 #include "sampler.h"
 #include "settings.h"
@@ -68,7 +69,8 @@ static void begin(const char *thread_name)
 {
     if (!hand_over_spool_past_limits())
         return;
-    sites_init();
+    sites_init(message.greeting, message_size - offsetof(__typeof__(message), greeting));
+    loads_init();
     discovery_init();
     tasks_init();
     fine_timers_init();

@@ -2,6 +2,7 @@
 
 #include "basics.h"
 #include "cpython_opcodes.h"
+#include "fingerprint.h"
 #include "safe_read.h"
 #include "spool.h"
 
@@ -21,6 +22,8 @@ static destructor original_code_dealloc;
 
 /* Entries made for a parent's spool are of no use to a forked child. */
 static uint64_t spool_number;
+
+static uint64_t command_hash;
 
 /* Moves with any generation and with the spool, and so voids all recent sites at once. */
 static _Atomic uint64_t epoch;
@@ -43,14 +46,33 @@ static void dealloc_code(PyObject *code)
     forget_sites_in(code);
 }
 
-void sites_init(void)
+void sites_init(const char *command, size_t size)
 {
+    command_hash = hash_bytes(0, command, size);
     spool_number++;
     atomic_fetch_add(&epoch, 1);
     if (!original_code_dealloc) {
         original_code_dealloc = PyCode_Type.tp_dealloc;
         __atomic_store_n(&PyCode_Type.tp_dealloc, dealloc_code, __ATOMIC_RELEASE);
     }
+}
+
+static bool cache_get(uint64_t key, Site *site)
+{
+    const CachedSite *entry = &cache[key % CACHED_SITES];
+    uint64_t check = atomic_load_explicit(&entry->check, memory_order_acquire);
+    uint64_t function = LOAD(entry->function), details = LOAD(entry->details);
+    *site = (Site){function, (int32_t)(details >> 2), details & 2, details & 1};
+    return (check ^ function ^ details) == key;
+}
+
+static void cache_put(uint64_t key, const Site *site)
+{
+    CachedSite *entry = &cache[key % CACHED_SITES];
+    uint64_t details = (uint64_t)site->line << 2 | (uint64_t)site->has_started << 1 | site->is_call;
+    STORE(entry->function, site->function);
+    STORE(entry->details, details);
+    atomic_store_explicit(&entry->check, key ^ site->function ^ details, memory_order_release);
 }
 
 static bool is_live_code(const PyCodeObject *copy)
@@ -77,46 +99,37 @@ static bool copy_text(const PyObject *string, char *into, uint16_t *size, uint16
     return safe_read(into, characters, *size);
 }
 
-static Lookup define_function(const PyCodeObject *copy, FunctionRecord *record)
+/* Such code has no text to be found, and a program can make any number of versions of it. So it
+ * is told apart only by the command line, which may be its text. */
+static bool is_from_a_string(const FunctionRecord *record)
+{
+    static const char name[] = "<string>";
+    return record->file_bytes == sizeof name - 1 &&
+           memcmp(record->text + record->name_bytes, name, sizeof name - 1) == 0;
+}
+
+static Lookup define_function(const PyCodeObject *copy, FunctionRecord *record, Window *window)
 {
     if (!copy_text(code_name(copy), record->text, &record->name_bytes, &record->name_width) ||
         !copy_text(copy->co_filename, record->text + record->name_bytes, &record->file_bytes,
                    &record->file_width))
         return LOOKUP_UNREADABLE;
 
-    size_t text_size = (size_t)record->name_bytes + record->file_bytes;
-    uint64_t id = hash_with(record->name_bytes, record->file_bytes);
-    id = hash_with(id, record->name_width * 8u + record->file_width);
-    for (size_t done = 0; done < text_size; done += 8) {
-        uint64_t word = 0;
-        memcpy(&word, record->text + done, text_size - done < 8 ? text_size - done : 8);
-        id = hash_with(id, word);
+    record->fingerprint = command_hash;
+    record->first_line = 0;
+    if (!is_from_a_string(record)) {
+        record->first_line = copy->co_firstlineno;
+        if (!fingerprint_safely(copy, window, &record->fingerprint))
+            return LOOKUP_UNREADABLE;
     }
-    record->id = id;
+
+    size_t text_size = (size_t)record->name_bytes + record->file_bytes;
+    uint64_t id = hash_with(hash_with(record->fingerprint, record->name_bytes), record->file_bytes);
+    id = hash_with(id, record->name_width * 8u + record->file_width);
+    record->id = id = hash_bytes(id, record->text, text_size);
     size_t size = offsetof(FunctionRecord, text) + text_size;
     bool is_defined = spool_has_defined(id) || spool_define(id, RECORD_FUNCTION, record, size);
     return is_defined ? LOOKUP_OK : LOOKUP_RING_FULL;
-}
-
-/* A position past the table's end keeps the last line: tools that rewrite code drop tables. */
-static bool decode_lines(SiteScratch *scratch, ptrdiff_t position, LineDecoder *result)
-{
-    const char *table = (const char *)scratch->code.co_linetable;
-    PyVarObject header;
-    if (!safe_read(&header, table, sizeof header) || header.ob_base.ob_type != &PyBytes_Type)
-        return false;
-
-    LineDecoder decoder = {.line = scratch->code.co_firstlineno};
-    for (Py_ssize_t done = 0; done < header.ob_size && decoder.end <= position;) {
-        size_t size = (size_t)smaller(header.ob_size - done, sizeof scratch->line_table);
-        if (!safe_read(scratch->line_table, table + offsetof(PyBytesObject, ob_sval) + done, size))
-            return false;
-        for (size_t i = 0; i < size && decoder.end <= position; i++)
-            line_decoder_feed(&decoder, scratch->line_table[i]);
-        done += (Py_ssize_t)size;
-    }
-    *result = decoder;
-    return true;
 }
 
 /* `position` may be at the jump, at a prefix that widens its argument, or just before those. */
@@ -140,16 +153,15 @@ static ptrdiff_t find_loop_top(const char *instructions, ptrdiff_t position)
     return -1;
 }
 
-static bool find_line(SiteScratch *scratch, const char *instructions, ptrdiff_t position,
-                      int32_t *line)
+static bool find_line(LineTable *table, const char *instructions, ptrdiff_t position, int32_t *line)
 {
     LineDecoder decoder;
-    if (!decode_lines(scratch, position, &decoder))
+    if (!line_table_decode(table, position, &decoder))
         return false;
     /* The jump that ends a loop often has no line, and the one before it may never run. Threads
      * hand over the GIL right there. */
     ptrdiff_t loop_top = decoder.has_no_line ? find_loop_top(instructions, position) : -1;
-    if (loop_top >= 0 && !decode_lines(scratch, loop_top, &decoder))
+    if (loop_top >= 0 && !line_table_decode(table, loop_top, &decoder))
         return false;
     *line = (int32_t)larger(1, smaller(decoder.line, INT32_MAX)); /* a module starts on line 0 */
     return true;
@@ -164,8 +176,8 @@ static bool code_is_unchanged(const PyCodeObject *code, SiteScratch *scratch)
                   CODE_HEADER_SIZE - sizeof(PyObject)) == 0;
 }
 
-static Lookup read_site(const PyCodeObject *code, ptrdiff_t position, SiteScratch *scratch,
-                        Site *site)
+static Lookup read_site(const PyCodeObject *code, uint64_t identity, ptrdiff_t position,
+                        SiteScratch *scratch, Site *site)
 {
     const PyCodeObject *copy = &scratch->code;
     if (!safe_read(&scratch->code, code, CODE_HEADER_SIZE) || !is_live_code(copy) ||
@@ -177,13 +189,26 @@ static Lookup read_site(const PyCodeObject *code, ptrdiff_t position, SiteScratc
 
     uint8_t opcode;
     const char *instructions = code_instructions(code, copy);
+    scratch->line_table.copy = copy;
+    scratch->line_table.identity = identity;
     if (!safe_read(&opcode, instructions + 2 * position, 1) ||
-        !find_line(scratch, instructions, position, &site->line))
+        !find_line(&scratch->line_table, instructions, position, &site->line))
         return LOOKUP_UNREADABLE;
     site->is_call = opcode_is_call(opcode);
-    Lookup result = define_function(copy, &scratch->function);
-    site->function = scratch->function.id;
-    return code_is_unchanged(code, scratch) ? result : LOOKUP_UNREADABLE;
+
+    /* The function has an entry of its own, so that its other sites need not name it again. */
+    Site whole;
+    Lookup result = LOOKUP_OK;
+    if (!cache_get(identity, &whole)) {
+        result = define_function(copy, &scratch->function, &scratch->window);
+        whole = (Site){.function = scratch->function.id};
+    }
+    site->function = whole.function;
+    if (!code_is_unchanged(code, scratch))
+        return LOOKUP_UNREADABLE;
+    if (result == LOOKUP_OK)
+        cache_put(identity, &whole);
+    return result;
 }
 
 /* The same place in the code object's own bytecode, which some thread has likely been seen at. */
@@ -203,26 +228,17 @@ static Lookup look_up_shared(Frame frame, SiteScratch *scratch, Site *site)
 {
     bool is_in_copy = IS_FREE_THREADED && frame.bytecode_copy != 0;
     uint64_t era = spool_number << 32 | LOAD(*generation_of(frame.code));
-    uint64_t key = hash_with(hash_with((uintptr_t)frame.code, era), (uint64_t)frame.position);
+    uint64_t identity = hash_with((uintptr_t)frame.code, era);
+    uint64_t key = hash_with(identity, (uint64_t)frame.position);
     if (is_in_copy)
         key = hash_with(key, (uint64_t)frame.bytecode_copy);
-    CachedSite *entry = &cache[key % CACHED_SITES];
-
-    uint64_t check = atomic_load_explicit(&entry->check, memory_order_acquire);
-    uint64_t function = LOAD(entry->function), details = LOAD(entry->details);
-    if ((check ^ function ^ details) == key) {
-        *site = (Site){function, (int32_t)(details >> 2), details & 2, details & 1};
+    if (cache_get(key, site))
         return LOOKUP_OK;
-    }
 
     Lookup result = is_in_copy ? look_up_original(frame, scratch, site)
-                               : read_site(frame.code, frame.position, scratch, site);
-    if (result == LOOKUP_OK) {
-        details = (uint64_t)site->line << 2 | (uint64_t)site->has_started << 1 | site->is_call;
-        STORE(entry->function, site->function);
-        STORE(entry->details, details);
-        atomic_store_explicit(&entry->check, key ^ site->function ^ details, memory_order_release);
-    }
+                               : read_site(frame.code, identity, frame.position, scratch, site);
+    if (result == LOOKUP_OK)
+        cache_put(key, site);
     return result;
 }
 

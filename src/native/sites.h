@@ -4,6 +4,8 @@
 
 #include "cpython.h"
 
+#include "line_tables.h"
+#include "safe_read.h"
 #include "spool_format.h"
 
 typedef struct {
@@ -26,13 +28,14 @@ typedef struct {
     RecentSite recent[RECENT_SITES];
     PyCodeObject code, code_again;
     FunctionRecord function;
-    uint8_t line_table[2048];
+    Window window;
+    LineTable line_table;
 } SiteScratch;
 
 typedef enum { LOOKUP_OK, LOOKUP_UNREADABLE, LOOKUP_RING_FULL } Lookup;
 
 /* GIL holder, before any lookup into a new spool. */
-void sites_init(void);
+void sites_init(const char *command, size_t size);
 
 /* Handler or observer. The frame's code may be any address at all. */
 Lookup site_lookup(Frame frame, SiteScratch *scratch, Site *site);

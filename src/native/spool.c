@@ -73,24 +73,42 @@ bool spool_announce(const char *address, const void *message, size_t size, int d
     return sent;
 }
 
-bool spool_write(RecordType type, const void *record, size_t size)
+static bool reserve(uint64_t words, uint64_t *place)
 {
-    uint64_t words = 1 + (size + 7) / 8;
-    uint64_t place = LOAD(spool->head);
+    *place = LOAD(spool->head);
     do {
         uint64_t tail = atomic_load_explicit(&spool->tail, memory_order_acquire);
-        if (place + words > tail + RING_WORDS)
+        if (*place + words > tail + RING_WORDS)
             return false;
-    } while (!atomic_compare_exchange_weak(&spool->head, &place, place + words));
+    } while (!atomic_compare_exchange_weak(&spool->head, place, *place + words));
+    return true;
+}
 
-    for (size_t done = 0; done < size; done += 8) {
-        uint64_t word = 0;
-        memcpy(&word, (const char *)record + done, size - done < 8 ? size - done : 8);
-        STORE(spool->ring[(place + 1 + done / 8) % RING_WORDS], word);
+bool spool_write_parts(RecordType type, const struct iovec *parts, int count)
+{
+    uint64_t place, words = 1;
+    for (int i = 0; i < count; i++)
+        words += (parts[i].iov_len + 7) / 8;
+    if (!reserve(words, &place))
+        return false;
+
+    uint64_t next = place + 1;
+    for (int i = 0; i < count; i++) {
+        const char *bytes = parts[i].iov_base;
+        for (size_t done = 0, size = parts[i].iov_len; done < size; done += 8) {
+            uint64_t word = 0;
+            memcpy(&word, bytes + done, size - done < 8 ? size - done : 8);
+            STORE(spool->ring[next++ % RING_WORDS], word);
+        }
     }
     atomic_store_explicit(&spool->ring[place % RING_WORDS], record_tag(place, words, type),
                           memory_order_release);
     return true;
+}
+
+bool spool_write(RecordType type, const void *record, size_t size)
+{
+    return spool_write_parts(type, &(struct iovec){(void *)record, size}, 1);
 }
 
 bool spool_has_defined(uint64_t id)

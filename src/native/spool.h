@@ -3,6 +3,7 @@
 #define SCALEPROF_SPOOL_H
 
 #include <stddef.h>
+#include <sys/uio.h>
 
 #include "spool_format.h"
 
@@ -16,6 +17,9 @@ bool spool_announce(const char *address, const void *message, size_t size, int d
 
 /* Safe in the signal handler. False if the ring is full. */
 bool spool_write(RecordType type, const void *record, size_t size);
+
+/* The same for a record in several parts, each of which is padded to whole words. */
+bool spool_write_parts(RecordType type, const struct iovec *parts, int count);
 
 /* Safe in the signal handler. Whether the launcher has been told what `id` stands for. The
  * answer may turn false again, since only so many ids are remembered. */

@@ -7,7 +7,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-#define SPOOL_VERSION 6
+#define SPOOL_VERSION 7
 #define RING_WORDS (UINT64_C(1) << 18) /* 2 MiB */
 #define LARGEST_PAGE 65536
 
@@ -54,6 +54,7 @@ typedef enum {
     RECORD_HEAP,  /* laid out by heap_blocks.c */
     RECORD_TASKS, /* laid out by task_records.h */
     RECORD_LAST_RESIDENT,
+    RECORD_LOAD,
 } RecordType;
 
 /* A record's first word is written last. It names its own place in the ring, which tells a
@@ -76,10 +77,31 @@ enum { NO_STACK = 0, TRUNCATED_STACK = 1, MAX_TEXT_BYTES = 4096 };
 
 typedef struct {
     uint64_t id;
+    uint64_t fingerprint; /* see fingerprint.h */
+    int64_t first_line;
     uint16_t name_bytes, file_bytes;
     uint16_t name_width, file_width; /* bytes per character: 1, 2 or 4 */
     char text[2 * MAX_TEXT_BYTES];   /* the name, then the file; only the used part is written */
 } FunctionRecord;
+
+typedef enum {
+    LOAD_TEXT,   /* a text was compiled */
+    LOAD_PARSED, /* a text was parsed into a syntax tree */
+    LOAD_TREE,   /* a syntax tree was compiled, perhaps after it was rewritten */
+    LOAD_CACHED, /* a module came from its .pyc file */
+} LoadKind;
+
+enum { LOAD_TEXT_IS_UTF8 = 1, LOAD_TEXT_LEFT_OUT = 2 }; /* else it declares its own encoding */
+enum { MAX_SOURCE_BYTES = 256 << 10 };                  /* a record has under 65,536 words */
+
+/* The program has made code. The file's name and then the text follow. */
+typedef struct {
+    uint64_t stack;       /* that did it */
+    uint64_t fingerprint; /* with all nested code */
+    uint32_t text_bytes;
+    uint16_t file_bytes;
+    uint8_t kind, flags;
+} LoadRecord;
 
 typedef struct {
     uint64_t id, caller, function;

@@ -15,3 +15,16 @@ ptrdiff_t decode(const uint8_t *table, ptrdiff_t size, int first_line, int64_t *
     }
     return done;
 }
+
+/* The line at one position, with all the skipping that the decoder allows. */
+int64_t line_at(const uint8_t *table, ptrdiff_t size, int first_line, ptrdiff_t position)
+{
+    LineDecoder decoder = {.line = first_line};
+    for (ptrdiff_t i = 0; i < size && decoder.end <= position;) {
+        if (size - i >= 8 && line_decoder_skip(&decoder, table + i, position))
+            i += 8;
+        else
+            line_decoder_feed(&decoder, table[i++]);
+    }
+    return decoder.has_no_line ? INT64_MIN : decoder.line;
+}

@@ -19,7 +19,7 @@ EXTREMES = [0, 1, -1, 2**31, 2**32, 10**15, 2**62, 2**63 - 1, -(2**63)]
 def _sound_records(random, now_ns):
     """Each is a kind, a layout and fields."""
     for number, file in enumerate((b"/job.py", b"/lib/queue.py", b"<string>", b"a.py"), 7):
-        yield Kind.FUNCTION, "QHHHH16s", [number, 1, len(file), 1, 1, b"f" + file]
+        yield Kind.FUNCTION, "QQqHHHH16s", [number, 0, 1, 1, len(file), 1, 1, b"f" + file]
     for stack in range(101, 107):
         caller = random.choice([0, 1, stack - 1 if stack > 101 else 0])
         yield Kind.STACK, "QQQq", [stack, caller, random.randrange(7, 11), stack - 100]

@@ -11,6 +11,7 @@ from stress import made_code
 _MADE = {made_code.file_of(number): number for number in range(made_code.KINDS)}
 _SOURCELESS = re.compile(
     r"<(frozen [\w.]+|string|script|callers|scrambled|truncated|brief library calls)>"
+    r"( \(version \d+\))?"
 )
 
 

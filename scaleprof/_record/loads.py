@@ -1,0 +1,142 @@
+"""What source text one process has loaded, and so which text each of its functions came from.
+
+A file on disk is no proof: it may have been edited since, or its .pyc file may be stale, or the
+program may have compiled another text under its name. Where the order of events leaves no doubt,
+the text is taken as it is. Otherwise it is compiled here, and the fingerprints decide.
+"""
+
+import contextlib
+import glob
+import importlib.util
+import os
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from scaleprof._record.source_text import Code, SourceText, is_same_text
+from scaleprof._record.spool import LoadKind
+
+_MAX_LOADS_OF_A_FILE = 8
+_MAX_ANCESTORS = 16
+
+
+@dataclass(slots=True)
+class Load:
+    kind: LoadKind
+    source: SourceText | None  # as it was then, or else soon after
+    fingerprint: int = 0  # of the whole module
+    is_certain: bool = False  # that this is the text, without compiling it
+    is_generated: bool = False
+
+    def is_proven(self) -> bool:
+        if self.source is None:
+            return False
+        return self.is_certain or self.source.compiles_to(self.fingerprint)
+
+
+class Loads:
+    """Times are Unix seconds. `forked_from` has the loads that the process may have inherited."""
+
+    def __init__(
+        self, started_s: float, joined_late: bool = False, forked_from: "Loads | None" = None
+    ) -> None:
+        self.started_s = started_s
+        self._joined_late = joined_late
+        self._by_file: defaultdict[str, list[Load]] = defaultdict(list)
+        self._tables = [self._by_file]
+        if forked_from:
+            self.started_s = min(started_s, forked_from.started_s)
+            self._joined_late |= forked_from._joined_late
+            self._tables += forked_from._tables[:_MAX_ANCESTORS]
+
+    def add_script(self, file: str, on_disk: SourceText | None) -> None:
+        """The interpreter compiles it without a word to the sampler."""
+        if on_disk:
+            is_certain = on_disk.changed_s < self.started_s
+            self._add(file, Load(LoadKind.TEXT, on_disk, is_certain=is_certain))
+
+    def add(self, file: str, load: Load) -> None:
+        """Unless the load came with its text, its source is the file on disk."""
+        if load.kind == LoadKind.TREE:
+            parsed = next((each for each in self._of(file) if each.kind == LoadKind.PARSED), load)
+            load.source, load.is_generated = parsed.source, parsed.is_generated
+        elif load.kind == LoadKind.CACHED and load.source:
+            # Python checks a .pyc file by the source's size and second at most, or not at all.
+            load.is_certain = load.source.changed_s < min(_cache_time(file), self.started_s)
+        self._add(file, load)
+
+    def is_generated(self, file: str) -> bool:
+        compiled = (load for load in self._of(file) if load.kind != LoadKind.PARSED)
+        return next((load.is_generated for load in compiled), False)
+
+    def texts(self) -> Iterator[tuple[str, SourceText]]:
+        for table in self._tables:
+            for file, loads in table.items():
+                yield from ((file, x.source) for x in loads if x.source and not x.is_generated)
+
+    def text_of(
+        self,
+        code: Code,
+        file: str,
+        on_disk: SourceText | None,
+        others: Iterator[SourceText],
+        is_library: bool,
+    ) -> SourceText | None:
+        """The sampler does not report the loads of libraries. `others` ran in other processes."""
+        loads = [load for load in self._of(file) if load.kind != LoadKind.PARSED]
+        if loads:
+            first = loads[0].source
+            is_alone = on_disk in (None, first) and all(load.source is first for load in loads)
+            if is_alone and all(load.is_proven() for load in loads):
+                return first
+        elif (is_library or self._joined_late) and on_disk and on_disk.modified_s < self.started_s:
+            return on_disk
+
+        candidates = [*(load.source for load in loads), on_disk, *others]
+        if exact := next((each for each in candidates if each and each.defines(code)), None):
+            return exact
+        # Tools such as pytest and TorchDynamo change a function's code, and keep its lines.
+        rewritten = self._perhaps_rewritten(file, loads, on_disk, code.name != "<module>")
+        return next((each for each in rewritten if each.has_place_for(code)), None)
+
+    def _perhaps_rewritten(
+        self, file: str, loads: list[Load], on_disk: SourceText | None, is_function: bool
+    ) -> Iterator[SourceText]:
+        sources = [
+            load.source
+            for load in loads
+            if load.source and (load.kind == LoadKind.TREE or (is_function and load.is_proven()))
+        ]
+        # Otherwise it may as well come from a text that was lost.
+        if len(sources) == len(loads) and len(self._of(file)) < _MAX_LOADS_OF_A_FILE:
+            yield from sources
+        hook_times = _import_hook_cache_times(file) if on_disk else ()
+        if on_disk and any(on_disk.changed_s < max(each, self.started_s) for each in hook_times):
+            yield on_disk
+
+    def _add(self, file: str, load: Load) -> None:
+        loads = self._by_file[file]
+        alike = (x.source for x in loads if is_same_text(x.source, load.source))
+        load.source = next(alike, load.source)
+        loads[:] = [load, *(x for x in loads if (x.kind, x.source) != (load.kind, load.source))]
+        del loads[_MAX_LOADS_OF_A_FILE:]
+
+    def _of(self, file: str) -> list[Load]:
+        """The latest first."""
+        return [load for table in self._tables for load in table.get(file, ())]
+
+
+def _cache_time(file: str) -> float:
+    try:
+        return os.stat(importlib.util.cache_from_source(file)).st_mtime
+    except OSError:
+        return 0.0
+
+
+def _import_hook_cache_times(file: str) -> Iterator[float]:
+    """When import hooks cached this file, as in test_a.cpython-311-pytest-8.0.0.pyc."""
+    stem = importlib.util.cache_from_source(file, optimization="").removesuffix(".pyc")
+    for path in glob.glob(f"{glob.escape(stem)}[-.]*.pyc"):
+        if not path.endswith((".opt-1.pyc", ".opt-2.pyc")):
+            with contextlib.suppress(OSError):
+                yield os.stat(path).st_mtime

@@ -1,0 +1,189 @@
+"""Where each sampled function comes from: its file, its source text, and who wrote it."""
+
+import contextlib
+import linecache
+import math
+import os
+import re
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+from scaleprof._record import procfs, python_command
+from scaleprof._record.border import Border, absolute_file, is_pseudo_file
+from scaleprof._record.greeting import Greeting
+from scaleprof._record.loads import Load, Loads
+from scaleprof._record.source_text import Code, SourceText, decode
+from scaleprof._record.sources import Sources, Version
+from scaleprof._record.spool import LOAD_TEXT_IS_UTF8, LOAD_TEXT_LEFT_OUT, LoadKind
+
+_PICKLED_FILE = "<dynamic-code>"  # cloudpickle 3.1.3 puts it in place of every file's name
+_STRING_LITERAL = re.compile(r""""[^"\n]*"|'[^'\n]*'""")
+
+
+class Origin(NamedTuple):
+    file: str
+    version: Version
+    in_user_file: bool
+
+
+class Caller(NamedTuple):
+    """A frame of the stack that loaded some code."""
+
+    file: str
+    function: str
+    is_user_code: bool
+
+
+class _Process(NamedTuple):
+    loads: Loads
+    command: list[str]
+    has_python_parent: bool
+
+
+class Origins:
+    def __init__(self, border: Border, sources: Sources) -> None:
+        self._border = border
+        self._sources = sources
+        self._processes: dict[int, _Process] = {}
+        self._unknown_process = _Process(Loads(math.inf, joined_late=True), [], False)
+        self._user_texts: dict[SourceText, str] = {}  # that have run, and their files
+
+    def add_process(self, greeting: Greeting) -> None:
+        parent = self._processes.get(greeting.parent_pid)
+        may_be_fork = parent and parent.command == greeting.command
+        loads = Loads(
+            procfs.started_unix_s(greeting.pid) or 0.0,
+            joined_late=greeting.pid == os.getpid(),
+            forked_from=parent.loads if parent and may_be_fork else None,
+        )
+        self._processes[greeting.pid] = _Process(loads, greeting.command, parent is not None)
+        if script := python_command.parse(greeting.command).script:
+            file = absolute_file(script, greeting.folder)
+            loads.add_script(file, self._sources.on_disk(file, is_needed=True))
+
+    def remove_process(self, pid: int) -> None:
+        self._processes.pop(pid, None)
+
+    def note_load(
+        self,
+        pid: int,
+        folder: str,
+        callers: Iterable[Caller],
+        fingerprint: int,
+        kind: LoadKind,
+        flags: int,
+        file: str,
+        data: bytes,
+    ) -> None:
+        loads, file = self._process(pid).loads, _locate(file, pid, folder)
+        source = on_disk = self._sources.on_disk(file, self._border.is_user_file(file))
+        is_proven = kind in (LoadKind.TEXT, LoadKind.PARSED) and not flags & LOAD_TEXT_LEFT_OUT
+        if is_proven:
+            text = _decode(data, is_utf8=bool(flags & LOAD_TEXT_IS_UTF8))
+            if not on_disk or on_disk.text != text:
+                # It may have come from anywhere, and so from a file that is not for all to read.
+                source = SourceText.in_memory(file, text, is_private=True)
+        load = Load(kind, source, fingerprint, is_proven)
+        if source and kind != LoadKind.TREE:
+            is_new = source.changed_s > loads.started_s
+            if source is not on_disk or (is_new and not self._border.is_in_project(file)):
+                load.is_generated = self._is_a_librarys_work(list(callers), on_disk)
+        loads.add(file, load)
+
+    def of_function(self, pid: int, folder: str, code: Code, file: str) -> Origin:
+        process = self._process(pid)
+        if found := self._find_in_memory(file):
+            return self._origin(*found)
+        if file == _PICKLED_FILE and (found := self._find_pickled(code)):
+            return self._origin(*found)
+        if file == "<string>":
+            return self._origin(file, None)
+        file = _locate(file, pid, folder)
+        is_generated = process.loads.is_generated(file)
+        on_disk = self._sources.on_disk(file, self._border.is_user_file(file, is_generated))
+        is_library = self._border.library_path(file) is not None
+        others = self._sources.known_texts(file)
+        source = process.loads.text_of(code, file, on_disk, others, is_library)
+        return self._origin(file, source, is_generated)
+
+    def runs_a_librarys_command(self, pid: int) -> bool:
+        """Whether it is a `python -c` that a library has started, as execnet starts its workers."""
+        process = self._process(pid)
+        code = python_command.parse(process.command).code
+        if code is None or not process.has_python_parent:
+            return False
+        words = set(re.findall(r"[^\W\d]\w*", _STRING_LITERAL.sub("", code)))
+        texts = (source.text or "" for _, source in self._all_user_texts())
+        return not any(all(word in text for word in words) for text in texts)
+
+    def _process(self, pid: int) -> _Process:
+        return self._processes.get(pid, self._unknown_process)
+
+    def _origin(self, file: str, source: SourceText | None, is_generated: bool = False) -> Origin:
+        in_user_file = self._border.is_user_file(file, is_generated)
+        if in_user_file and source:
+            in_user_file = self._border.is_user_file(file, _says_it_is_generated(source))
+        if in_user_file and source:
+            self._user_texts.setdefault(source, file)
+        return Origin(file, self._sources.version(file, source), in_user_file)
+
+    def _find_in_memory(self, file: str) -> tuple[str, SourceText] | None:
+        if not (found := self._sources.find_in_memory(file)):
+            return None
+        name, text = found
+        known = (each for each in self._sources.known_texts(name) if each.text == text)
+        return name, next(known, None) or SourceText.in_memory(name, text)
+
+    def _find_pickled(self, code: Code) -> tuple[str, SourceText] | None:
+        cells = filter(None, map(self._find_in_memory, list(linecache.cache)))
+        word = "" if code.short_name.startswith("<") else code.short_name
+        for file, source in (*self._all_user_texts(), *cells):
+            if word in (source.text or "") and source.defines(code):
+                return file, source
+        return None
+
+    def _all_user_texts(self) -> Iterator[tuple[str, SourceText]]:
+        texts = dict(self._user_texts)
+        for process in self._processes.values():
+            texts.update((source, file) for file, source in process.loads.texts())
+        return ((file, each) for each, file in texts.items() if self._border.is_user_file(file))
+
+    def _is_a_librarys_work(self, callers: list[Caller], on_disk: SourceText | None) -> bool:
+        """Whether a library made this text on the user's behalf. `callers` are innermost first."""
+        outside = [each for each in callers if not self._border.is_standard_library(each.file)]
+        if not outside or outside[0].is_user_code:
+            return False
+        for caller in callers[callers.index(outside[0]) :]:
+            if caller.function == "<module>" or caller.is_user_code:
+                break
+            if caller.file.startswith("<frozen importlib"):  # it is an import hook
+                return False
+        # With none of the user's code running, it is a shell or a notebook that reads their text.
+        return on_disk is not None or any(caller.is_user_code for caller in outside)
+
+
+def _locate(file: str, pid: int, folder: str) -> str:
+    """A relative name is looked for in the process's folder now, and in the one it started in."""
+    if is_pseudo_file(file):
+        return file
+    folders = [folder]
+    if not os.path.isabs(file):
+        with contextlib.suppress(OSError):  # it may have ended
+            folders.insert(0, os.readlink(f"/proc/{pid}/cwd"))
+    paths = (absolute_file(file, each) for each in folders)
+    return next((path for path in paths if SourceText.on_disk(path)), file)
+
+
+def _decode(data: bytes, is_utf8: bool) -> str:
+    if not is_utf8:
+        return decode(data)
+    return data.decode(errors="replace").replace("\r\n", "\n").replace("\r", "\n")
+
+
+def _says_it_is_generated(source: SourceText) -> bool:
+    """As protoc's files do. Those of nbdev are the user's notebooks, and name the file to edit."""
+    head = " ".join(line.lower() for line in source.lines[:5] if line.startswith("#"))
+    is_marked = "@generated" in head or (
+        "generated" in head and bool(re.search("do not (edit|modify|make changes)", head))
+    )
+    return is_marked and "file to edit" not in head

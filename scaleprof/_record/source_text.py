@@ -1,0 +1,185 @@
+"""One version of a source file, and whether it is the text that some code was compiled from."""
+
+import importlib.util
+import math
+import os
+import stat
+import warnings
+from collections.abc import Iterator
+from functools import cached_property
+from types import CodeType
+from typing import NamedTuple
+
+from scaleprof._permissions import Restriction, Restrictions, restrictions_of
+from scaleprof._record.extension import load_extension
+
+_MAX_FILE_BYTES = 4 << 20
+_MAX_COMPILED_CHARACTERS = 1 << 20  # about half a second's work
+_OWN_FILE_NAME = "<scaleprof>"  # the sampler does not report what is compiled under it
+_OPTIMIZATION_LEVELS = (0, 1, 2)
+
+
+class Code(NamedTuple):
+    """A code object of the program's, as the sampler describes it."""
+
+    name: str
+    first_line: int
+    fingerprint: int
+
+    @property
+    def short_name(self) -> str:
+        return self.name.rpartition(".")[2]
+
+
+class _Compiled(NamedTuple):
+    whole: int | None  # the module's fingerprint, with all nested code
+    codes: frozenset[Code]
+
+
+class SourceText:
+    """A file's text is read when it is first needed, and is None if the file has changed by then.
+
+    `path` and `status` are those of the file or zip archive that holds it, if one does.
+    """
+
+    def __init__(self, file: str, path: str | None, status: os.stat_result | None) -> None:
+        self.path = path
+        self.status = status
+        self.restrictions: Restrictions = frozenset()  # on reading it, once it has been read
+        self._file = file
+        self._compiled: dict[int, _Compiled] = {}
+
+    @classmethod
+    def in_memory(cls, file: str, text: str, is_private: bool = False) -> "SourceText":
+        source = cls(file, None, None)
+        source.text = text
+        source.restrictions = frozenset([Restriction(file, None)] if is_private else [])
+        return source
+
+    @classmethod
+    def on_disk(cls, file: str) -> "SourceText | None":
+        path = file
+        while os.path.isabs(path):
+            try:
+                status = os.stat(path)
+            except NotADirectoryError:  # as in app.pyz/module.py
+                path = os.path.dirname(path)
+            except (OSError, ValueError):
+                break
+            else:
+                # Opening a pipe would take the program's input, or block.
+                return cls(file, path, status) if stat.S_ISREG(status.st_mode) else None
+        return None
+
+    def is_same_file(self, other: "SourceText | None") -> bool:
+        return other is not None and _identity(self.status) == _identity(other.status)
+
+    @property
+    def modified_s(self) -> float:
+        return self.status.st_mtime if self.status else math.inf
+
+    @property
+    def changed_s(self) -> float:
+        """The file's change time, which unlike its modification time cannot be set back."""
+        return self.status.st_ctime if self.status else math.inf
+
+    @cached_property
+    def text(self) -> str | None:
+        data, self.restrictions = self._read(), restrictions_of(self._file)
+        is_unchanged = self.is_same_file(self.on_disk(self._file))
+        return decode(data) if data is not None and is_unchanged else None
+
+    @cached_property
+    def lines(self) -> list[str]:
+        # Not splitlines: the compiler does not end a line at a form feed.
+        return [] if self.text is None else self.text.split("\n")
+
+    def defines(self, code: Code) -> bool:
+        return any(code in self._compile(level).codes for level in _OPTIMIZATION_LEVELS)
+
+    def compiles_to(self, whole_fingerprint: int) -> bool:
+        levels = _OPTIMIZATION_LEVELS
+        return any(self._compile(level).whole == whole_fingerprint for level in levels)
+
+    def has_place_for(self, code: Code) -> bool:
+        """Whether it could be one of this text's functions, after a tool has rewritten it.
+
+        TorchDynamo names what it makes after the function, as in torch_dynamo_resume_in_f_at_7.
+        """
+        return code.name == "<module>" or any(
+            own.first_line == code.first_line and own.short_name in code.name
+            for own in self._compile(0).codes
+        )
+
+    def _read(self) -> bytes | None:
+        if self.path is None or self.status is None:
+            return None
+        if self.path != self._file:
+            return _read_member(self.path, os.path.relpath(self._file, self.path))
+        if self.status.st_size > _MAX_FILE_BYTES:
+            return None
+        try:
+            with open(self.path, "rb") as stream:
+                return stream.read(_MAX_FILE_BYTES)
+        except OSError:
+            return None
+
+    def _compile(self, level: int) -> _Compiled:
+        if level not in self._compiled:
+            self._compiled[level] = _compile(self.text, level)
+        return self._compiled[level]
+
+
+def is_same_text(first: SourceText | None, second: SourceText | None) -> bool:
+    return first is second or bool(first and second and first.text == second.text)
+
+
+def decode(data: bytes) -> str:
+    try:
+        return importlib.util.decode_source(data)
+    except (SyntaxError, ValueError, LookupError):
+        return data.decode("utf-8", "replace")
+
+
+def _identity(status: os.stat_result | None) -> tuple[int, int, int] | None:
+    """Not the change time, which a new hard link moves too, as when uv makes an environment."""
+    return status and (status.st_ino, status.st_size, status.st_mtime_ns)
+
+
+def _read_member(archive: str, member: str) -> bytes | None:
+    import zipfile  # few jobs need it, and all would wait for it
+
+    try:
+        with zipfile.ZipFile(archive) as files:
+            is_small = files.getinfo(member).file_size <= _MAX_FILE_BYTES
+            return files.read(member) if is_small else None
+    except Exception:  # each method of compression has errors of its own
+        return None
+
+
+def _compile(text: str | None, level: int) -> _Compiled:
+    if text is None or len(text) > _MAX_COMPILED_CHARACTERS:
+        return _Compiled(None, frozenset())
+    warnings.filterwarnings("ignore", module=_OWN_FILE_NAME)  # the program has shown them
+    try:
+        module = compile(text, _OWN_FILE_NAME, "exec", dont_inherit=True, optimize=level)
+    except (SyntaxError, ValueError, RecursionError, MemoryError):
+        return _Compiled(None, frozenset())
+    fingerprint = load_extension().fingerprint
+    codes = (
+        Code(
+            getattr(each, "co_qualname", each.co_name),
+            each.co_firstlineno,
+            fingerprint(each, False),
+        )
+        for each in _nested(module)
+    )
+    return _Compiled(fingerprint(module, True), frozenset(codes))
+
+
+def _nested(module: CodeType) -> Iterator[CodeType]:
+    waiting = [module]
+    while waiting:
+        code = waiting.pop()
+        waiting += (each for each in code.co_consts if isinstance(each, CodeType))
+        yield code
