@@ -136,6 +136,13 @@ def test_a_client_is_counted_once(machine, card, look):
     assert [use.pid for use in reading.processes] == [10]
 
 
+def test_a_buffer_that_clients_share_is_counted_once(machine, card, look):
+    for pid, own_gib in ((10, 1), (11, 2)):
+        keys = {"resident-local0": (own_gib + 4) * GIB, "shared-local0": 4 * GIB}
+        machine.set_client(card, pid=pid, client_id=pid, keys=keys)
+    assert look().memory_bytes == 7 * GIB
+
+
 def test_cards_do_not_share_clients(machine, card, look):
     other = machine.add_intel("0000:04:00.0")
     for step in (0, 1):

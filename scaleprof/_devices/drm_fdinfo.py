@@ -11,6 +11,7 @@ _LINE = re.compile(r"^drm-([^:\s]+):[ \t]*(\S+)[ \t]*(\S*)", re.MULTILINE)
 _BYTES_PER_UNIT = {"": 1, "KiB": 2**10, "MiB": 2**20, "GiB": 2**30}
 _DEVICE_REGIONS = ("local", "vram")
 _HOST_REGIONS = ("system", "gtt")
+_SIZE_FIGURES = ("resident", "memory", "total")
 
 
 class EngineCounter(NamedTuple):
@@ -29,6 +30,7 @@ class Client:
     engines: dict[str, EngineCounter]
     device_bytes: list[int]  # in the card's own memory, for each tile
     host_bytes: int | None
+    shared_bytes: int  # the part of memory_bytes that other clients count too
 
     @property
     def memory_bytes(self) -> int | None:
@@ -48,14 +50,16 @@ def parse_client(fdinfo: str) -> Client | None:
     if "driver" not in words:
         return None
     address = parse_pci_address(words.get("pdev"))
-    host_sizes = _sizes(counts, _HOST_REGIONS)
+    device_sizes, host_sizes = _sizes(counts, _DEVICE_REGIONS), _sizes(counts, _HOST_REGIONS)
+    shared_sizes = _sizes(counts, _DEVICE_REGIONS if device_sizes else _HOST_REGIONS, ("shared",))
     return Client(
-        words["driver"],
-        address,
-        words.get("client-id"),
-        _engines(counts),
-        _sizes(counts, _DEVICE_REGIONS),
-        sum(host_sizes) if host_sizes else None,
+        driver=words["driver"],
+        address=address,
+        id=words.get("client-id"),
+        engines=_engines(counts),
+        device_bytes=device_sizes,
+        host_bytes=sum(host_sizes) if host_sizes else None,
+        shared_bytes=min(sum(shared_sizes), sum(device_sizes or host_sizes)),
     )
 
 
@@ -73,8 +77,11 @@ def _engines(counts: Mapping[str, int]) -> dict[str, EngineCounter]:
     return engines
 
 
-def _sizes(counts: Mapping[str, int], regions: tuple[str, ...]) -> list[int]:
-    for figure in ("resident", "memory", "total"):
+def _sizes(
+    counts: Mapping[str, int], regions: tuple[str, ...], figures: tuple[str, ...] = _SIZE_FIGURES
+) -> list[int]:
+    """Each region's size, by the first of the figures that the driver gives."""
+    for figure in figures:
         prefixes = tuple(f"{figure}-{region}" for region in regions)
         if sizes := [size for key, size in counts.items() if key.startswith(prefixes)]:
             return sizes

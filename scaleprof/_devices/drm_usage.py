@@ -37,8 +37,7 @@ class _ClientUse:
     load_by_engine: dict[
         str, float
     ]  # 1 is one compute engine, or all of another class, all the time
-    memory_bytes: int | None
-    bytes_by_tile: list[int]
+    client: Client
 
 
 class UsageMeter:
@@ -65,9 +64,7 @@ class UsageMeter:
             key = client.id or descriptor.fdinfo_path
             if key not in counted:
                 counted.add(key)
-                use = _ClientUse(
-                    self._loads(key, client, now_ns), client.memory_bytes, client.device_bytes
-                )
+                use = _ClientUse(self._loads(key, client, now_ns), client)
                 uses_by_pid[descriptor.pid].append(use)
         self._marks = {
             key: mark
@@ -106,7 +103,9 @@ class UsageMeter:
 
 def _tiles_in_use(uses: Sequence[_ClientUse]) -> int:
     """The counters add up all tiles of a card, but memory is told for each."""
-    sizes = [sum(tile) for tile in zip_longest(*(use.bytes_by_tile for use in uses), fillvalue=0)]
+    sizes = [
+        sum(tile) for tile in zip_longest(*(use.client.device_bytes for use in uses), fillvalue=0)
+    ]
     return sum(size > _USED_TILE_SHARE * max(sizes) for size in sizes) or 1
 
 
@@ -121,4 +120,7 @@ def _utilization_pct(uses: Sequence[_ClientUse], tiles: int) -> float | None:
 
 
 def _memory_bytes(uses: Sequence[_ClientUse]) -> int | None:
-    return total(use.memory_bytes for use in uses)
+    """The driver does not tell which buffers are shared, so they are taken to be the same ones."""
+    size = total(use.client.memory_bytes for use in uses)
+    shared = [use.client.shared_bytes for use in uses]
+    return None if size is None else size - sum(shared) + max(shared)
