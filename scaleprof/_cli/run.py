@@ -5,6 +5,7 @@ import sys
 from typing import NoReturn
 
 from scaleprof._cli.device_options import add_device_options, choose_devices
+from scaleprof._cli.failed_start import OutputChoice
 from scaleprof._cli.finish import deliver_or_rescue, end_as_program
 from scaleprof._cli.options import Parser
 from scaleprof._cli.preloading import Preloading
@@ -41,6 +42,7 @@ def run(arguments: list[str]) -> int:
     target = parse_target(words)
     names = options.output or ([] if options.json else DEFAULT_OUTPUTS)
     outputs = [Output(name) for name in dict.fromkeys(names)]
+    files = OutputChoice(outputs, are_default=not options.output)
     programs_own = [0, *([] if options.json else [1]), *inherited_descriptors()]
     load_extension()  # says why, where the modules below would fail to import
     choice = choose_devices(options)
@@ -51,7 +53,9 @@ def run(arguments: list[str]) -> int:
     border = Border(options.include, options.exclude, target.script)
     settings = settings_from(options, choice.ids)
     launcher = Launcher(target.command, choice.environment, border, settings)
-    checkpoints = Checkpoints(lambda: _as_asked(launcher.snapshot(), options), outputs)
+    checkpoints = Checkpoints(
+        lambda: _as_asked(launcher.snapshot(), options), outputs, outputs_for=files.outputs_for
+    )
     preloading = Preloading(outputs, has_tables=not options.quiet)
 
     def when_started() -> None:
@@ -69,9 +73,11 @@ def run(arguments: list[str]) -> int:
     profile = _as_asked(profile, options)
     profile.focus = options.process
     tables_to = None if options.quiet else sys.stderr
+    outputs = files.outputs_for(profile)
     deliver_or_rescue(
         profile, outputs, options.json, tables_to, first=before_delivery, top=options.top
     )
+    files.finish()
     return end_as_program(profile)
 
 

@@ -23,9 +23,13 @@ class Checkpoints:
         outputs: Sequence[Output],
         first_after_s: float = FIRST_AFTER_S,
         period_s: float = PERIOD_S,
+        *,
+        outputs_for: Callable[[Profile], Sequence[Output]] | None = None,
     ) -> None:
+        """`outputs_for` may send a checkpoint to other files than `outputs`."""
         self._snapshot = snapshot
         self._outputs = outputs
+        self._outputs_for = outputs_for or (lambda profile: outputs)
         self._first_after_s = first_after_s
         self._period_s = period_s
         self._stopping = threading.Event()
@@ -65,7 +69,7 @@ class Checkpoints:
         return not self._stopping.is_set()
 
     def _save(self, profile: Profile) -> None:
-        for output in self._outputs:
+        for output in self._outputs_for(profile):
             if not self._stopping.is_set():
                 # The last good one stays. If the fault lasts, the final delivery tells of it.
                 with contextlib.suppress(Exception):
