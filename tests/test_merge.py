@@ -195,6 +195,12 @@ def test_ranks_that_share_a_device_split_it():
     assert (device.job_utilization_pct, device.job_peak_memory_bytes) == (50, 2 * GIB)
 
 
+def test_the_jobs_peak_is_unknown_where_the_ranks_peaks_cannot_have_come_together():
+    shared = gpu(job_peak_memory_bytes=3 * GIB, peak_memory_bytes=4 * GIB)
+    (device,) = merged(rank(0, devices=[shared]), rank(1, devices=[shared])).devices
+    assert (device.peak_memory_bytes, device.job_peak_memory_bytes) == (4 * GIB, None)
+
+
 def test_watches_that_overlap_in_part_cover_the_whole_time_once():
     early = gpu(watts=[100.0] * 4 + [400.0] * 6)
     late = gpu(watts=[400.0] * 6 + [50.0] * 2)
@@ -322,10 +328,20 @@ def test_an_unfinished_part_leaves_the_whole_unfinished():
     assert "had not ended in 1.json" in profile.warnings[0]
 
 
-def test_sources_that_differ_get_a_warning():
-    profile = merged(rank(0, sources={TRAIN: "old"}), rank(1, "b", sources={TRAIN: "new"}))
-    assert profile.sources == {TRAIN: "old"}
+def test_each_text_of_a_file_keeps_its_own_lines_and_stacks():
+    def parts():
+        return [rank(n, sources={TRAIN: text}) for n, text in enumerate(["old", "new", "new"])]
+
+    second = f"{TRAIN} (version 2)"
+    profile, alone = merged(*parts()), parts()[0].lines[0].cpu_s
+    assert profile.sources == {TRAIN: "old", second: "new"}
+    assert {line.file: line.cpu_s for line in profile.lines} == {TRAIN: alone, second: 2 * alone}
+    files = [profile.frames[profile.stacks[cost.stack].frame].file for cost in profile.stack_costs]
+    assert files == [TRAIN, second, second]
     assert f"{TRAIN} differs" in profile.warnings[0]
+    again = merged(parts()[2], merged(*parts()[:2]))
+    assert again.sources == {TRAIN: "new", second: "old"}
+    assert {line.file: line.cpu_s for line in again.lines} == {TRAIN: 2 * alone, second: alone}
 
 
 def test_the_warnings_of_many_ranks_are_told_once():

@@ -1,6 +1,7 @@
 """Lists each physical device once, however many launchers watched it."""
 
 import dataclasses
+import math
 from collections import Counter, defaultdict
 from collections.abc import Hashable
 from typing import NamedTuple
@@ -115,7 +116,7 @@ def _join_job_figures(device: Device, holders: list[Watch], watched_s: float) ->
         )
         for watch in holders
     )
-    # Their peaks need not have come together.
-    if peak_bytes is not None and device.peak_memory_bytes is not None:
-        peak_bytes = min(peak_bytes, device.peak_memory_bytes)
+    # A sum that the device never held shows that their peaks did not come together.
+    if len(holders) > 1 and (peak_bytes or 0) > (device.peak_memory_bytes or math.inf):
+        peak_bytes = None
     device.job_peak_memory_bytes = peak_bytes

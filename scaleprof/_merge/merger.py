@@ -14,6 +14,7 @@ from scaleprof._merge.moments import join_moments
 from scaleprof._merge.parts import Part, Register, align
 from scaleprof._merge.processes import join_processes
 from scaleprof._merge.stacks import PackedStacks, Packer, StackPool, take_tables
+from scaleprof._merge.versions import Versions
 from scaleprof._model import Profile, sample_rate_hz, total_energy_j
 from scaleprof._unknowns import largest, total
 
@@ -25,6 +26,7 @@ class Merger:
         self._parts: list[Part] = []
         self._register = Register()
         self._stacks = StackPool()
+        self._versions = Versions()
         self._masker = Masker()  # which also keeps one copy of each text
 
     def add(self, name: str, profile: Profile, stacks: PackedStacks | None = None) -> None:
@@ -32,7 +34,8 @@ class Merger:
         profile = self._masker.masked(profile)
         self._register.enter(name, profile)
         packed = stacks or Packer().pack(take_tables(profile))
-        profile.stack_costs, moments = self._stacks.add(packed)
+        renamed = self._versions.enter(name, profile)
+        profile.stack_costs, moments = self._stacks.add(packed, renamed)
         self._parts.append(Part(name, profile, moments))
 
     def finish(
@@ -66,6 +69,7 @@ class Merger:
             kernels=join_kernels(parts),
             frames=self._stacks.frames(),
             stacks=self._stacks.stacks(),
+            sources=self._versions.sources,
             restrictions=frozenset().union(*(profile.restrictions for profile in profiles)),
         )
         merged = self._masker.masked(merged)  # for the frames of parts that came packed
@@ -77,7 +81,7 @@ class Merger:
         merged.moments = join_moments(parts, merged.threads)
         if ran_together:
             merged.warnings += [*notes.warnings_about_fit(parts), *notes.about_unfinished(parts)]
-        merged.warnings += notes.about_sources(_take_sources(merged, parts))
+        merged.warnings += notes.about_sources(self._versions.differing)
         merged.warnings += notes.carried_warnings(parts)
         merged.findings = find_all(merged)
         return merged
@@ -100,15 +104,3 @@ def _peak_bytes(parts: list[Part], name: str) -> int | None:
     peaks: list[int | None] = [getattr(run.profile, name) for run in runs]
     do_overlap = any(later.offset_s < earlier.end_s for earlier, later in pairwise(runs))
     return None if do_overlap or None in peaks else largest(peaks)
-
-
-def _take_sources(merged: Profile, parts: list[Part]) -> dict[str, tuple[str, str]]:
-    """Returns the files whose text differs, each with two parts that disagree."""
-    givers: dict[str, str] = {}
-    differing: dict[str, tuple[str, str]] = {}
-    for part in parts:
-        for file, text in part.profile.sources.items():
-            giver = givers.setdefault(file, part.name)
-            if merged.sources.setdefault(file, text) != text:
-                differing.setdefault(file, (giver, part.name))
-    return differing

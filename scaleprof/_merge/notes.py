@@ -38,12 +38,12 @@ def warnings_about_fit(parts: list[Part]) -> Iterator[str]:
 
 
 def about_sources(differing: dict[str, tuple[str, str]]) -> Iterator[str]:
-    """Takes, for each file, the part whose text is shown and one that has another."""
+    """Takes, for each file, the part that came first and one that has another."""
     if differing:
-        shown, other = next(iter(differing.values()))
+        first, other = next(iter(differing.values()))
         yield (
-            f"The text of {_listed(list(differing))} differs between the profiles, as in {shown} "
-            f"and {other}, so a line's figures may mix different code. The first one's is shown."
+            f"The text of {_listed(list(differing))} differs between the profiles, as in {first} "
+            f"and {other}, so each text is listed as a version of its own."
         )
 
 

@@ -102,16 +102,41 @@ class StackPool(_Numbering):
         super().__init__()
         self._indexes_by_packer: dict[bytes, _Indexes] = {}
 
-    def add(self, packed: PackedStacks) -> tuple[list[StackCost], Columns]:
-        """In each packer's order. Returns the costs and moments, which refer to the pool now."""
+    def add(self, packed: PackedStacks, renamed: dict[str, str]) -> tuple[list[StackCost], Columns]:
+        """In each packer's order. Returns the costs and moments, which refer to the pool now.
+
+        `renamed` has new names for some of this part's files.
+        """
         indexes = self._indexes_by_packer.setdefault(packed.packer, ([], []))
         _, stacks = self._enter(packed.frames, packed.stacks, indexes)
+        if renamed:
+            used = {*packed.cost_columns["stack"], *packed.moment_columns["stack"]}
+            copies = self._copies({stacks[index] for index in used}, renamed)
+            stacks = [copies.get(stack, stack) for stack in stacks]
         columns = _renumbered(packed.cost_columns, stacks)
         # A column at a time is several times faster than the constructor.
         costs = [object.__new__(StackCost) for _ in columns["stack"]]
         for name, column in columns.items():
             list(map(setattr, costs, repeat(name), column))
         return costs, _renumbered(packed.moment_columns, stacks)
+
+    def _copies(self, leaves: set[int], renamed: dict[str, str]) -> dict[int, int]:
+        """For these stacks and their callers: the same stack, with its files renamed."""
+        rows, links = list(self._frames), list(self._stacks)
+        needed = set()
+        for leaf in leaves:
+            stack: int | None = leaf
+            while stack is not None and stack not in needed:
+                needed.add(stack)
+                stack = links[stack][1]
+        copies: dict[int, int] = {}
+        for stack in sorted(needed):  # callers first
+            frame, caller = links[stack]
+            file, *rest = rows[frame]
+            frame = self._frames.setdefault((renamed.get(file, file), *rest), len(self._frames))
+            link = frame, None if caller is None else copies[caller]
+            copies[stack] = self._stacks.setdefault(link, len(self._stacks))
+        return copies
 
     def frames(self) -> list[Frame]:
         return [Frame(**dict(zip(_FRAME_FIELDS, row, strict=True))) for row in self._frames]
