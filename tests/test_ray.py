@@ -127,6 +127,30 @@ def test_tasks_and_actors_of_both_nodes_reach_the_driver(drive, cluster):
     wait_until(lambda: not collectors(cluster))
 
 
+def test_credentials_and_private_files_stay_private(drive, write_script, tmp_path):
+    write_script(
+        script(SPIN, "def work(password='in-a-module'): spin(0.1)"), "private/module.py"
+    ).parent.chmod(0o700)
+    run = drive(
+        """
+        def task():
+            sys.path.append(folder)
+            __import__("module").work(password="in-the-script")
+
+        os.umask(0o022)
+        folder = os.path.abspath("private")
+        sys.orig_argv.append("--token=" + "in-the-command")
+        ray.init(runtime_env=scaleprof.RayEnv())
+        ray.get(on("left", task).remote())
+        ray.shutdown()
+        """
+    )
+    assert run.profile["command"][-1] == "--token=***"
+    sources = "".join(run.profile["sources"].values())
+    assert ("work(password='***')" in sources, 'work(password="***")' in sources) == (True, True)
+    assert (tmp_path / "scaleprof.json").stat().st_mode & 0o777 == 0o600
+
+
 def test_killed_workers_and_their_children_lose_nothing(drive):
     run = drive(
         """

@@ -41,12 +41,13 @@ _SHAPE = rf"""(?x)(?<![A-Za-z\d])(?:
   | (?<![_-])(?:eyJ[\w-]{{8,}}|SG)\.[\w-]{{8,}}\.[\w-]{{8,}}
 )"""
 _WEBHOOK = (
-    r"(?:hooks\.slack\.com/\w{1,20}|discord(?:app)?\.com/api/webhooks|api\.telegram\.org)/"
-    r"([\w/:-]{20,})"
+    r"(?:hooks\.slack\.com.\w{1,20}|discord(?:app)?\.com.api.webhooks|api\.telegram\.org)[/|]"
+    r"([\w/|:-]{20,})"
 )
 _PRIVATE_KEY = r"(?s)PRIVATE KEY(?: BLOCK)?-----(.*?)(-----|\Z)"
 # Passwords are often not escaped, so one may hold an @ or a slash. A port is no password.
-_URL_USER = r"""(?x)://(?P<user>[^\s\0/:"'?\#\[]{0,200})(?:
+# The names of a trace's annotations have bars for slashes.
+_URL_USER = r"""(?x):(?://|\|\|)(?P<user>[^\s\0/:"'?\#\[]{0,200})(?:
     :(?P<password>[^\s\0/"]{1,2000}|(?!\d*[/?\#,])[^\s\0"@]{1,200})@(?!sha256:) | @)"""
 _BARE_USER = r"(?<![\w:/.-])[\w.-]{1,64}:([^\s\0/\"'@]{1,200})@(?:tcp\(|[\w.-]{1,200}:\d)"
 _BEARER = r"\b[Bb]earer +([\w.~+/=-]{8,})"
