@@ -26,10 +26,20 @@ class Holder(NamedTuple):
 TENANT, HIDDEN_TENANT = Holder(5000), Holder(None)
 
 
-def run(*gpus, ended_s=6, first_read_s=0.5, processes=1, job_started_earlier=False, vendors=None):
+def run(
+    *gpus,
+    ended_s=6,
+    first_read_s=0.5,
+    processes=1,
+    job_started_earlier=False,
+    vendors=None,
+    rank_id=None,
+):
     inference = Inference(0.0, False, lambda pid: pid == NEIGHBOUR_PID)
     inference.job_started_earlier = job_started_earlier
-    ledger = Ledger(0.0, pids_are_comparable=False, inference=inference)
+    ledger = Ledger(
+        0.0, pids_are_comparable=False, inference=inference, assigned_device=lambda pid: rank_id
+    )
     ids = [f"{vendor}:{n}" for n, vendor in enumerate(vendors or ["nvidia"] * len(gpus))]
     for device_id in ids:
         ledger.add_device(DeviceIdentity(id=device_id))
@@ -111,13 +121,17 @@ def test_no_more_pids_are_taken_than_the_job_has_processes(processes, expected):
     assert used(run([Holder(4242, 1)], [Holder(4243, 2)], processes=processes)) == expected
 
 
+def test_a_rank_with_its_own_launcher_takes_the_pid_on_its_own_gpu():
+    assert used(run([Holder(4242, 1, 6)], [Holder(4243, 2, 6)], rank_id="nvidia:1")) == [None, True]
+
+
 @pytest.mark.parametrize("from_s", [0, 70])
 def test_a_pid_that_leaves_as_the_job_ends_is_the_jobs(from_s):
     report = run([Holder(4242, from_s, 80)], [Holder(5001, 0, 40)], [Holder(5002, 2)], ended_s=80)
     assert used(report) == [True, False, None]
 
 
-@pytest.mark.parametrize("doubt", [{"first_read_s": 1.5}, {"job_started_earlier": True}])
+@pytest.mark.parametrize("doubt", [{"first_read_s": 2.5}, {"job_started_earlier": True}])
 def test_a_pid_that_was_there_first_may_be_the_jobs_if_the_start_was_not_seen(doubt):
     assert used(run([Holder(4242, 3)], [TENANT], **doubt)) == [True, None]
 

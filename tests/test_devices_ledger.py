@@ -333,6 +333,28 @@ def test_a_slice_of_a_device_is_not_charged_the_wholes_energy(has_job, energy_j)
     assert (device.energy_j, lines["a"].energy_j) == (energy_j, pytest.approx(energy_j))
 
 
+@pytest.mark.parametrize(
+    ("seen_s", "has_counter", "energy_j"),
+    [
+        ([(0, 2)], True, None),
+        ([(4, 6)], True, None),
+        ([(0, 2), (5, 6)], False, None),
+        ([(0, 2), (5, 6)], True, 600),
+        ([(0, 5.5)], False, 550),
+    ],
+)
+def test_energy_that_leaves_out_much_of_the_run_is_unknown(seen_s, has_counter, energy_j):
+    ledger = new_ledger()
+    for from_s, until_s in seen_s:
+        for time_s in polls(until_s, from_s):
+            counter_j = 100 * time_s if has_counter else None
+            ledger.add_reading(GPU, time_s, Reading(power_w=100, energy_counter_j=counter_j))
+    ledger.add_spans([span(0, 6, "a")])
+    device, lines = finish(ledger, 6)
+    assert (device.energy_j, device.mean_power_w) == pytest.approx((energy_j, 100))
+    assert (lines["a"].energy_j is None) == (energy_j is None)
+
+
 def test_a_holder_keeps_its_device_between_lists_that_are_seconds_apart():
     ledger, child = new_ledger(), ThreadKey(20, 0, True)
     use = ProcessUse(pid=20, utilization_pct=50)

@@ -140,7 +140,7 @@ class Account:
             peak_memory_bytes=sums.peak_memory_bytes,
             mean_power_w=totals.mean_power_w,
             mean_voltage_v=totals.voltage_v.value,
-            energy_j=None if self.identity.shares_power else totals.energy.energy_j,
+            energy_j=None if self.identity.shares_power else totals.energy_j,
             job_utilization_pct=share.utilization_pct(used_by_job),
             job_peak_memory_bytes=share.peak_memory_bytes(used_by_job),
             timeline=totals.timeline.columns(),

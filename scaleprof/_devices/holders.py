@@ -63,11 +63,11 @@ class Placement:
 
     def note_alive(self, pid: int) -> None:
         """A process's rank can be read only while it lives, which its stints may not reach."""
-        self.inference.note_job_process(pid)
         if self._assigned_device and pid not in self._assigned:
             if len(self._assigned) > _MOST_REMEMBERED:
                 self._assigned.clear()
             self._assigned[pid] = self._assigned_device(pid)
+        self.inference.note_job_process(pid, self._assigned.get(pid))
 
     def note_active(self, pids: tuple[int, ...]) -> None:
         self.ages = {pid: age for age, pid in enumerate(pids)}

@@ -14,8 +14,8 @@ from scaleprof._devices.backend import Reading, vendor_of
 # Imports and the loading of data come before a job's first use of a device.
 _ARRIVAL_S = 60.0
 _DEPARTURE_S = 1.0
-# What a device holds this early is not the job's: a framework takes longer to import.
-_BASELINE_S = 1.0
+# What a device holds this early is not the job's: a framework takes about as long to import.
+_BASELINE_S = 2.0
 _SMALLEST_CONTEXT_BYTES = 64 << 20
 _MOST_COUNTED_PROCESSES = 128  # more than a machine has GPUs
 
@@ -59,8 +59,12 @@ class Inference:
         self._is_local = is_local
         self._vendors: dict[str, _Vendor] = {}
         self._job_pids: set[int] = set()
+        self._assigned_ids: set[str] = set()
 
-    def note_job_process(self, pid: int) -> None:
+    def note_job_process(self, pid: int, assigned_id: str | None) -> None:
+        """Takes the device that the process's rank points to, if any."""
+        if assigned_id:
+            self._assigned_ids.add(assigned_id)
         if len(self._job_pids) < _MOST_COUNTED_PROCESSES:
             self._job_pids.add(pid)
 
@@ -132,7 +136,7 @@ class Inference:
         if (signs := self._signs(device_id)) is None:
             return None
         if inferred := self._inferred_pids(device_id):
-            if not inferred.isdisjoint(signs.early_pids.union(self._left_with_job(signs))):
+            if not inferred.isdisjoint(self._candidates(signs)):
                 return True
             has_spare_process = len(self._job_pids) > len(inferred)
             may_hold_job = signs.listed is None or (signs.has_late_pid and has_spare_process)
@@ -158,7 +162,17 @@ class Inference:
         vendor = self._vendors[vendor_of(device_id)]
         left = (pid for signs in vendor.devices.values() for pid in self._left_with_job(signs))
         likeliest_first = list(dict.fromkeys(left) | vendor.early_pids)
+        # Ranks that each have a launcher of their own come and go together.
+        at_assigned = {
+            pid
+            for assigned_id in self._assigned_ids & vendor.devices.keys()
+            for pid in self._candidates(vendor.devices[assigned_id])
+        }
+        likeliest_first.sort(key=lambda pid: pid not in at_assigned)
         return set(likeliest_first[: max(1, len(self._job_pids))])
+
+    def _candidates(self, signs: _Signs) -> set[int]:
+        return signs.early_pids.union(self._left_with_job(signs))
 
     def _left_with_job(self, signs: _Signs) -> list[int]:
         return [pid for pid, s in signs.left_s.items() if s >= self.ended_s - _DEPARTURE_S]

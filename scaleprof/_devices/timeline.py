@@ -20,7 +20,7 @@ class Timeline:
     def __init__(self, started_s: float) -> None:
         self._started_s = started_s
         self._step_s = _FINEST_STEP_S
-        self._length_s = 0.0
+        self.length_s = 0.0
         self._peak_bytes = array("d", [_UNKNOWN_BYTES]) * MAX_POINTS
         # Each step's weighted sum and seconds, for the readings that the device has given.
         self._means: dict[str, tuple[array[float], array[float]]] = {}
@@ -50,16 +50,16 @@ class Timeline:
 
     def extend_to(self, time_s: float) -> None:
         """Steps that get no reading remain as a gap."""
-        if time_s - self._started_s > self._length_s:
-            self._length_s = time_s - self._started_s
-            while self._length_s > MAX_POINTS * self._step_s:
+        if time_s - self._started_s > self.length_s:
+            self.length_s = time_s - self._started_s
+            while self.length_s > MAX_POINTS * self._step_s:
                 self._halve()
 
     def columns(self) -> dict[str, list[float | None]]:
         """Each step's end, its peak memory, and its mean of each other reading."""
-        count = min(MAX_POINTS, math.ceil((self._length_s - 2e-9) / self._step_s))
+        count = min(MAX_POINTS, math.ceil((self.length_s - 2e-9) / self._step_s))
         columns: dict[str, list[float | None]] = {
-            "time_s": list(_ends_s(count, self._step_s, self._length_s)),
+            "time_s": list(_ends_s(count, self._step_s, self.length_s)),
             "utilization_pct": [None] * count,
             "memory_bytes": [None if peak < 0 else int(peak) for peak in self._peak_bytes[:count]],
             "power_w": [None] * count,

@@ -8,6 +8,8 @@ from scaleprof._devices.timeline import Timeline
 _SHORTEST_COMPARISON_S = 1.5
 _TOLERATED_DIFFERENCE = 0.2
 _LONGEST_POWER_LAG_S = 1.0
+# Energy that leaves out more of the run than both of these would pass for the whole run's.
+_TOLERATED_GAP_S, _TOLERATED_GAP_SHARE = 1.5, 0.1
 
 
 class EnergyMeter:
@@ -21,7 +23,7 @@ class EnergyMeter:
         self.counted_power_w = WeightedMean()
         # The mean power by each source, over the time that both cover.
         self._by_counter_w, self._by_readings_w = WeightedMean(), WeightedMean()
-        self._uncounted_s = 0.0
+        self._counted_s = self._uncounted_s = 0.0
         self._lowest_w, self._highest_w = math.inf, 0.0
 
     def add_power(self, power_w: float, seconds: float) -> None:
@@ -41,13 +43,14 @@ class EnergyMeter:
             in_run_s = min(time_s, ended_s) - self._counter_time_s
             self._counted_j = (self._counted_j or 0.0) + power_w * in_run_s
             self.counted_power_w.add(power_w, in_run_s)
+            self._counted_s += in_run_s
             if self._uncounted_j is not None and math.isclose(
                 self._uncounted_s, in_run_s, rel_tol=0.01
             ):
                 self._by_counter_w.add(power_w, in_run_s)
                 self._by_readings_w.add(self._uncounted_j / self._uncounted_s, in_run_s)
         else:  # the first value, or the first after a reset
-            self._counted_j = self.energy_j
+            self._counted_j, self._counted_s = self.energy_j, self.covered_s
         self._uncounted_j, self._uncounted_s = None, 0.0
         self._counter_j, self._counter_time_s = counter_j, time_s
 
@@ -62,6 +65,11 @@ class EnergyMeter:
         if abs(counted.total - read.total) <= tolerated_j:
             return None
         return counted.total / counted.weight, read.total / read.weight
+
+    @property
+    def covered_s(self) -> float:
+        """The time that `energy_j` stands for."""
+        return self._counted_s + self._uncounted_s
 
     @property
     def energy_j(self) -> float | None:
@@ -88,6 +96,12 @@ class DeviceTotals:
                 self.energy.add_power(reading.power_w, seconds)
         if reading.energy_counter_j is not None:
             self.energy.add_counter(reading.energy_counter_j, interval.end_s, ended_s)
+
+    @property
+    def energy_j(self) -> float | None:
+        run_s = self.timeline.length_s
+        tolerated_s = max(_TOLERATED_GAP_S, _TOLERATED_GAP_SHARE * run_s)
+        return self.energy.energy_j if run_s - self.energy.covered_s <= tolerated_s else None
 
     @property
     def mean_power_w(self) -> float | None:
