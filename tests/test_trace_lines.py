@@ -186,6 +186,8 @@ def test_a_track_has_the_spans_that_are_open_at_each_moment_however_they_overlap
         ("/usr/lib/python3.11/queue.py", False),
         ("/env/lib/python3.7/site-packages/rare/thing.py", False),
         ("/tmp/torchinductor_me/ab/cabc.py", False),
+        (f"/scratch/kernels/ab/c{'ab2' * 17}.py", False),
+        ("/home/me/.triton/cache/launcher.py", False),
     ],
 )
 def test_the_border_between_the_users_code_and_libraries(file, is_own):

@@ -5,9 +5,10 @@ import sys
 from collections.abc import Sequence
 from fnmatch import fnmatchcase
 
+from scaleprof._generated_paths import is_generated_path
+
 _LIBRARY_FOLDER = re.compile(
     r"/(site|dist)-packages/|/lib(64)?/python3[.\d]*t?/|/[Pp]ython\d*/[Ll]ib/|/bin/[^/.]+$"
-    r"|/torchinductor_|/\.cache/"
 )
 _TYPED_IN = ("<stdin>", "<ipython-input", "<python-input")
 # Packages that are seldom a user's own name for a folder. So `datasets` is not among them.
@@ -45,7 +46,8 @@ class Border:
         if path.startswith("<"):  # dataclasses and compilers make such code too
             return path.startswith(_TYPED_IN) or (path, function) == ("<string>", "<module>")
         package = path.partition("/")[0].removesuffix(".py")
-        return package not in _LIBRARIES and not _LIBRARY_FOLDER.search(f"/{path}")
+        is_library = package in _LIBRARIES or _LIBRARY_FOLDER.search(f"/{path}")
+        return not (is_library or is_generated_path(f"/{path}"))
 
 
 def _matches(path: str, patterns: Sequence[str]) -> bool:
