@@ -2,7 +2,8 @@
 
 Each small job runs several times as it is, and several times from another folder with one line
 computing three times or sleeping eight times as long, and with new lines above it. Every ordered
-pair of runs is compared. So are profiles of 50,000 lines.
+pair of runs is compared. So are folders of four runs, recorded in turn, of the job as it is and
+with a quarter more steps, and profiles of 50,000 lines.
 Exits 1 if a figure misses its target. Run it on an otherwise idle machine.
 """
 
@@ -13,9 +14,11 @@ import resource
 import subprocess
 import sys
 import tempfile
+from collections import Counter
 from pathlib import Path
 
 from scaleprof._diff.comparison import Comparison, compare
+from scaleprof._diff.repeats import Repeats
 from scaleprof._diff.run import Run
 from scaleprof._diff.verdict import judge
 from scaleprof._model import Line, Profile
@@ -26,6 +29,7 @@ LIMIT_PCT = 10
 MOST_FALSE_ALARMS = 0.05
 LEAST_FOUND = 0.9
 TARGET_CPU_S = 5.0
+RUNS_A_SIDE = 4
 
 SCALEPROF = [sys.executable, "-m", "scaleprof"]
 JOB = """\
@@ -38,7 +42,7 @@ def step(_):
     hashlib.sha256(bytes(2_000_000)).digest()
     time.sleep(0.008 * {wait})
 
-list({mapper}(step, range(40)))
+list({mapper}(step, range({steps})))
 """
 MAPPERS = {
     "one thread": "map",
@@ -49,6 +53,14 @@ MAPPERS = {
 VERSIONS = {"same": (1, 1, None), "more CPU": (3, 1, "sum("), "more waiting": (1, 8, "time.sleep")}
 
 
+def profile_of(script: Path, text: str) -> Run:
+    script.parent.mkdir(exist_ok=True)
+    script.write_text(text)
+    saved = str(script.with_suffix(".json"))
+    subprocess.run([*SCALEPROF, "-q", "--device", "none", "-o", saved, script], check=True)
+    return Run(script.parent.name, load_profile(saved))
+
+
 def record(folder: Path, mapper: str, repeats: int) -> dict[str, list[Run]]:
     runs: dict[str, list[Run]] = {version: [] for version in VERSIONS}
     for repeat, (version, (cpu, wait, changed)) in itertools.product(
@@ -56,12 +68,9 @@ def record(folder: Path, mapper: str, repeats: int) -> dict[str, list[Run]]:
     ):
         if changed and repeat % 2:
             continue
-        script, saved = folder / version / "job.py", str(folder / "profile.json")
-        script.parent.mkdir(exist_ok=True)
         above = "import os\n\n" if changed else ""
-        script.write_text(above + JOB.format(cpu=cpu, wait=wait, mapper=mapper))
-        subprocess.run([*SCALEPROF, "-q", "--device", "none", "-o", saved, script], check=True)
-        runs[version].append(Run(version, load_profile(saved)))
+        text = above + JOB.format(cpu=cpu, wait=wait, mapper=mapper, steps=40)
+        runs[version].append(profile_of(folder / version / "job.py", text))
     return runs
 
 
@@ -100,6 +109,36 @@ def measure_noise(folder: Path, repeats: int) -> bool:
     false_alarms = sum(alarms) / len(alarms)
     print(f"false alarms over all jobs: {false_alarms:.1%}")
     return is_met and false_alarms <= MOST_FALSE_ALARMS
+
+
+def measure_repeats(folder: Path, repeats: int) -> bool:
+    """The sides are drawn from one pool of runs, so the comparisons are not independent."""
+    print(f"{'job, 4 runs':15}{'new version':14}{'pairs':>6}{'0':>8}{'1':>8}{'3':>8}  line flagged")
+    chance, is_met, trials = random.Random(0), True, 200
+    for job, mapper in MAPPERS.items():
+        runs: dict[int, list[Run]] = {40: [], 50: []}
+        for _, steps in itertools.product(range(repeats), runs):
+            text = JOB.format(cpu=1, wait=1, mapper=mapper, steps=steps)
+            runs[steps].append(profile_of(folder / str(steps) / "job.py", text))
+        for version, steps in (("same", 40), ("a quarter", 50)):
+            statuses, listed = Counter[int](), 0
+            for _ in range(trials):
+                rounds = chance.sample(range(repeats), 2 * RUNS_A_SIDE)
+                before = rounds[:RUNS_A_SIDE]
+                after = rounds[RUNS_A_SIDE:] if version == "same" else before
+                comparison = compare(
+                    Repeats("old", [runs[40][each] for each in before]),
+                    Repeats("new", [runs[steps][each] for each in after]),
+                )
+                statuses[judge(comparison, LIMIT_PCT).status] += 1
+                listed += bool(flagged(comparison))
+            shares = "".join(f"{statuses[status] / trials:8.1%}" for status in (0, 1, 3))
+            print(f"{job:15}{version:14}{trials:6}{shares}{listed / trials:14.1%}")
+            if version == "same":
+                is_met &= max(statuses[1], listed) <= MOST_FALSE_ALARMS * trials
+            else:
+                is_met &= statuses[1] >= LEAST_FOUND * trials
+    return is_met
 
 
 def large_profile(root: str, edit_share: float) -> Profile:
@@ -149,6 +188,7 @@ def main() -> int:
     repeats = parser.parse_args().repeats
     with tempfile.TemporaryDirectory() as folder:
         results = [measure_speed(Path(folder)), repeats < 2 or measure_noise(Path(folder), repeats)]
+        results.append(repeats < 2 * RUNS_A_SIDE or measure_repeats(Path(folder), repeats))
     print("All targets were met." if all(results) else "A target was missed.")
     return 0 if all(results) else 1
 

@@ -202,6 +202,23 @@ def test_memory_is_compared_only_where_both_have_it():
     assert ("train.py:2" in text, "at the peak" in text, "device" in text) == (False,) * 3
 
 
+def test_memory_that_is_unknown_for_a_line_is_not_taken_for_zero():
+    old, new = job(5, 4), job(5, 4)
+    for line in (*old.lines, *new.lines):
+        line.memory_at_peak_bytes = GIB
+    new.lines[0].memory_at_peak_bytes, new.lines[1].memory_at_peak_bytes = None, 0
+    assert changed(compared(old, new), change.AT_PEAK) == {2: -GIB}
+
+
+def test_mapped_pages_count_as_growth_only_beside_a_profile_that_has_them_in_it():
+    older, old, new = job(5), job(5), job(5)
+    older.lines[0].memory_growth_bytes = GIB
+    old.lines[0].memory_growth_bytes, old.lines[0].mapped_growth_bytes = GIB, 0
+    new.lines[0].memory_growth_bytes, new.lines[0].mapped_growth_bytes = 0, GIB
+    assert changed(compared(older, new), change.GROWTH) == {}
+    assert changed(compared(old, new), change.GROWTH) == {1: -GIB}
+
+
 def test_a_trace_is_not_called_faster_than_a_sampled_profile():
     assert "do not tell" in judge(compared(job(50), traced(0.01, 5)), None).text
 

@@ -9,6 +9,8 @@ from diff_profiles import compared, job, traced
 from helpers import SPIN, assert_refused, script
 from profiles import TRAIN, make_line, make_profile
 
+from scaleprof._diff.inputs import check_is_latest
+from scaleprof._diff.run import Run
 from scaleprof._diff.verdict import judge
 from scaleprof._errors import UsageError
 from scaleprof._model import Process
@@ -75,6 +77,7 @@ def test_the_status(old, new, status):
 
 
 CUT = "This profile leaves out what came after 2 s (--duration)."
+UNTIMED = "Some events have no times, or times far from the rest, and are left out: 2 operators."
 DELAYED = "This profile leaves out the first 3 s (--delay)."
 
 
@@ -94,6 +97,7 @@ DELAYED = "This profile leaves out the first 3 s (--delay)."
         (job(5), make_profile(sampled_lines=False, command=[]), "watched no job"),
         (traced(1, 5), replace(traced(1, 5), steps=[]), "without steps"),
         (traced(1, 5), replace(traced(1, 5), warnings=["The trace is cut off, so"]), "cut off"),
+        (job(5, from_trace=True), job(2, from_trace=True, warnings=[UNTIMED]), "has no times"),
     ],
 )
 def test_a_run_that_cannot_be_judged_is_refused_on_either_side(good, bad, cause):
@@ -130,6 +134,13 @@ def test_an_undecided_gate_exits_3_and_says_why(scaleprof, tmp_path):
     assert (run.returncode, run.stderr) == (3, f"scaleprof: {document['verdict']}\n")
     keys = "status", "failed", "limit_pct", "rise_pct", "slowdown_pct"
     assert [document[key] for key in keys] == [3, False, 10, 20, 0]
+
+
+def test_a_profile_that_a_failed_start_left_in_place_is_refused(tmp_path):
+    (tmp_path / "scaleprof-failed.json").write_text(to_json(job(1, exit_code=2, started_unix_s=50)))
+    check_is_latest(Run(str(tmp_path / "scaleprof.json"), job(5, started_unix_s=60)))
+    with pytest.raises(UsageError, match=r"scaleprof-failed\.json shows"):
+        check_is_latest(Run(str(tmp_path / "scaleprof.json"), job(5, started_unix_s=40)))
 
 
 def test_real_runs_that_did_not_do_their_work(scaleprof, write_script, tmp_path):

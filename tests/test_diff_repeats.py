@@ -43,10 +43,12 @@ def test_critical_values_are_those_of_the_tables(level, freedom, value):
 def test_the_statistics_of_a_case_worked_by_hand():
     """Far under its scale, the logarithm is the value itself."""
     old, new = [1, 2, 4, 9], [5, 7, 8, 20]
-    plain, trimmed = (shift(old, new, 1e6, trimmed=each) for each in (False, True))
-    assert (plain.degrees_of_freedom, trimmed.degrees_of_freedom) == (6, 2)
+    plain, trimmed = (shift(old, new, 1e6, outliers) for outliers in (0, 1))
+    assert (plain.degrees_of_freedom, trimmed.degrees_of_freedom) == (6, 5)
     assert plain.size / plain.error == pytest.approx(6 / ((38 + 138) / 6 / 2) ** 0.5)
-    assert trimmed.size / trimmed.error == pytest.approx(4.5 / ((4 + 1) / 2) ** 0.5)
+    assert trimmed.size / trimmed.error == pytest.approx(
+        8 / 3 / ((38 + 14 / 3) / 5 * 7 / 12) ** 0.5
+    )
 
 
 @pytest.mark.parametrize(
@@ -66,6 +68,9 @@ def test_the_statistics_of_a_case_worked_by_hand():
         pytest.param(runs((2, *STEADY[1:]), 4), runs(STEADY, 5), 1, id="a slow first run"),
         pytest.param(runs(STEADY, 4), runs((0.6, *STEADY[1:]), 5), 1, id="one lucky run"),
         pytest.param(runs(STEADY, 4), runs((2, *STEADY[1:]), 4), 0, id="one unlucky run"),
+        pytest.param(
+            runs((1, 1.01, 1.02, 1.3), 4), runs((1, 1.3, 1.31, 1.32), 4), 3, id="two speeds"
+        ),
         pytest.param(
             [traced(0.01 * each, 5) for each in STEADY],
             [traced(0.012 * each, 5 + n) for n, each in enumerate(STEADY)],

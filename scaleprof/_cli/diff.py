@@ -12,7 +12,7 @@ from scaleprof._delivery import hand_over
 from scaleprof._diff.change import DEFAULT_NOISE_PCT
 from scaleprof._diff.comparison import compare, without_text
 from scaleprof._diff.documents import RENDERERS, to_json
-from scaleprof._diff.inputs import read_side
+from scaleprof._diff.inputs import check_is_latest, read_side
 from scaleprof._diff.verdict import judge
 from scaleprof._errors import UsageError
 from scaleprof._messages import tell
@@ -30,6 +30,8 @@ def diff(arguments: list[str]) -> int:
     options = _parse(arguments)
     gc.disable()  # millions of objects and no cycles
     old, new = read_side(options.old), read_side(options.new)
+    if options.fail_above is not None:
+        check_is_latest(new.side)
     outputs = outputs_beside([*old.files, *new.files], options, tuple(RENDERERS))
 
     comparison = compare(old.side, new.side, options.noise)

@@ -56,4 +56,5 @@ UTILIZATION = Measure("utilization_pct", "device utilization", figures.percent, 
 GROWTH = Measure("memory_growth_bytes", "memory growth", _bytes, "more", "less")
 AT_PEAK = Measure("memory_at_peak_bytes", "memory at the peak", _bytes, "more", "less")
 PEAK = Measure("peak_memory_bytes", "peak memory", _bytes, "more", "less")
+PRIVATE_PEAK = Measure("peak_private_bytes", "peak private memory", _bytes, "more", "less")
 DEVICE_PEAK = Measure("device_peak_memory_bytes", "device peak memory", _bytes, "more", "less")

@@ -1,4 +1,4 @@
-"""Puts two profiles on one footing, where their lengths differ for reasons beside the program."""
+"""Puts two profiles on one footing, where their figures differ for reasons beside the program."""
 
 from dataclasses import replace
 
@@ -6,7 +6,7 @@ from scaleprof._diff.repeats import with_profiles
 from scaleprof._diff.run import DEVICE_SUMS, Run, scaled, scaled_line
 from scaleprof._job import Job
 from scaleprof._landmarks import AGENT, MAIN, RANK
-from scaleprof._model import Profile
+from scaleprof._model import Line, Profile
 from scaleprof._reports import figures
 
 _START_UP_S = 0.05
@@ -17,9 +17,16 @@ def on_one_footing(old: Run, new: Run) -> tuple[Run, Run, list[str]]:
     """Also returns a sentence for each thing that was done."""
     notes = []
     after = _step_count(new.runs[0].profile)
+    tell_mapped = {_tells_mapped_growth(run.profile) for run in (*old.runs, *new.runs)} - {None}
+    if len(tell_mapped) > 1:
+        notes.append(
+            "Memory growth includes mapped files, since not every profile sets them apart."
+        )
 
     def adjusted(run: Run) -> Profile:
         profile = run.profile
+        if len(tell_mapped) > 1:
+            profile = replace(profile, lines=list(map(_with_mapped_growth, profile.lines)))
         if (longest_s := _longest_part_s(profile)) is not None:
             notes.append(
                 f"The parts of {run.name} did not start together, so its elapsed time is taken "
@@ -35,6 +42,20 @@ def on_one_footing(old: Run, new: Run) -> tuple[Run, Run, list[str]]:
         return profile
 
     return with_profiles(old, adjusted), with_profiles(new, adjusted), notes
+
+
+def _tells_mapped_growth(profile: Profile) -> bool | None:
+    """None if it has no growth at all. That of an older profile has mapped pages in it."""
+    measured = next((line for line in profile.lines if line.memory_growth_bytes is not None), None)
+    return None if measured is None else measured.mapped_growth_bytes is not None
+
+
+def _with_mapped_growth(line: Line) -> Line:
+    if not line.mapped_growth_bytes:
+        return line
+    return replace(
+        line, memory_growth_bytes=(line.memory_growth_bytes or 0) + line.mapped_growth_bytes
+    )
 
 
 def _longest_part_s(profile: Profile) -> float | None:

@@ -53,6 +53,19 @@ def read_side(name: str) -> Input:
     return Input(side_of(name, whole), files, notes)
 
 
+def check_is_latest(run: Run) -> None:
+    """A job that fails at its start leaves the earlier profile under the default name."""
+    folder, name = os.path.split(run.name)
+    path = os.path.join(folder, name.replace(".", "-failed.", 1))
+    if path != run.name and os.path.isfile(path):
+        failed_s, started_s = load_profile(path).started_unix_s, run.profile.started_unix_s
+        if failed_s and started_s and failed_s > started_s:
+            raise UsageError(
+                f"--fail-above cannot judge, since the job failed after {run.name} was saved, as "
+                f"{path} shows; run it again, or delete that file"
+            )
+
+
 def _json_files(folder: str) -> list[str]:
     try:
         names = sorted(os.listdir(folder))

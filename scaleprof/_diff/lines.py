@@ -246,8 +246,14 @@ class LineChanges:
         peak = max(run.profile.peak_memory_bytes or 0 for run in self._runs)
         of_peak, of_itself = _MEMORY_NOISE[key]
         least = max(_LEAST_MEMORY_BYTES, of_peak * peak)
-        values = ((getattr(old, key) or 0, getattr(new, key) or 0) for old, new in self._lines)
-        return [memory_change(old, new, least, of_itself) for old, new in values]
+        changes = []
+        for old, new in self._lines:
+            # A line that was sampled and has no figure may hold any amount.
+            of_runs = *self._old.lines_of(old), *self._new.lines_of(new)
+            is_known = all(getattr(each, key) is not None or each.is_blank for each in of_runs)
+            values = getattr(old, key) or 0, getattr(new, key) or 0
+            changes.append(memory_change(*values, least, of_itself) if is_known else _NO_CHANGE)
+        return changes
 
 
 def memory_change(

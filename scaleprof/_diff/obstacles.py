@@ -16,6 +16,7 @@ from scaleprof._reports.labels import is_bare_monitor
 _CUT_BY_DURATION = re.compile(r"This profile leaves out .*\(--duration\)")
 _DELAY = re.compile(r"This profile leaves out the first (\S+) s \(--delay\)")
 _CUT_OFF_TRACE = "The trace is cut off"
+_UNTIMED_WORK = re.compile(r"Some events have no times.*\d (operator|Python call|step|kernel)")
 
 
 class Obstacle(NamedTuple):
@@ -65,6 +66,11 @@ def _of_one_run(run: Run) -> Iterator[Obstacle]:
         yield Obstacle(f"{run.name} was saved before its job ended", whole)
     if any(warning.startswith(_CUT_OFF_TRACE) for warning in profile.warnings):
         yield Obstacle(f"{run.name} comes from a trace that is cut off", "import a whole one")
+    # Steps that are left keep their lengths, but a trace without any may have lost its end.
+    if not profile.steps and any(map(_UNTIMED_WORK.match, profile.warnings)):
+        yield Obstacle(
+            f"{run.name} comes from a trace in which work has no times", "trace it again"
+        )
     if not profile.elapsed_s:
         lacking = "an elapsed time" + " or a CPU time" * (not profile.cpu_s)
         yield Obstacle(f"{run.name} does not have {lacking}", "record it again")

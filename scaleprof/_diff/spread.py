@@ -1,15 +1,20 @@
-"""What the spread of repeated runs allows, by Student's and Yuen's two-sample t-tests."""
+"""What the spread of repeated runs allows, by Student's two-sample t-test."""
 
 import functools
 import math
 from collections.abc import Sequence
-from statistics import fmean
+from statistics import fmean, median
 from typing import NamedTuple
 
 from scaleprof._diff.change import Change
 
 _LARGEST_T = 1e6
 _BISECTIONS = 50
+_RUNS_FOR_AN_OUTLIER = 8  # of both sides, to the nearest
+_LEAST_RUNS_WITH_OUTLIERS = 6
+# Leaving runs out narrows the spread. In simulations of four runs a side, with normal, skewed and
+# two-speed noise, this part of a level of 5% kept the errors of both tests together near 5%.
+_LEVEL_WITHOUT_OUTLIERS = 0.2
 
 
 class Shift(NamedTuple):
@@ -28,40 +33,39 @@ class Shift(NamedTuple):
         return max(abs(amount), margin * self.slope)
 
 
-def shift(
-    old: Sequence[float], new: Sequence[float], scale: float, *, trimmed: bool = False
-) -> Shift:
+def shift(old: Sequence[float], new: Sequence[float], scale: float, outliers: int = 0) -> Shift:
     """Needs three values in all. Under `scale` the logarithm turns linear, to take 0 and less.
 
-    `trimmed` leaves out each side's highest and lowest quarter, as Yuen's test does.
+    As many `outliers` are left out, each the farthest from the median of its side.
     """
     scale = max(scale, 1e-9)
-    means, counts, squares = [], [], 0.0
-    for values in (old, new):
-        logs = sorted(math.asinh(value / scale) for value in values)
-        cut = len(logs) // 4 if trimmed else 0
-        kept = logs[cut : len(logs) - cut]
-        winsorized = [kept[0]] * cut + kept + [kept[-1]] * cut
-        middle = fmean(winsorized)
-        squares += sum((each - middle) ** 2 for each in winsorized)
-        means.append(fmean(kept))
-        counts.append(len(kept))
-    freedom = sum(counts) - 2
-    error = math.sqrt(squares / freedom * sum(1 / count for count in counts))
+    sides = [[math.asinh(value / scale) for value in values] for values in (old, new)]
+    for _ in range(outliers):
+        middles = [(median(logs), logs) for logs in sides if len(logs) > 2]
+        _, value, logs = max((abs(x - middle), x, logs) for middle, logs in middles for x in logs)
+        logs.remove(value)
+    means = list(map(fmean, sides))
+    squares = sum((x - mean) ** 2 for logs, mean in zip(sides, means, strict=True) for x in logs)
+    freedom = sum(map(len, sides)) - 2
+    error = math.sqrt(squares / freedom * sum(1 / len(logs) for logs in sides))
     return Shift(means[1] - means[0], error, freedom, scale * math.cosh(means[0]))
 
 
 def within_spread(
     least: Change, old: Sequence[float], new: Sequence[float], level: float
 ) -> Change:
-    """Widens the allowance to what the runs show. `level` is each test's one-sided error rate.
+    """Widens the allowance to what the runs show. `level` is the one-sided error rate.
 
-    The plain test is the stronger on even noise. The trimmed one is not blinded by one odd run,
-    such as the first, or one that had the machine to itself.
+    A second test is not blinded by an odd run, such as the first, or one that had the machine to
+    itself.
     """
-    shifts = (shift(old, new, least.noise, trimmed=trimmed) for trimmed in (False, True))
+    tests = [(shift(old, new, least.noise), level)]
+    if (count := len(old) + len(new)) >= _LEAST_RUNS_WITH_OUTLIERS:
+        without = shift(old, new, least.noise, round(count / _RUNS_FOR_AN_OUTLIER))
+        tests.append((without, _LEVEL_WITHOUT_OUTLIERS * level))
     noise = min(
-        each.noise(least.amount, critical_t(level, each.degrees_of_freedom)) for each in shifts
+        each.noise(least.amount, critical_t(its_level, each.degrees_of_freedom))
+        for each, its_level in tests
     )
     return least._replace(noise=max(least.noise, noise))
 

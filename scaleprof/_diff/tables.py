@@ -22,7 +22,7 @@ _TITLES = {  # with the rows that fit a short screen
     change.IDLE: ("Device idle time", "while the line ran or waited", 4),
     change.KERNEL: ("Kernel time", "of the kernels that the line launched", 4),
     change.ENERGY: ("Device energy", "while the line ran or waited", 2),
-    change.GROWTH: ("Memory growth", "net change of resident memory", 3),
+    change.GROWTH: ("Memory growth", "net change of private resident memory", 3),
     change.AT_PEAK: ("Memory at the peak", "allocated on the line and live then", 3),
 }
 _TRACED = "Host time", "wall time, summed over threads"

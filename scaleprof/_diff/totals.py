@@ -20,12 +20,14 @@ _LEAST_UTILIZATION_POINTS = 2.0
 _STEP_SIGMAS = 3
 _LEAST_QUEUED_SHARE = 0.02
 
-# One-sided error rates for repeated runs. Tests of a tenth or more are those that a build waits
-# for, and at 5% four runs a side settle a quarter on a machine whose runs scatter by 6%.
+# One-sided error rates for repeated runs. A judged time that changed by a tenth or more gets the
+# laxer one, at which four runs a side settle a quarter where the runs scatter by 6%.
 _LARGE_CHANGE = 0.1
 _LARGE_CHANGE_LEVEL = 0.05
 _LEVEL = 0.005
-_JUDGED = (change.STEP, change.MEAN_STEP, change.ELAPSED, change.UNQUEUED, change.CPU)
+_BUSY_CROWDING = 0.15
+_DURATIONS = (change.ELAPSED, change.UNQUEUED)
+_JUDGED = (change.STEP, change.MEAN_STEP, *_DURATIONS, change.CPU)
 
 _Reader = Callable[[Run], float | None]
 
@@ -49,10 +51,17 @@ class Totals:
         totals = dict([*self._steps(), *self._times(), *self._memory(), *self._devices()])
         if self._are_repeated:
             for measure, least in totals.items():
-                is_large = measure in _JUDGED and abs(least.amount) >= _LARGE_CHANGE * least.old
-                level = _LARGE_CHANGE_LEVEL if is_large else _LEVEL
+                level = self._level(measure, least)
                 totals[measure] = within_spread(least, *self._by_run[measure], level)
         return totals
+
+    def _level(self, measure: Measure, each: Change) -> float:
+        # On a free machine, elapsed and CPU time move together and err together. On a busy one
+        # each errs by itself, which would double the false alarms, and CPU time is the steadier.
+        is_busy = max(self._old.crowding, self._new.crowding) > _BUSY_CROWDING
+        is_telling = measure in _JUDGED and not (is_busy and measure in _DURATIONS)
+        is_large = abs(each.amount) >= _LARGE_CHANGE * each.old
+        return _LARGE_CHANGE_LEVEL if is_telling and is_large else _LEVEL
 
     def _both(self, measure: Measure, read: _Reader) -> tuple[float, float] | None:
         sides = self._old, self._new
@@ -135,8 +144,9 @@ class Totals:
                 yield measure, Change(*values, math.hypot(scatter_s, machine_s))
 
     def _memory(self) -> Iterator[tuple[Measure, Change]]:
-        if values := self._both(change.PEAK, lambda run: run.profile.peak_memory_bytes):
-            yield change.PEAK, memory_change(*values)
+        for measure in (change.PEAK, change.PRIVATE_PEAK):
+            if values := self._both(measure, attrgetter(f"profile.{measure.key}")):
+                yield measure, memory_change(*values)
 
     def _devices(self) -> Iterator[tuple[Measure, Change]]:
         if values := self._both(change.UTILIZATION, _utilization_pct):
