@@ -131,6 +131,13 @@ def test_generated_code_is_a_librarys(profile_source, write_script, making):
     assert list(run.profile["sources"]) == [str(run.folder / "script.py")]
 
 
+def test_the_function_that_timeit_writes_is_a_librarys(profile_source):
+    run = profile_source(
+        SPIN + "import timeit\ntimeit.timeit('spin(0.1)', globals=globals(), number=2)"
+    )
+    assert list(run.profile["sources"]) == [str(run.folder / "script.py")]
+
+
 def test_include_makes_generated_code_the_users(profile_source, write_script):
     write_script(GENERATOR, "site-packages/generator.py")
     source = "import generator\ngenerator.imported('.kernels/made.py')(0.3)"

@@ -151,8 +151,11 @@ class Origins:
     def _is_a_librarys_work(self, callers: list[Caller], on_disk: SourceText | None) -> bool:
         """Whether a library made this text on the user's behalf. `callers` are innermost first."""
         outside = [each for each in callers if not self._border.is_standard_library(each.file)]
-        if not outside or outside[0].is_user_code:
+        if not outside:
             return False
+        if outside[0].is_user_code:
+            # The standard library mostly passes the user's text on, but timeit wraps it in its own.
+            return callers[0].file.endswith("/timeit.py")
         for caller in callers[callers.index(outside[0]) :]:
             if caller.function == "<module>" or caller.is_user_code:
                 break
