@@ -190,7 +190,7 @@ def test_a_short_job_is_seen_to_hold_its_gpu(profile_on):
 
 
 def test_a_job_that_holds_a_gpu_between_two_regular_lists_is_seen(profile_on):
-    """The tenant's memory makes a list due at a known moment, so the next regular one is too."""
+    """The tenant's allocation brings on a list, and the job leaves within the next 0.5 s."""
     run = profile_on(
         [{}, {"held_by": 1}],
         f"time.sleep(1.5); set_gpu(1, memory_bytes={GIB}); time.sleep(0.15)",

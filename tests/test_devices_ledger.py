@@ -352,7 +352,7 @@ def test_energy_that_leaves_out_much_of_the_run_is_unknown(seen_s, has_counter, 
     ledger.add_spans([span(0, 6, "a")])
     device, lines = finish(ledger, 6)
     assert (device.energy_j, device.mean_power_w) == pytest.approx((energy_j, 100))
-    assert (lines["a"].energy_j is None) == (energy_j is None)
+    assert any(line.energy_j for line in lines.values()) == (energy_j is not None)
 
 
 def test_a_holder_keeps_its_device_between_lists_that_are_seconds_apart():

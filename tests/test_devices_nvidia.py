@@ -264,6 +264,15 @@ def test_a_list_takes_one_call_and_the_further_kinds_are_asked_rarely(gpus):
     assert calls == {standin_nvml.COMPUTE: 20, standin_nvml.GRAPHICS: 2, standin_nvml.MPS_CLIENT: 2}
 
 
+def test_a_reading_is_taken_after_the_slow_lists(gpus):
+    code = """
+import threading
+threading.Timer(0.05, set_gpu, kwargs={"utilization": 100}).start()
+print(read().power_w)
+"""
+    assert run_backend(gpus({"list_delay_s": 0.2}), code) == ["250.0"]
+
+
 def test_a_renderer_is_listed_as_soon_as_its_memory_shows(gpus):
     code = """
 read()

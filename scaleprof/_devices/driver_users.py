@@ -38,10 +38,7 @@ class DriverUsers:
                 with suppress(FileNotFoundError):
                     if os.readlink(f"/proc/{pid}/fd/{name}").endswith(self._ending):
                         return True
-        except PermissionError:
-            # A process that is exiting has no memory left, and its folder then belongs to root.
-            size = procfs.resident(pid)
-            return None if size and size.total_bytes else False
-        except (FileNotFoundError, ProcessLookupError):
-            pass
+        except OSError:
+            # A process that has ended holds nothing, though its folder may remain, as root's.
+            return None if procfs.resident(pid) else False
         return False
