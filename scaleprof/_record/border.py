@@ -2,21 +2,12 @@
 
 import fnmatch
 import os
-import re
 from collections.abc import Iterable
 
 import scaleprof
+from scaleprof._generated_paths import is_generated_path
 
 _PACKAGE_FOLDERS = ("/site-packages/", "/dist-packages/")
-
-# Compilers keep what they generate in cache folders, or in files that they name by a hash.
-_GENERATED_PATH = re.compile(
-    r"/\.([^/]*cache[^/]*|triton)/|/torchinductor_|([a-z2-7]{40}|[0-9a-f]{32})[^/]*$"
-)
-
-
-def is_generated_path(path: str) -> bool:
-    return bool(_GENERATED_PATH.search(path))
 
 
 def is_pseudo_file(file: str) -> bool:
