@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import pytest
 from browser import browser_fixture, open_html_fixture  # noqa: F401
-from profiles import JobBuilder, make_device, make_line, make_profile
+from profiles import TRAIN, JobBuilder, make_device, make_line, make_profile
 from readers import Rendered
 from test_shares import rows, table, terminal
 
@@ -171,8 +171,17 @@ def crowd():
         [line(7, own(3.0, 90.0), waits_s={"core": 3.0})],
         [line(7, figure(3.0, 60.0))],
         [line(number, figure(1.0 - number / 100, 3.0, group=1)) for number in range(-20, 8)],
+        [line(7, figure(0.5, 80.0)), *(line(400 + n, figure(1.0, 0.1)) for n in range(100))],
     ],
-    ids=["brief", "parked", "importing", "waiting for a core", "unresolved", "last of its group"],
+    ids=[
+        "brief",
+        "parked",
+        "importing",
+        "waiting for a core",
+        "unresolved",
+        "last of its group",
+        "among many",
+    ],
 )
 def test_the_line_that_keeps_a_device_busy_is_never_hidden(open_html, busy):
     profile = job_of([*crowd(), *busy])
@@ -197,9 +206,23 @@ def test_each_devices_busiest_line_is_shown():
     assert [row.line.line for row in busy_table(profile, 3).rows] == [1, 2, 3, 7]
 
 
+def test_the_names_in_a_joint_row_stay_text(open_html):
+    profile = fast_steps()
+    for each in profile.lines:
+        each.file = each.source = "<img src=x>[/red]\x1b[2J"
+    shown = r"<img src=x>[/red]\x1b[2J:2"
+    assert shown in table(terminal(profile), "Device time wasted")
+    assert shown in open_html(render_html(profile)).inner_text("#waste")
+    markdown = Rendered(render(profile, ".md").decode())
+    assert shown in markdown.text
+    assert "img" not in markdown.tags
+
+
 def test_a_finding_with_no_line_is_in_every_report(open_html):
     profile = fast_steps()
     profile.findings = [Finding(kind="device_underused", text="It is idle, on no known line.")]
+    # An older profile gives such a finding the longest of the lines that it cannot tell apart.
+    profile.findings.append(Finding(kind="device_underused", file=TRAIN, line=2, text="Older."))
     page = open_html(render_html(profile))
     for text in (terminal(profile), render(profile, ".md").decode(), page.inner_text("#findings")):
         assert "It is idle, on no known line." in text

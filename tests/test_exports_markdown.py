@@ -5,11 +5,19 @@ import re
 import pytest
 from export_profiles import HOSTILE, full_profile_with_text, two_rank_profile
 from hypothesis import given, settings, strategies
-from profiles import idling_profile, make_line, make_profile, training_profile, unknown_profile
+from profiles import (
+    idling_profile,
+    make_device,
+    make_line,
+    make_profile,
+    training_profile,
+    unknown_profile,
+)
 from readers import Rendered
 
 from scaleprof._exports import render
 from scaleprof._exports.markdown_text import code, prose, table
+from scaleprof._model import LineDevice
 from scaleprof._reports.text import printable
 
 OWN_TAGS = {"h3", "h4", "p", "strong", "code", "ol", "ul", "li"}
@@ -70,6 +78,19 @@ def test_it_fits_in_a_comment_whatever_the_profile_holds():
     profile.warnings *= 100
     profile.devices *= 100
     assert len(render(profile, ".md").decode()) < 65_536
+
+
+def test_it_fits_in_a_comment_with_many_devices_and_unresolved_lines():
+    figure = LineDevice(utilization_pct=50.0, busy_s=1.0, idle_s=1.0, group=0)
+    lines = [
+        make_line(n, file=f"/{'a@ ' * 40}{index}.py", devices={f"nvidia:{index}": figure})
+        for index in range(64)
+        for n in range(40)
+    ]
+    devices = [make_device(index, follows_job=True) for index in range(64)]
+    text = render(make_profile(lines, devices=devices), ".md").decode()
+    assert text.count("`40 unresolved lines`") == 4 + 16
+    assert len(text) < 65_536 / 2
 
 
 @pytest.mark.parametrize("text", [HOSTILE, *re.findall(r".{1,24}(?: |$)", HOSTILE, re.DOTALL)])

@@ -95,8 +95,7 @@ def _lines(
     every = lines.all
     totals = dict(lines.device_totals)
     totals["device_growth_bytes"] = totals.pop("memory_growth_bytes")
-    totals["energy_j"] = lines.energies_j(are_resolved=True)
-    totals["shared_energy_j"] = lines.energies_j(are_resolved=False)  # never shown
+    totals["energy_j"], totals["shared_energy_j"] = lines.energies_j()  # the second is not shown
     if tracks_allocations(profile):
         totals["unknown_peaks"] = [
             int(line.memory_at_peak_bytes is None and not line.is_blank) for line in every

@@ -11,7 +11,6 @@ from scaleprof._model import Frame, Line, LineDevice, Profile
 from scaleprof._page.highlight import Pieces
 from scaleprof._page.listings import listings
 from scaleprof._reports import figures, labels, selection
-from scaleprof._unknowns import total
 
 MOST_DEVICE_COLUMNS = 8
 
@@ -89,14 +88,16 @@ class PageLines:
                         totals[name][index] = sum(filter(None, values))
         return totals
 
-    def energies_j(self, are_resolved: bool) -> list[float | None]:
-        """For each of `all`, over the devices on which it is resolved, or over the others."""
-        return [
-            total(each.energy_j for each in _on(line) if each.resolved == are_resolved)
-            if line.devices
-            else None
-            for line in self.all
-        ]
+    def energies_j(self) -> tuple[list[float | None], list[float | None]]:
+        """For each of `all`: over the devices on which it is resolved, and over the others."""
+        own: list[float | None] = [None] * len(self.all)
+        shared = own.copy()
+        for index, line in enumerate(self.all):
+            for figure in _on(line):
+                if figure.energy_j is not None:
+                    sums = own if figure.resolved else shared
+                    sums[index] = (sums[index] or 0.0) + figure.energy_j
+        return own, shared
 
     def line_name(self, line: Line) -> str:
         return labels.location(line, self.file_names)

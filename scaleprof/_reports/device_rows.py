@@ -4,10 +4,12 @@ A line that is unresolved on a device has a part of these that was only shared o
 sum over its group is what was measured, so the group is one row and its lines have no figure.
 """
 
+import heapq
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
+from operator import attrgetter, itemgetter
 
 from scaleprof._model import Device, Line, LineDevice, Profile, charged_devices
 from scaleprof._reports import figures
@@ -36,6 +38,7 @@ class DeviceRow:
     """A line on the devices where it is resolved, or lines that cannot be told apart."""
 
     parts: list[_Part]
+    _totals: dict[str, float | None] = field(default_factory=dict, init=False)
 
     @property
     def is_joint(self) -> bool:
@@ -61,12 +64,17 @@ class DeviceRow:
         is_known = any(each.resolved or each.group is not None for _, _, each in self.parts)
         return is_known and self.has_amounts
 
+    def _total(self, name: str) -> float | None:
+        if name not in self._totals:
+            self._totals[name] = total(map(attrgetter(name), map(itemgetter(2), self.parts)))
+        return self._totals[name]
+
     def summed(self, name: str) -> float:
-        return sum(getattr(figure, name) or 0.0 for _, _, figure in self.parts)
+        return self._total(name) or 0.0
 
     def amount(self, name: str) -> float | None:
         """What a report may show of one of SHARED_OUT."""
-        return total(getattr(each, name) for _, _, each in self.parts) if self.has_amounts else None
+        return self._total(name) if self.has_amounts else None
 
     @cached_property
     def line(self) -> Line:
@@ -97,18 +105,23 @@ class DeviceRow:
 
     @cached_property
     def _named(self) -> list[Line]:
-        """Longest first: the long ones, and all that last long enough to be the busy line."""
+        """The long lines, and all that last long enough to be the busy one."""
         if not self.is_joint:
             return []
-        seconds: defaultdict[int, float] = defaultdict(float)
+        times_s: defaultdict[int, float] = defaultdict(float)
+        busy_s: defaultdict[int, float] = defaultdict(float)
         for line, _, figure in self.parts:
-            seconds[id(line)] += _time_s(figure)
-        least_s = _NAMED_SHARE_OF_TIME * sum(seconds.values())
-        if busy_s := self.summed("busy_s"):
-            least_s = min(least_s, _NAMED_SHARE_OF_BUSY_TIME * busy_s)
-        longest = sorted(self.members, key=lambda line: -seconds[id(line)])[:_MOST_NAMED]
-        long_enough = [line for line in longest if seconds[id(line)] >= least_s]
-        return long_enough or longest[:_MOST_QUOTED]
+            times_s[id(line)] += _time_s(figure)
+            busy_s[id(line)] += figure.busy_s or 0.0
+        all_s, all_busy_s = sum(times_s.values()), self.summed("busy_s")
+        least_s = min(_NAMED_SHARE_OF_TIME * all_s, _NAMED_SHARE_OF_BUSY_TIME * all_busy_s or all_s)
+
+        def weight(line: Line) -> float:
+            """The larger of its two shares. Lines of no group differ in the load around them."""
+            return max(times_s[id(line)], busy_s[id(line)] * all_s / (all_busy_s or 1.0))
+
+        first = heapq.nlargest(_MOST_NAMED, self.members, key=weight)
+        return [line for line in first if times_s[id(line)] >= least_s] or first[:_MOST_QUOTED]
 
     @property
     def quoted(self) -> list[Line]:
@@ -124,8 +137,8 @@ class DeviceRow:
         """Words for the lines after the quoted ones. Empty if there are none."""
         names = ", ".join(map(name_of, self.listed))
         count = len(self.members) - len(self._named) if self.is_joint else 0
-        briefer = figures.counted(count, "other line") if count else ""
-        return " ".join(f"and {words}" for words in (names, briefer) if words)
+        unnamed = figures.counted(count, "other line") if count else ""
+        return " ".join(f"and {words}" for words in (names, unnamed) if words)
 
 
 @dataclass
@@ -177,7 +190,7 @@ def idle_table(profile: Profile, most: int, any_size: bool = False) -> DeviceTab
     ids = {device.id for device in profile.devices if device.follows_job}
     watched_s = _watched_s(device for device in profile.devices if device.follows_job)
     least_s = 0.0 if any_size else _LEAST_IDLE_SHARE * watched_s
-    rows = _rows(profile, ids, lambda line: not line.is_mostly_import)
+    rows = _rows(profile, ids, lambda line: not (line.import_s and line.is_mostly_import))
     rows = [row for row in rows if row.summed("idle_s") and row.summed("idle_s") >= least_s]
     rows = sorted(rows, key=lambda row: -row.summed("idle_s"))[:most]
     return DeviceTable(
@@ -239,11 +252,9 @@ def _joined(groups: Iterable[list[_Part]]) -> list[list[_Part]]:
     """Each device numbers its own groups. Those that have a main line in common become one."""
     joined: list[tuple[set[int], list[_Part]]] = []
     for parts in groups:
-        least_s = min(
-            _MAIN_LINE_SHARE * sum(_time_s(figure) for _, _, figure in parts),
-            max(_time_s(figure) for _, _, figure in parts) / 2,
-        )
-        main = {id(line) for line, _, figure in parts if _time_s(figure) >= least_s}
+        times_s = [_time_s(figure) for _, _, figure in parts]
+        least_s = min(_MAIN_LINE_SHARE * sum(times_s), max(times_s) / 2)
+        main = {id(part[0]) for part, s in zip(parts, times_s, strict=True) if s >= least_s}
         alike = [each for each in joined if not main.isdisjoint(each[0])]
         joined = [each for each in joined if main.isdisjoint(each[0])]
         first = alike[0] if alike else (set(), [])
