@@ -4,7 +4,7 @@ import random
 from dataclasses import dataclass, field
 from itertools import pairwise
 
-from simulation import NEURON, Driver, Step, loop, simulate, true_pct
+from simulation import NEURON, TICK_S, Driver, Job, SharedJob, Step, loop, simulate, true_pct
 
 HELD = Driver()
 
@@ -90,11 +90,50 @@ def one_burst(rng):
     return [Step("before", rng.uniform(1, 8), 0), burst, Step("after", rng.uniform(1, 8), 0)], HELD
 
 
+def few_bursts(driver):
+    def make(rng):
+        steps = [Step("before", rng.uniform(1, 4), 0, True)]
+        for number in range(rng.randint(1, 4)):
+            steps.append(Step(f"burst {number}", rng.uniform(0.1, 0.8), 90, rng.random() < 0.5))
+            steps.append(Step(f"rest {number}", rng.uniform(0.2, 1.5), 0, True))
+        return steps, driver
+
+    return make
+
+
+def fast_phase(rng):
+    """The same lines with other loads, in a loop that is too fast to show in the readings."""
+    fast = three_lines(rng.choice([0.006, 0.02, 0.04]), rng)
+    slow = [
+        step._replace(is_wait=like.is_wait)
+        for step, like in zip(three_lines(0.3, rng), fast, strict=True)
+    ]
+    return loop(slow, rng.uniform(8, 25), rng) + loop(fast, rng.uniform(3, 20), rng), HELD
+
+
+def nearly_in_step_with_the_timer(rng):
+    """Each tick finds the loop a little further on, so it seems to stay long on each line."""
+    step_s = TICK_S * rng.choice([1, 0.5]) * (1 + rng.choice([-1, 1]) * rng.uniform(0.0005, 0.004))
+    share = rng.uniform(0.3, 0.7)
+    body = [Step("load", step_s * share, 0), Step("train", step_s * (1 - share), 90)]
+    return loop(body, 20, rng, variation=0), HELD
+
+
 def no_loop(rng):
     return [
         Step(f"{index}", 3 * 0.03 ** rng.random(), rng.uniform(0, 100), rng.random() < 0.5)
         for index in range(8)
     ], rng.choice([HELD, Driver(hold_s=None), NEURON])
+
+
+def many_holders(rng):
+    """Eight processes run one loop on one device, and only the first or last few load it."""
+    body, working = three_lines(0.5, rng, loads=(0, 0, 0)), rng.choice([1, 2, 4, 8])
+    loaded = [step._replace(pct=95 / working * (step.line == "train")) for step in body]
+    bodies = ([body] * (8 - working) + [loaded] * working)[:: rng.choice([1, -1])]
+    return SharedJob(
+        [Job(loop(each, 15, rng), 0.05 + n / 100) for n, each in enumerate(bodies)]
+    ), HELD
 
 
 def constant(rng):
@@ -112,6 +151,8 @@ SCENARIOS = {
     "250 ms steps for 3 s": steady(0.25, seconds=3),
     "One burst of 0.3 to 1 s": one_burst,
     "Lines of 0.1 to 3 s, run once": no_loop,
+    "A few bursts, 1 s window, updated every 0.2 s": few_bursts(Driver(1, 0.2)),
+    "A few bursts": few_bursts(HELD),
     "1 s window, 2 minutes": steady(0.25, NEURON, seconds=120),
     "1 s window, 20 s": steady(0.25, Driver(1, 1)),
     "Sliding 0.5 s window": steady(0.25, Driver(0.5, None)),
@@ -129,8 +170,11 @@ SCENARIOS = {
     "200 lines of 10 to 100 ms, 2 minutes": many_long_lines,
     "New lines in a new phase": new_phase,
     "Loads that change between phases": new_loads,
+    "Other loads in a phase of fast steps": fast_phase,
+    "Nearly in step with the CPU timer": nearly_in_step_with_the_timer,
     "A slow first call, then a regular loop": warm_up,
     "Work that ends within a line": work_that_ends_within_a_line,
+    "Eight processes on one device": many_holders,
     "Constant load": constant,
 }
 
@@ -149,7 +193,8 @@ class Score:
 def run(name, seed):
     """The true utilization and the figures of each line."""
     steps, driver = SCENARIOS[name](random.Random(f"{name} {seed}"))
-    return true_pct(steps), simulate(steps, driver, seed)[1]
+    truth = steps.true_pct() if isinstance(steps, SharedJob) else true_pct(steps)
+    return truth, simulate(steps, driver, seed)[1]
 
 
 def score(name, seeds):

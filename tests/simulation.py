@@ -64,6 +64,8 @@ def true_pct(steps):
 class Job:
     """The steps one after another, after an idle start-up with no line."""
 
+    process_count = 1
+
     def __init__(self, steps, start_s=0.05):
         self.steps = steps
         seconds = np.array([step.seconds for step in steps])
@@ -148,6 +150,30 @@ class Job:
                 yield time_s, Reading(utilization_pct=round(pct), power_w=power_w)
 
 
+class SharedJob(Job):
+    """Several processes on one device, whose loads add up."""
+
+    def __init__(self, jobs):
+        self._jobs, self.process_count = jobs, len(jobs)
+        self.ended_s = max(job.ended_s for job in jobs)
+
+    def mean_pct(self, until_s, window_s):
+        return sum(job.mean_pct(until_s, window_s) for job in self._jobs)
+
+    def spans(self, rng, thread=MAIN):
+        threads = (thread._replace(pid=thread.pid + n) for n in range(self.process_count))
+        return [span for job in self._jobs for span in job.spans(rng, next(threads))]
+
+    def true_pct(self):
+        """The whole device's load while each line ran."""
+        seen = [
+            step._replace(pct=self.mean_pct(end_s, step.seconds))
+            for job in self._jobs
+            for step, end_s in zip(job.steps, job.edges_s[1:], strict=True)
+        ]
+        return true_pct(seen)
+
+
 def record(jobs, driver, seed, is_held=True, sampled=True):
     """A ledger that has taken each device's job as it ran. Jobs that differ are other processes."""
     rng, ledger = random.Random(seed), Ledger(0.0, pids_are_comparable=False)
@@ -161,7 +187,7 @@ def record(jobs, driver, seed, is_held=True, sampled=True):
         if pid not in readings_of:
             readings_of[pid] = list(job.readings(driver, rng))
             spans += job.spans(rng, MAIN._replace(pid=pid)) if sampled else []
-        holders = {pid: pid if is_held else None}
+        holders = {n: n if is_held else None for n in range(pid, pid + job.process_count)}
         readings += [(time_s, device_id, reading, holders) for time_s, reading in readings_of[pid]]
     readings.sort(key=lambda entry: entry[0])
     spans.sort(key=lambda span: span.end_s)
@@ -179,7 +205,7 @@ def record(jobs, driver, seed, is_held=True, sampled=True):
 
 def simulate(steps, driver, seed):
     """The device and its figures by line, as a profile would have them."""
-    job = Job(steps)
+    job = steps if isinstance(steps, Job) else Job(steps)
     ledger = record([job], driver, seed)
     ledger.finish(job.ended_s)
     report = ledger.report()

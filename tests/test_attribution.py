@@ -16,6 +16,7 @@ from simulation import (
     W_PER_PCT,
     Driver,
     Job,
+    SharedJob,
     Step,
     loop,
     record,
@@ -41,7 +42,7 @@ def percents(lines):
 
 @pytest.mark.parametrize("name", scenarios.SCENARIOS)
 def test_error_bars_cover_the_truth(name):
-    score = scenarios.score(name, range(2 if name.startswith("200 lines") else 12))
+    score = scenarios.score(name, range(2 if name.startswith(("200 lines", "Eight")) else 12))
     assert score.covered >= 0.9 * score.lines
 
 
@@ -84,6 +85,30 @@ def test_the_window_and_the_delay_come_from_the_data(driver):
     assert device.delay_s == pytest.approx(driver.delay_s, abs=0.015)
 
 
+@pytest.mark.parametrize(
+    ("name", "seeds"),
+    [
+        ("Loads that change between phases", (108, 112, 149, 164, 173)),
+        ("Other loads in a phase of fast steps", (105, 126, 149, 153, 161)),
+        ("A few bursts, 1 s window, updated every 0.2 s", range(100, 160)),
+        ("Nearly in step with the CPU timer", (100, 102, 103)),
+    ],
+)
+def test_a_line_that_the_readings_mislead_about_is_not_resolved_wrongly(name, seeds):
+    for seed in seeds:
+        truth, lines = scenarios.run(name, seed)
+        for line, figure in lines.items():
+            error = abs(figure.utilization_pct - truth[line])
+            assert not figure.resolved or error <= figure.error_pct, (seed, line)
+
+
+def test_a_line_of_the_sixth_holder_of_a_device_is_resolved():
+    idle = [Job([Step("waits", 21, 0, True)]) for _ in range(5)]
+    _, lines = simulate(SharedJob([*idle, Job(training(0.4, 20), 0.06)]), HELD, 0)
+    assert (lines["load"].resolved, lines["train"].resolved) == (True, True)
+    assert percents(lines)[:2] == pytest.approx(TRAINING[:2], abs=3)
+
+
 def test_no_window_is_claimed_without_evidence():
     device, _ = simulate(training(0.25, 20, loads=(0, 0, 0)), HELD, 0)
     assert (device.window_s, device.delay_s) == (None, None)
@@ -117,6 +142,15 @@ def test_energy_follows_the_lines_own_power(power_window_s):
     watts = [line.energy_j / (line.busy_s + line.idle_s) for line in lines.values()]
     assert watts == pytest.approx([IDLE_W + W_PER_PCT * pct for pct in (0, *TRAINING)], abs=12)
     assert sum(line.energy_j for line in lines.values()) == pytest.approx(device.energy_j, abs=15)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_resolved_line_never_has_the_energy_of_the_average_around_it(seed):
+    _, lines = simulate(training(0.1, 20, seed), Driver(power_window_s=1), seed)
+    for name, pct in zip(("load", "train", "log"), TRAINING, strict=True):
+        true_j = (IDLE_W + W_PER_PCT * pct) * (lines[name].busy_s + lines[name].idle_s)
+        assert lines[name].resolved
+        assert lines[name].energy_j in (None, pytest.approx(true_j, rel=0.3))
 
 
 def test_an_energy_counter_alone_is_not_shared_by_time_among_unlike_lines():

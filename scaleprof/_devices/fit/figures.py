@@ -22,7 +22,8 @@ _FITTED_SHARE = 0.8  # of a line's driving time, for the fit to speak for it
 _DRIVEN_SHARE = 0.002  # of a line's time over all threads, likewise
 _UNEXPLAINED_EFFECT = 5.0
 _WIDEST_POWER_PCT = 15.0
-_LEVEL_PCT = 10.0
+_LEVEL_PCT, _UNLIKE_PCT = 10.0, 20.0
+_UNBLURRED_SHARE = 0.75  # of the windows around a line
 
 
 class _Loads(NamedTuple):
@@ -56,7 +57,7 @@ def line_figures(
     np.minimum(loads.error, np.maximum(loads.shown, 100 - loads.shown), out=loads.error)
     busy_s = _busy_s(sums.known_driven_s, loads.counted, device)
     power_fit = fit.quantities[POWER] if POWER in found else None
-    power_w = _power_w(sums, power_fit, power_scale, loads)
+    power_w, is_own_power = _power_w(sums, power_fit, power_scale, loads)
     energy_j = _energy_j(sums, power_w, device, device_energy_j)
     memory = fit.memory.figures(line_count)
     # A line that is seen only in a gap gets no figure.
@@ -65,6 +66,9 @@ def line_figures(
     if device.energy_j <= 0 and not _is_level(fit.quantities[UTILIZATION]):
         has_energy[:] = False
     has_energy &= device_energy_j is not None
+    # The power around a line is not its own where the load around it is not.
+    is_unlike = np.abs(loads.shown - ratio(sums.driven_load, sums.known_driven_s)) > _UNLIKE_PCT
+    has_energy &= is_own_power | ~(loads.is_resolved & is_unlike & _is_driven(sums))
     has_memory = (sums.seconds > 1e-9) & (device.peak_memory_bytes is not None)
     lines = np.flatnonzero(has_load | has_energy | has_memory | ~np.isnan(memory).all(axis=0))
     idle_s = np.maximum(sums.known_driven_s - busy_s, 0)
@@ -185,14 +189,22 @@ def _busy_s(seconds: Floats, load_pct: Floats, device: ReadingSums) -> Floats:
     return np.clip(busy_s, 0, seconds)
 
 
-def _power_w(sums: LineSums, fit: QuantityFit | None, scale: float, loads: _Loads) -> Floats:
-    """A line that is not resolved gets the power of its group or neighbourhood."""
+def _power_w(
+    sums: LineSums, fit: QuantityFit | None, scale: float, loads: _Loads
+) -> tuple[Floats, Flags]:
+    """A line that is not resolved gets the power of its group or neighbourhood.
+
+    Also tells for which lines the fit has found their own.
+    """
     power = ratio(sums.driven_energy_j, sums.powered_driven_s)
+    is_own = np.zeros(len(power), bool)
     estimate = fit.estimate() if fit else None
     if fit and estimate:
         columns, lines = _fitted(fit.sums, sums.powered_driven_s)
         verdict = judge(fit.sums, estimate, np.zeros(len(estimate.load)))
         is_sharp = verdict.is_resolved & (verdict.highest - verdict.lowest < _WIDEST_POWER_PCT)
+        own_share = ratio(fit.sums.unblurred_s[0], fit.sums.seconds[0])
+        is_own[lines] = (is_sharp | (own_share > _UNBLURRED_SHARE))[columns]
         fitted = ratio(fit.sums.load[0], fit.sums.seconds[0])
         fitted[is_sharp] = verdict.load[is_sharp]
         is_loose = np.ones(len(fitted), bool)
@@ -203,7 +215,7 @@ def _power_w(sums: LineSums, fit: QuantityFit | None, scale: float, loads: _Load
     groups, seconds = loads.group[grouped], sums.powered_driven_s[grouped]
     totals, totals_s = np.bincount(groups, seconds * power[grouped]), np.bincount(groups, seconds)
     power[grouped] = ratio(totals.astype(float), totals_s.astype(float))[groups]
-    return power
+    return power, is_own
 
 
 def _energy_j(

@@ -21,6 +21,7 @@ from scaleprof._model import Device, LineDevice
 # Time and memory go with the devices times the square of the lines that each one tells apart.
 _MOST_LINES, _FEWEST_LINES = 210, 18
 _POWER_HEADROOM = 1.5
+_TELLING_S = 0.02  # of a stay
 
 _Model = tuple[str, str | None]  # the vendor and the device's name
 
@@ -114,9 +115,13 @@ class Fitter:
         probes: defaultdict[Sensor, list[tuple[bool, float, Probe]]] = defaultdict(list)
         for account, holding, _, measured in inputs:
             is_held = account.holders.used_by_job(None) is True
+            # A holder that stands on one line, or races through its lines, shows no window.
+            seat = max(
+                holding.seats, key=lambda seat: np.sum(seat.track.stays.seconds > _TELLING_S)
+            )
             for series, sensor in measured.values():
                 liveliness = float(np.abs(np.diff(series.values)).sum())
-                probes[sensor].append((is_held, liveliness, Probe(series, holding.seats[0])))
+                probes[sensor].append((is_held, liveliness, Probe(series, seat)))
         for sensor, ranked in probes.items():
             ranked.sort(key=lambda entry: entry[:2], reverse=True)
             sensor.learn([probe for _, liveliness, probe in ranked if liveliness])

@@ -11,6 +11,7 @@ import numpy as np
 
 from scaleprof._devices.fit.arrays import TINY, Floats, local_mean, ratio
 from scaleprof._devices.fit.sums import Rows, Sums
+from scaleprof._devices.fit.windows import FAR_LONGER
 
 _LINE_SPREAD_PCT = 50.0  # between lines, before any evidence
 _LEAST_NOISE_PCT = 0.7
@@ -23,6 +24,10 @@ _UNEVENNESS_EFFECT = 1.3
 _DISAGREEMENT_EFFECT = 2.0
 _FURTHEST_PULL = 2.0  # in standard errors
 _UNSEEN_SPREAD_PCT = 80.0
+_PHASE_SPREAD_PCT = 90.0
+# In simulation, steady loads drift by 0.3 of the misfit and 0.2 points more. Phases drift further.
+_DRIFT_OF_NOISE = 0.3
+_PHASE_DRIFT_PCT = (0.2, 1.7)  # from no sign of phases to a sure one
 _ROWS_PER_BLOCK = 4
 
 
@@ -92,7 +97,30 @@ class Regression:
         unevenness = np.sqrt((unexplained + disagreement**2) * np.maximum(sharpened, 0))
         bias = np.hypot(_DRIFT_EFFECT * drift, _UNEVENNESS_EFFECT * unevenness)
         bias = np.hypot(bias, _UNSEEN_SPREAD_PCT * sums.unseen_blur())
+        bias = np.sqrt(bias**2 + self._phase_bias() ** 2 + self._window_bias() ** 2)
         return Estimate(load, covariance, others, bias, self._follows_lines())
+
+    def _window_bias(self) -> Floats:
+        """Under a far longer window, the differences between lines are lost with the trend."""
+        sums = self._sums
+        views = [0, *np.flatnonzero(sums.window_s > FAR_LONGER * sums.window_s[0])]
+        own = ratio(sums.unblurred_s, sums.seconds)[views]
+        return np.asarray(_UNSEEN_SPREAD_PCT * (own[0] - own.min(axis=0)))
+
+    def _phase_bias(self) -> Floats:
+        """Where loads change between phases, the phase that the fit heeds most speaks for all."""
+        sums = self._sums
+        misweighted, unheeded = sums.uneven_heed()
+        noise = np.sqrt(sums.misfit / max(sums.seconds[0].sum(), TINY))
+        drift = np.sqrt(ratio(sums.drift, sums.seconds[0])) - _DRIFT_OF_NOISE * noise
+        has_phases = np.interp(drift, _PHASE_DRIFT_PCT, [0, 1])
+        blurred = np.minimum(2 * ratio(sums.heeded_s.sum(axis=0), sums.seconds[0]), 1)
+        return np.asarray(
+            blurred
+            * np.maximum(
+                _PHASE_SPREAD_PCT * has_phases * misweighted, _UNSEEN_SPREAD_PCT * unheeded
+            )
+        )
 
     def _solved(self, view: int, doubt: Floats) -> tuple[Floats, Floats]:
         """The loads in one view, up to a common level, and their covariance."""

@@ -16,7 +16,7 @@ _SHORTEST_BIN_S = 0.025
 _MOST_BINS = 720
 _FEWEST_BINS = 120
 _MOST_CELLS = 300_000
-_MOST_FITTED_HOLDERS = 4
+_MOST_FITTED_HOLDERS = 16
 
 
 class Presence(NamedTuple):
@@ -119,10 +119,9 @@ class Stretch:
     def _seat(self, stints: Sequence[Stint], number: int, most_lines: int) -> Seat:
         taken = [stint for stint in stints if number < len(stint.pids)]
         stays = Stays.joined([self._stays_of(stint.pids[number], stint) for stint in taken])
-        weights = [float(number == 0)] + [
-            (number < len(stint.pids)) / min(len(stint.pids), _MOST_FITTED_HOLDERS)
-            for stint in stints
-        ]
+        # With more holders than seats, the fit covers too little of a line's time to speak for it.
+        weights = [float(number == 0)]
+        weights += [(number < len(stint.pids)) / len(stint.pids) for stint in stints]
         changes_s = np.array([stint.start_s for stint in stints])
         return Seat(
             Track(stays, most_lines, self.start_s, self.end_s),

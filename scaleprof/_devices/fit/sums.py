@@ -18,10 +18,23 @@ _SHIFTS = np.array([-0.15, 0.15])  # in windows
 _FAINTEST_SWING_PCT = 2.0
 _HARMLESS_NOISE_PCT, _LEAST_TRUST = 3.0, 0.1
 _SWING_VARIANCES = 2.0 ** np.arange(-2, 10)  # those that blurred time is counted under
+_SHARE_VARIANCES = 2.0 ** np.arange(-15, 0)
 _USUAL_SHARE = 0.7  # of a line's blurred time has no more than its usual variance
 _FAINT_SHARE = 0.15  # of that variance
+_UNHEEDED_SHARE = 0.03  # of the variance at the times that the fit heeds
 _SQUARE_SUMS = ("together", "swings_together", "noise", "doubt", "moves")
-_PLAIN_SUMS = ("seconds", "load", "swing_load", "line_s", "drift", "gain_gap", "blurred_s")
+_PLAIN_SUMS = (
+    "seconds",
+    "unblurred_s",
+    "load",
+    "swing_load",
+    "line_s",
+    "drift",
+    "gain_gap",
+    "blurred_s",
+    "heeded_s",
+    "waited_s",
+)
 
 
 class Rows(NamedTuple):
@@ -47,6 +60,7 @@ class Sums:
         self.load = np.zeros((VIEW_COUNT, width))  # shares times values
         self.swing_load = np.zeros((VIEW_COUNT, width))
         self.swings_together = np.zeros((VIEW_COUNT, width, width))
+        self.unblurred_s = np.zeros((VIEW_COUNT, width))  # shares times themselves
         self.window_s = np.zeros(VIEW_COUNT)  # times the seconds
         # In the likeliest view.
         self.together = np.zeros((width, width))  # shares times shares
@@ -55,11 +69,13 @@ class Sums:
         self.drift = np.zeros(width)  # squared slow changes in what the fit leaves over
         self.gain_gap = np.zeros(width)  # how much weaker the swings are than the fit expects
         self.blurred_s = np.zeros((len(_SWING_VARIANCES), width))  # by the swings at the time
+        self.heeded_s = np.zeros((len(_SHARE_VARIANCES), width))  # by the swings of its own share
         self.variation = self.misfit = self.window_count = 0.0
         self.patterned_misfit = 0.0  # the part that goes with the moment within a stay
         # From the stays alone.
         self.moves = np.zeros((width, width))
         self.line_s = np.zeros(width)
+        self.waited_s = np.zeros(width)
 
     def make_room(self, tracks: list[Track], most_lines: int) -> None:
         """Gives columns to the longest lines so far. The rest count as one."""
@@ -108,6 +124,7 @@ class Sums:
         self.load += (seconds * values) @ shares
         self.swing_load += weighted_swings @ swings
         self.swings_together += weighted_swings @ share_swings
+        self.unblurred_s += seconds @ shares**2
         self.together += (shares[0].T * seconds) @ shares[0]
         self.window_s += windows_s * seconds.sum()
         self.variation += float(seconds @ swings**2)
@@ -122,6 +139,7 @@ class Sums:
         )
         self.moves += moving.T @ moves.counts @ moving * watched
         self.line_s += moves.seconds @ moving * watched
+        self.waited_s += moves.waited_s @ moving * watched
         return Rows(
             seconds,
             values,
@@ -158,7 +176,11 @@ class Sums:
         variance = local_mean(rows.swings**2, rows.reach)
         places = np.minimum(np.searchsorted(_SWING_VARIANCES, variance), len(_SWING_VARIANCES) - 1)
         by_place = (places == np.arange(len(_SWING_VARIANCES))[:, None]) * rows.seconds
-        self.blurred_s += by_place @ (rows.shares * (1 - rows.shares))
+        blur = rows.shares * (1 - rows.shares)
+        self.blurred_s += by_place @ blur
+        variance = local_mean(rows.share_swings**2, rows.reach)
+        places = np.minimum(np.searchsorted(_SHARE_VARIANCES, variance), len(_SHARE_VARIANCES) - 1)
+        np.add.at(self.heeded_s, (places, np.arange(len(self.lines))), blur * rows.seconds[:, None])
 
     def unseen_blur(self) -> Floats:
         """The blur in times whose swings are far fainter than the line's usual ones.
@@ -169,6 +191,18 @@ class Sums:
         usual = _SWING_VARIANCES[is_reached.argmax(axis=0)]
         is_faint = _SWING_VARIANCES[:, None] < _FAINT_SHARE * usual
         return ratio((self.blurred_s * is_faint).sum(axis=0), self.seconds[0])
+
+    def uneven_heed(self) -> tuple[Floats, Floats]:
+        """The fit heeds a time by how much the line's share swings, but all its time counts alike.
+
+        Gives the part of each line's blurred time that has too little weight in the fit, and the
+        part that has next to none, as in a phase of steps far shorter than the window.
+        """
+        by_time = ratio(self.heeded_s, self.heeded_s.sum(axis=0))
+        heeded = by_time * _SHARE_VARIANCES[:, None]
+        by_heed = ratio(heeded, heeded.sum(axis=0))
+        is_unheeded = _SHARE_VARIANCES[:, None] < _UNHEEDED_SHARE * (_SHARE_VARIANCES @ by_heed)
+        return np.abs(by_time - by_heed).sum(axis=0) / 2, (by_time * is_unheeded).sum(axis=0)
 
     def _into_columns(self, lines: Integers) -> Floats:
         """The matrix that takes figures for these lines to the columns here."""

@@ -69,6 +69,7 @@ class Moves(NamedTuple):
     counts: Floats  # from each column to each
     noise: Floats  # the covariance of the errors in the columns' seconds
     seconds: Floats
+    waited_s: Floats  # in the stays that the observer placed
 
 
 class Track:
@@ -142,4 +143,5 @@ class Track:
         shared += shared.T  # what one line gains, the other loses
         owned_s = np.diff(np.clip([stays.start_s, stays.end_s], *self._owned), axis=0)[0]
         seconds = np.bincount(self._columns, owned_s, width).astype(float)
-        return Moves(counts, np.diag(shared.sum(axis=1)) - shared, seconds)
+        waited_s = np.bincount(self._columns, owned_s * stays.is_wait, width).astype(float)
+        return Moves(counts, np.diag(shared.sum(axis=1)) - shared, seconds, waited_s)

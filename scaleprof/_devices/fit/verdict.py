@@ -90,13 +90,15 @@ def _mean_stay_s(sums: Sums) -> Floats:
 
 
 def _possible_beats(sums: Sums, load: Floats, error: Floats, is_line: Flags) -> list[Integers]:
-    """Loops of short lines that all look alike.
+    """Loops of short or running lines that all look alike.
 
     So would any loop that is nearly in step with the driver's window or with the CPU timer.
     """
     stays = np.maximum(sums.moves.sum(axis=0), 1)
     window_s = sums.window_s[0] / sums.seconds[0].sum()
-    is_suspect = is_line & (_mean_stay_s(sums) < max(_LONGEST_SUSPECT_STAY_S, window_s))
+    is_short = _mean_stay_s(sums) < max(_LONGEST_SUSPECT_STAY_S, window_s)
+    # The nearer a loop is to the timer's pace, the longer it seems to stay on each running line.
+    is_suspect = is_line & (is_short | (sums.waited_s < sums.line_s / 2))
     suspects = np.flatnonzero(is_suspect)
     moves = sums.moves[np.ix_(suspects, suspects)]
     leeway = np.maximum(_ALIKE_PCT, _ALIKE_ERRORS * error)

@@ -14,6 +14,7 @@ from scaleprof._devices.fit.trial import LEAST_NOISE_PCT, Scores, Trial
 
 LONGEST_LAG_S = 2.3  # a delay and a window together
 VIEW_COUNT = 5
+FAR_LONGER = 2.2  # than the likeliest window
 
 _STEP_S = 1 / 120
 _DELAY_STEPS = np.r_[-1:4:0.5, 4:40, 40:122:2]
@@ -28,6 +29,7 @@ _MOST_TELLING_VALUES = 14
 _LEAST_EVIDENCE = 4.0  # as a log of the odds against readings that ignore the lines
 _CREDIBLE, _CONCEIVABLE = 0.95, 0.9999
 _SETTLING_VALUES = 500
+_FEW_VALUES, _POSSIBLE = 20, 0.001
 
 
 class Lag(NamedTuple):
@@ -122,12 +124,20 @@ class WindowSearch:
 
     def _choose_views(self, candidates: _Candidates, weights: Floats, scores: Scores) -> None:
         credible = _credible(weights, _CREDIBLE)
-        line_pct = scores.line_pct[credible]
         chosen = [0]
-        nearest = np.full(len(credible), np.inf)
+        # A brief burst under a long window looks like a long, weak one under a short window. With
+        # only a few bursts, nothing but the prior stands against that.
+        longest = np.argsort(-candidates.window_s, kind="stable")
+        possible_s = candidates.window_s[
+            longest[np.searchsorted(weights[longest].cumsum(), _POSSIBLE)]
+        ]
+        if self._count < _FEW_VALUES and possible_s > FAR_LONGER * candidates.window_s[credible[0]]:
+            chosen.append(len(credible))
+            credible = np.append(credible, (weights * (candidates.window_s == possible_s)).argmax())
+        line_pct = scores.line_pct[credible]
         while len(chosen) < VIEW_COUNT:
-            nearest = np.minimum(nearest, ((line_pct - line_pct[chosen[-1]]) ** 2).sum(axis=1))
-            chosen.append(int(nearest.argmax()))
+            distances = ((line_pct[:, None] - line_pct[chosen]) ** 2).sum(axis=2)
+            chosen.append(int(distances.min(axis=1).argmax()))
         window_s, delay_s = candidates.window_s[credible], candidates.delay_s[credible]
         self.views = [Lag(float(window_s[index]), float(delay_s[index])) for index in chosen]
         ends_s = np.stack([delay_s, delay_s + window_s])
