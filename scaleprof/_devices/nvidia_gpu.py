@@ -21,7 +21,7 @@ from scaleprof._devices.nvml_calls import MigInstance, Query, ask
 _MAIN_READINGS = {"utilization", "memory reading", "power reading", "energy counter"}
 _TELLS_NOTHING = Trouble(
     "gave no utilization, memory or power",
-    "; NVML does not support them on some GPUs, such as Jetson's, which only tegrastats can read",
+    "; NVML does not support them on some GPUs, such as Jetson Orin's",
 )
 # A GPU's largest MIG instance has a little less memory than the GPU.
 _WHOLE_GPU_SHARE = 0.9
