@@ -34,6 +34,8 @@ def cases(text):
     train.py --token § --key § --password § --secret § --apiKey § --acme-key=§
     train.py model.auth_token=§ +db.password=§ ++wandb.key=§ ~x.client_secret=§ seed=1
     train.py --use_auth_token=§ --use-auth-token ¶
+    train.py --id-token § --jwt § --model-key ¶ '{"token": "§"}' 'password: §'
+    psql -c "CREATE USER me PASSWORD '§'"
     env PGPASSWORD=§ MYSQL_PWD=§ SMTP_PASS=§ ACME_TOKEN=§ HF_TOKEN_2=§ SECRET_KEY_BASE=§ psql
     env OPENAI_API_KEY_ALICE=¶ python
     docker run -e AWS_SECRET_ACCESS_KEY=§ --env=GH_TOKEN=§ image
@@ -79,7 +81,8 @@ def test_the_rest_of_a_shell_script_stays(case):
 
 
 @pytest.mark.parametrize(
-    "value", ["two words", "a;b&c,d", "p@ss/w:rd#?", "it's", 'a"b', "1234", "!@#$%^", "/abc", "é"]
+    "value",
+    ["two words", "a;b&c,d", "p@ss/w:rd#?", "it's", 'a"b', "1234", "!@#$%^", "/abc", "-a1b2"],
 )
 def test_a_password_may_hold_anything(value):
     command = ["run", f"--password={value}", "--db-password", value, f"DB_PASSWORD={value}", "end"]
@@ -102,6 +105,7 @@ def test_a_password_in_a_url_need_not_be_escaped(password):
     train.py --key-file /etc/tls/a.key --token-path t.txt --password-file p --secret-name db
     train.py --sort-key loss --key name --input-key text --key=train/loss --ssh-key ~/.ssh/id_rsa
     train.py --use-auth-token data.csv --use_auth_token=True --no-password host --token --verbose
+    train.py --model-key resnet50 --drop-token 0.1 --cache-key 0a1b2c3d4e5f --password -h host
     train.py --hf-token
     train.py tokenizer.pad_token=eos data.key=image model.keys=[a,b] monkey=patch1 --passes 3
     train.py --keyword abc123 --author me --forward-pass fused --token_type_ids 1 --bypass cache1
@@ -156,6 +160,8 @@ def test_a_well_known_token_is_masked_wherever_it_stands(parts):
     api_key = args.api_key or "§"
     password = "§" if stage == "test" else "§"
     if password == "§" or "§" != self.api_key or form["password"] == "§": print("in")
+    if password in ("§", "§"): pairs = [("password", "§")]; entries = {PASSWORD: "§"}
+    wandb.login(key="§"); session.config("fs.s3a.secret.key", "§").config("a", "b")
     if (secret := "§"): print("x")
     user, password, host = "me", "§", "db"
     saved = api_key = "§"
@@ -189,7 +195,7 @@ def test_a_literal_is_masked_and_its_code_stays(case):
     rows.sort(key=lambda row: row["password"]); log(key="name", sort_key="loss2", key2="a")
     log(key="train/loss"); get(key="layer1.0.weight"); s3.get(Key="data/train-00001.parquet")
     KEY = "input_ids"; STATE_DICT_KEY = "state_dict"; key = "Wav2Vec2ForCTC"; key = "resnet101"
-    token = "the"; token = "hello"; token = "##ing"; token = "▁question"
+    token = "the"; token = "Hello, world!"; token = "hello"; token = "##ing"; token = "▁question"
     if token == "continue" or key == "password" or token in ("a-b-c-d", "b"): pass
     api_key = os.environ["OPENAI_API_KEY"]; token = os.getenv("HF_TOKEN"); secret = env.get("A")
     password = getpass("Password: "); api_key = open("key.txt").read(); secret = fetch("prod/db")
@@ -261,3 +267,14 @@ def test_any_text_keeps_its_lines_and_is_masked_only_once(words):
     for mask in (mask_source, mask_text):
         once = mask(text := " ".join(words))
         assert (once.count("\n"), mask(once)) == (text.count("\n"), once)
+
+
+@pytest.mark.parametrize(
+    "unit", ["key=", "#", "a://b:", "mysql ", "python -X ", 'f"{', "eyJaaaaaaaaa-", "key='a' ", "("]
+)
+def test_a_credential_is_found_after_a_long_repetition(unit):
+    """A search that is quadratic in any of these would take minutes."""
+    text = unit * (100_000 // len(unit)) + f' key @\n")\npassword = "{WEAK}"'
+    results = mask_source(text), mask_text(text), " ".join(mask_command(text.split(" ")))
+    assert [result.count("\n") for result in results] == [2, 2, 2]
+    assert WEAK not in results[0] + results[1]

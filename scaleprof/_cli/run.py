@@ -74,10 +74,10 @@ def run(arguments: list[str]) -> int:
     profile.focus = options.process
     tables_to = None if options.quiet else sys.stderr
     outputs = files.outputs_for(profile)
-    deliver_or_rescue(
+    if deliver_or_rescue(
         profile, outputs, options.json, tables_to, first=before_delivery, top=options.top
-    )
-    files.finish()
+    ):
+        files.finish()
     return end_as_program(profile)
 
 

@@ -8,8 +8,8 @@ import re
 class Suspicion(enum.IntEnum):
     """What a name says about its value. The higher it is, the fewer values stay."""
 
-    NONE = 0  # eos_token, max_tokens, tokenizer
-    SLIGHT = 1  # key, key_file: only a value that looks random is masked
+    NONE = 0  # max_tokens, tokenizer, cache_key
+    SLIGHT = 1  # key, key_file, eos_token: only a value that looks random is masked
     FAIR = 2  # ACME_KEY, token: plain words and paths stay
     KEY = 3  # api_key, --token: paths, small numbers and a tokenizer's special tokens stay
     PASSWORD = 4
@@ -20,9 +20,10 @@ def _words(text: str) -> frozenset[str]:
 
 
 # Each name that can be suspected holds one of these.
-NAME_HINTS = ("key", "token", "pass", "pw", "secret", "auth", "cred", "cookie")
+NAME_HINTS = ("key", "token", "pass", "pw", "secret", "auth", "cred", "cookie", "jwt", "bearer")
 
 _PASSWORDS = ("password", "passwd", "passphrase", "passcode", "secret", "sshpass", "requirepass")
+_LOOSE_NAMES = _words("auth bearer cookie cookies credential credentials creds jwt secrets")
 # What makes a key or a token a credential, when it stands just before that word.
 _CREDENTIAL_KINDS = _words(
     """access account admin anthropic api app application auth aws azure bearer bot client
@@ -31,15 +32,22 @@ _CREDENTIAL_KINDS = _words(
     oauth openai private pypi refresh sas secret security service session shared signing slack ssh
     stripe subscription telegram tls vault wandb webhook"""
 )
-# And what makes it a piece of text or an index.
-_OTHER_KINDS = _words(
-    """audio begin blank boi bos cache class cls column config decoder delimiter dict encoder end
-    eod eoi eol eom eos eot field first foreign group header hot id image index initializer input
-    instance join label last layer lookup loss mask max meta metric min n next num object output pad
-    padding page partition past per placeholder prefix prev primary prng pub public query random rng
-    routing sep shard sort sos special split start state stop suffix target text unk unknown video
-    vision"""
-)
+# What makes it a piece of text or an index.
+_OTHER_KINDS = {
+    "token": _words(
+        """audio begin blank boi bos class cls decoder delimiter drop encoder end eod eoi eol eom
+        eos eot first image initializer input instance keep label last mask max min n num output pad
+        padding per placeholder prefix prev sep sos special split start stop suffix target text top
+        trigger unk unknown video vision"""
+    ),
+    "key": _words(
+        """audio class column config data dataset dict env feature field first foreign group header
+        hot id image index input join label last layer lookup loss mask max meta metric min model n
+        num output past per primary prng query random rng sort split state target task text video"""
+    ),
+}
+# What makes it no secret even if it looks random.
+_PUBLIC_KINDS = _words("cache hash idempotency next object page partition pub public routing shard")
 _PASSWORD_OWNERS = _CREDENTIAL_KINDS | _words(
     """basic database db email ftp http imap key keystore ldap login mail mongo mysql pg postgres
     proxy rabbitmq redis registry root sftp smtp sql store user"""
@@ -55,9 +63,11 @@ _NO_VALUES = _words("true false none null nil yes no on off auto ...")
 # Compiled at their first use, since most runs need none of them.
 _WORD = r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+(?:64)?"
 _REFERENCE = r"\$(?:[A-Z_][A-Z\d_]*|[a-z_]+|\d|\{[\w.:]*\}?|\(.*)|\{\{.*"
-_SPECIAL_TOKEN = r"<.*>|\|.*\||\[/?[A-Za-z_]+\d*\]?|##\w+|-?\d{1,5}"
+_SPECIAL_TOKEN = r"<.*>|\|.*\||\[/?[A-Za-z_]+\d*\]?|##\w+|-?\d{1,4}(?:\.\d+)?"
 _PATH = r"(?:~|\.{0,2})/[\w./~@-]*|[\w./-]+\.(?:pem|key|json|txt|ya?ml|p12|crt|pub|env)"
-_PLAIN_WORDS = r"[_\W]{0,2}(?:[A-Za-z]{1,14}(?:[_ :,]+|$))+|[\w-]*[./][\w./*-]*"
+_PLAIN_WORD = r"[A-Z]?[a-z]{1,14}(?:[A-Z][a-z]{1,14})?|[A-Z]{1,14}"
+_PLAIN_WORDS = rf"[_\W]{{0,2}}(?:(?:{_PLAIN_WORD})(?:[_:,]+|$))+|[\w-]*[./][\w./-]*|.*[ *].*"
+_CALLED_A_SECRET = r"(?i)[^_\W]secret|secret[-\da-rt-z]"  # unlike the name client_secret
 _UUID = r"[\da-fA-F]{8}(?:-[\da-fA-F]{4}){3}-[\da-fA-F]{12}"
 _SHORTEST_GUESSED = 6
 LONGEST_JUDGED = 200  # of a longer value only the start is looked at
@@ -90,7 +100,7 @@ def _of_ending(kind: str, word: str, is_setting: bool) -> Suspicion | None:
     if word in ("pass", "pw", "pwd"):
         is_password = kind in _PASSWORD_OWNERS or (word != "pass" and not kind)
         return Suspicion.KEY if is_password or (is_setting and not kind) else Suspicion.SLIGHT
-    if word in ("auth", "cookie", "cookies", "credential", "credentials", "creds", "secrets"):
+    if word in _LOOSE_NAMES:
         return Suspicion.FAIR
     for noun in ("key", "token"):
         glued, found, plural = word.rpartition(noun)
@@ -98,8 +108,10 @@ def _of_ending(kind: str, word: str, is_setting: bool) -> Suspicion | None:
             continue
         if (glued or kind) in _CREDENTIAL_KINDS:
             return Suspicion.KEY
-        if glued or plural or kind in _OTHER_KINDS:
+        if glued or plural or kind in _PUBLIC_KINDS:
             return Suspicion.NONE
+        if kind in _OTHER_KINDS[noun]:
+            return Suspicion.SLIGHT
         return Suspicion(Suspicion.SLIGHT + (noun == "token") + is_setting)
     return None
 
@@ -122,12 +134,12 @@ def is_credential(value: str, suspicion: Suspicion) -> bool:
         return False
     if looks_random(value):
         return True
-    if suspicion == Suspicion.SLIGHT or re.fullmatch(_PATH, value):
+    if re.fullmatch(_PATH, value):
         return False
-    if suspicion == Suspicion.KEY or re.search(r"(?i)[^_\W]secret|secret[^s_]", value):
+    if suspicion == Suspicion.KEY or (" " not in value and re.search(_CALLED_A_SECRET, value)):
         return True
-    is_plain = "*" in value or not value.isascii() or re.fullmatch(_PLAIN_WORDS, value)
-    return len(value) >= _SHORTEST_GUESSED and not is_plain
+    is_plain = not value.isascii() or re.fullmatch(_PLAIN_WORDS, value)
+    return suspicion == Suspicion.FAIR and len(value) >= _SHORTEST_GUESSED and not is_plain
 
 
 def looks_random(value: str) -> bool:
@@ -135,9 +147,15 @@ def looks_random(value: str) -> bool:
     if " " in value:
         return False
     for run in re.findall(r"[A-Za-z\d]{10,}", value):
-        digits, capitals = sum(map(str.isdigit, run)), sum(map(str.isupper, run))
+        digits = sum(map(str.isdigit, run))
         if 3 <= digits < len(run) and (len(run) >= 16 or len(re.findall(r"\d+", run)) > 1):
             return True
-        if len(run) >= 40 or (len(run) >= 20 and 0.3 < capitals / len(run) < 0.8):
+        if len(run) >= 40 or (len(run) >= 20 and _has_random_case(run)):
             return True
-    return bool(re.search(_UUID, value))
+    is_base64 = re.fullmatch(r"[\w+/-]{32,}=*", value) and _has_random_case(value)
+    return bool(is_base64 or re.search(_UUID, value))
+
+
+def _has_random_case(text: str) -> bool:
+    capitals = sum(map(str.isupper, text))
+    return 0.3 * len(text) < capitals < 3 * sum(map(str.islower, text))

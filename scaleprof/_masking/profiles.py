@@ -18,6 +18,9 @@ class Masker:
         self._source = _remembering(mask_source)
         self._text = _remembering(mask_text)
         self._command = functools.cache(lambda words: mask_command(list(words)))
+        self._rows = functools.cache(
+            lambda text: list(zip(text.split("\n"), self._source(text).split("\n"), strict=True))
+        )
         self._files: dict[str, str] = {}
         self._alike: Counter[str] = Counter()
 
@@ -36,17 +39,12 @@ class Masker:
     def _mask_sources(self, profile: Profile) -> None:
         originals = profile.sources
         profile.sources = {file: self._source(text) for file, text in originals.items()}
-
-        @functools.cache
-        def rows_of(file: str) -> list[tuple[str, str]]:
-            old, new = originals.get(file, ""), profile.sources.get(file, "")
-            return list(zip(old.split("\n"), new.split("\n"), strict=True))
-
+        rows_by_file = {file: self._rows(text) for file, text in originals.items()}
         for line in profile.lines:
             if not line.source:
                 continue
             # Only the whole file tells what a line in the middle of a statement is part of.
-            rows = rows_of(line.file)
+            rows = rows_by_file.get(line.file, [])
             old, new = rows[line.line - 1] if 0 < line.line <= len(rows) else ("", "")
             if line.source == old:
                 line.source = new

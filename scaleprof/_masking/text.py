@@ -63,13 +63,14 @@ _UNNAMED = rf"""(?x)(?<![\w-])(?:
   | redis-cli{_LATER}-a{_GAP}{{1,9}}
   | wandb{_GAP}login(?:{_GAP}--\w{{1,20}}){{0,3}}{_GAP}(?=\w{{20}})
   | -pass(?:in|out)?{_GAP}pass:
+  | (?:PASSWORD|IDENTIFIED[ ]BY)[ ](?=')
 )"""
 
 # Each text in which something can be found holds one of these, in lower case.
 _HINTS = (
     *NAME_HINTS,
     *(start.lower() for start in (*_BEFORE_LETTERS_AND_DIGITS, *_BEFORE_ANY_WORD)),
-    *("akia", "asia", "eyj", "sg.", "hooks", "telegram", "@", "bearer", "sig=", "signature="),
+    *("akia", "asia", "eyj", "sg.", "hooks", "telegram", "@", "identified", "sig=", "signature="),
     *("-u", "curl", "mysql", "mariadb", "mongo", "login", "redis-cli"),
 )
 
@@ -100,6 +101,7 @@ _PROSE = (
     "a|an|and|are|argument|as|but|can|cannot|flag|for|from|has|if|in|instead|is|may|must|needs"
     "|not|of|option|or|parameter|required|requires|should|the|to|was|when|which|will|with|without"
 )
+_OPTION = r"--|-[A-Za-z_]{0,12}(?![^\s\0=])|-[a-zA-Z]\d{1,4}\b"  # unlike a value that starts with -
 _BEFORE_A_NAME = 100  # characters that are looked at
 
 
@@ -282,7 +284,7 @@ def _is_whole_word(before: str) -> bool:
 def _entry_value(match: re.Match[str], before: str) -> _Value | None:
     """After `name:` or `name =`, in a header, JSON, YAML, an INI file or code."""
     text, name, start = match.string, match["name"], match.end()
-    suspicion = suspicion_of(name)
+    suspicion = suspicion_of(name, bool(match["closed"]))
     if name.lower() in _LONG_HEADERS and match["sign"] == ":" and not match["closed"]:
         extent = _TO_END_OF_WORD if _is_whole_word(before) else _TO_END_OF_HEADER
         is_prose = name.islower() and re.search(r"\n[ \t]+\Z", before)  # a docstring's argument
@@ -295,6 +297,8 @@ def _entry_value(match: re.Match[str], before: str) -> _Value | None:
         return start + 1, _LIST, suspicion if suspicion >= Suspicion.KEY else Suspicion.NONE
     if match["closed"]:  # JSON has no other text without quotes, and in code it is a variable
         return start, r"\d*", suspicion
+    if _is_whole_word(before) and not before.endswith(("/", ":")):
+        return start, _TO_END_OF_WORD, suspicion
     is_header = "-" in name[1:] and not before.endswith("/")
     starts_entry = re.search(r"(?:\A|[\n\0{,;\"']|\n[ \t]*-|-H|header=)[ \t]*\Z", before)
     # In a sentence, more words would follow.
@@ -315,9 +319,9 @@ def _value_of_option(match: re.Match[str], before: str) -> _Value | None:
         return None
     suspicion = suspicion_of(name, True)
     is_set = name[0] != "-" and not is_getter
-    if is_switch(name) or text.startswith("-", start) or (is_set and "_" not in name):
+    if is_switch(name) or (is_set and "_" not in name):
         suspicion = min(suspicion, Suspicion.SLIGHT)
-    if text.startswith("--", start):
+    if compiled(_OPTION).match(text, start):
         return None
     if match[0].endswith("\0"):
         return start, _TO_END_OF_WORD, suspicion
