@@ -51,8 +51,8 @@ SECRET_PROGRAM = script(
     SPIN,
     """
     import subprocess, sys
-    spin(0.1)  # unseen
-    subprocess.run(["python", "-Ic", "unseen = sum(range(3_000_000))"], executable=sys.executable)
+    spin(0.1)  # xyzzy
+    subprocess.run(["python", "-Ic", "xyzzy = sum(range(3_000_000))"], executable=sys.executable)
     """,
 )
 
@@ -61,7 +61,7 @@ def test_no_output_of_a_run_holds_source(profile_source, tmp_path):
     run = profile_source(SECRET_PROGRAM, "--no-source", "--json", "-o", "a.json", "-o", "a.html")
     assert "script.py:6" in run.stderr
     for text in (run.stdout, run.stderr, *(each.read_text() for each in tmp_path.glob("a.*"))):
-        assert ("unseen" in text, "spinning" in text) == (False, False)
+        assert ("xyzzy" in text, "spinning" in text) == (False, False)
 
 
 def test_a_warning_no_longer_quotes_the_code():
