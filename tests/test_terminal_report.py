@@ -342,6 +342,7 @@ def test_printable_loads_no_report_library():
         (figures.size_change, None, "unknown"),
         (figures.percent, 0.0, "0%"),
         (figures.percent, 0.3, "<1%"),
+        (figures.percent_range, [0.0, 0.3], "<1%"),
         (figures.size, 1024**2 - 1, "1.00 MiB"),
         (figures.size, 512, "512 B"),
         (figures.size, 8, "8 B"),

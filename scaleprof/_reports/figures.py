@@ -50,7 +50,8 @@ def percent(pct: float | None, decimals: int = 0) -> str:
 
 def percent_range(percents: list[float]) -> str:
     lowest, highest = percent(min(percents)), percent(max(percents))
-    return highest if lowest == highest else f"{lowest.removesuffix('%')}-{highest}"
+    is_one = lowest == highest or highest.startswith("<")
+    return highest if is_one else f"{lowest.removesuffix('%')}-{highest}"
 
 
 def share(part: float, whole: float | None) -> str:
