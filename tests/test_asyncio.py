@@ -6,6 +6,9 @@ import json
 import pytest
 from helpers import SPIN, cpu, script
 
+from scaleprof._findings.blocked_loop import blocked_loops
+from scaleprof._job import Job
+from scaleprof._model import Frame, Profile, Stack, StackCost, ThreadGroup
 from scaleprof._profile_json import load_profile
 
 HAS_UVLOOP = importlib.util.find_spec("uvloop") is not None
@@ -375,6 +378,74 @@ def test_findings_name_the_lines_that_block_the_loop_and_no_others(profile_sourc
     assert (run.line("# spinning").get("loop_blocked_s") or 0) < 0.15
     assert not run.line("# before").get("loop_blocked_s")
     assert not run.line("# after").get("loop_blocked_s")
+
+
+@on_both_loops
+def test_blocks_are_measured_by_their_length(profile_source, runner):
+    source = f"""
+        import asyncio, {runner}
+
+        async def main():
+            time.sleep(0.3)  # once
+            for _ in range(15):
+                await asyncio.sleep(0.02)
+                time.sleep(0.03)  # often
+                await asyncio.sleep(0.02)
+                spin(0.035)
+            asyncio.get_running_loop().call_soon(time.sleep, 0.4)
+            await asyncio.sleep(0.5)
+
+        {runner}.run(main())  # built-in
+    """
+    run = profile_source(script(SPIN, source))
+
+    assert set(findings(run)) <= {"once", "often", "spinning", "built-in"}
+    assert run.line("# once")["longest_block_s"] == pytest.approx(0.3, abs=0.08)
+    assert run.line("# built-in")["longest_block_s"] == pytest.approx(0.4, abs=0.08)
+    for marker in ("# often", "# spinning"):
+        assert run.line(marker)["long_blocks_s"] > 0.15
+        assert 0.015 < run.line(marker)["longest_block_s"] < 0.15
+
+
+def hour_long_server(*blocks):
+    """Each line has its blocked time, the part in long blocks, and the longest."""
+    costs = [
+        StackCost(
+            thread=0,
+            stack=n,
+            wait_s=s,
+            loop_blocked_s=s,
+            long_blocks_s=long_s,
+            longest_block_s=most_s,
+        )
+        for n, (s, long_s, most_s) in enumerate(blocks)
+    ]
+    count = len(blocks) + 1
+    return Profile(
+        command=[],
+        elapsed_s=3600.0,
+        lines=[],
+        threads=[ThreadGroup(process=0, name="MainThread", is_main=True)],
+        frames=[Frame(file="/app.py", line=n + 1, function="f") for n in range(count)],
+        stacks=[Stack(frame=n) for n in range(count)],
+        stack_costs=[*costs, StackCost(thread=0, stack=count - 1, wait_s=3600.0, parked_s=3600.0)],
+    )
+
+
+@pytest.mark.parametrize(
+    ("blocks", "words"),
+    [
+        ([(0.8, 0.8, 0.79)], "for 0.8 s (in one stretch)"),
+        ([(0.6, 0.5, 0.03)], "for 0.6 s (up to 30 ms at a time)"),
+        ([(0.04, 0.04, 0.8)] * 20, "for 40 ms (as part of a block of 0.8 s)"),
+        ([(400.0, 0.0, None)], "for 400.0 s (10% of its thread's time)"),
+        ([(5.0, 0.03, 0.03)], None),
+        ([(0.05, 0.05, 0.05)], None),
+    ],
+)
+def test_idle_time_hides_no_long_block_and_brief_ones_are_healthy(blocks, words):
+    found = blocked_loops(Job(hour_long_server(*blocks)))
+    assert [words in finding.text for finding in found] == ([True] if words else [])
 
 
 @on_both_loops

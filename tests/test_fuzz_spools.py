@@ -10,7 +10,7 @@ from fuzzing.reports import assert_loads_again, report_every_way
 from fuzzing.spools import RANDOMS, RING_WORDS, Spool, greeting_for, knock, make_records
 from hypothesis import given
 from hypothesis import strategies as st
-from test_spool import end, fold, helpers_ran, record, sample
+from test_spool import end, fold, record, sample
 
 from scaleprof._record.border import Border
 from scaleprof._record.extension import load_extension
@@ -110,7 +110,7 @@ def test_the_reader_keeps_within_a_spool_that_is_written_over(random):
         sample(1, 1, wait_ms=10**12),
         record(Kind.STACK, "QQQq", 9, 0, 7, -(2**63)),
         end(1, -1),
-        helpers_ran(0, -1),
+        record(Kind.POOLS, "qqqqq", 1, 0, -1, 0, 0),
         record(Kind.HEAP, "qQQIIq", 0, 1, 101, 1, 0, 2**62),
     ],
     ids=["cpu", "wait", "line", "end", "helpers", "heap"],

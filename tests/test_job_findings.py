@@ -172,7 +172,7 @@ def test_only_a_mostly_idle_pool_is_a_finding(busy_workers, expected):
         (
             2,
             [1],
-            "rank 0 waits at train.py:3 for rank 1, which is on train.py:2; the wait takes 40%",
+            "rank 0 waits at train.py:3 for rank 1, which is on train.py:2; the wait takes 31%",
         ),
         (256, [17], "ranks 0-16, 18-255 wait at train.py:3 for rank 17, which is on train.py:2"),
         (8, [2, 3], "ranks 0-1, 4-7 wait at train.py:3 for ranks 2-3, which are on train.py:2"),

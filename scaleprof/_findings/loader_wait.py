@@ -44,7 +44,7 @@ def loader_waits(job: Job, loops: Loops) -> list[Finding]:
     for (_, case), stalls in alike.items():
         text = _TEXTS[case].format(
             line=shared.subject(job, stalls),
-            extent=shared.extent(stalls),
+            extent=shared.extent(job, stalls),
             cause=shared.on_cause(job, stalls) if shared.main_cause(stalls) else "",
         )
         findings.append(shared.finding("loader_wait", stalls, text))

@@ -51,7 +51,8 @@ def pool_waits(job: Job, loops: Loops) -> list[Finding]:
         stalls = [stall for stall, _, _ in members]
         _, size, at_work = max(members, key=lambda member: member[0].lost_s)
         text = (
-            f"{shared.subject(job, stalls)} waits {shared.extent(stalls)} for {size} pool workers, "
+            f"{shared.subject(job, stalls)} waits {shared.extent(job, stalls)} "
+            f"for {size} pool workers, "
             f"of which only {at_work:.1f} work at a time; they spend "
             f"{shared.on_cause(job, stalls)}."
         )

@@ -31,11 +31,12 @@ class Stall:
     lost_s: float = 0.0
     whole_s: float = 0.0  # the time in the loop or, with none, the thread's
     is_in_loop: bool = False
+    start_up_s: float = 0.0  # waited for besides `lost_s`
     causes: Seconds = field(default_factory=lambda: defaultdict(float))
 
     def is_serious(self, job: Job, loops: Loops, start_up_s: float = 0.0) -> bool:
         """Sets `whole_s`. What is lost to starting up once is no fault, and is taken off."""
-        self.lost_s -= start_up_s
+        self.lost_s, self.start_up_s = self.lost_s - start_up_s, start_up_s
         thread_s = job.steady_wall_of[self.thread] - start_up_s
         if self.lost_s < max(_LEAST_S, _LEAST_SHARE_OF_THREAD * thread_s):
             return False
@@ -112,10 +113,14 @@ def subject(job: Job, stalls: list[Stall]) -> str:
     return f"{name} on {ranks_name(rank or 0 for rank in ranks)}"
 
 
-def extent(stalls: list[Stall]) -> str:
-    pct = 100 * sum(stall.lost_s for stall in stalls) / sum(stall.whole_s for stall in stalls)
-    is_in_loop = all(stall.is_in_loop for stall in stalls)
-    return f"{pct:.0f}% of " + ("the loop" if is_in_loop else "its thread's time")
+def extent(job: Job, stalls: list[Stall]) -> str:
+    lost_s = sum(stall.lost_s for stall in stalls)
+    if all(stall.is_in_loop for stall in stalls):
+        return f"{lost_s / sum(stall.whole_s for stall in stalls):.0%} of the loop"
+    # As in the tables, of which a reader will look up the line.
+    wait_s = lost_s + sum(stall.start_up_s for stall in stalls)
+    wall_s = sum(job.wall_of[stall.thread] for stall in stalls)
+    return f"{wait_s / max(wait_s, wall_s):.0%} of its thread's time"
 
 
 def on_cause(job: Job, stalls: list[Stall]) -> str:

@@ -153,12 +153,14 @@ def _finding(job: Job, meeting: _Meeting, cause: LineKey, cause_s: float) -> Fin
     waiters = [rank.number for rank in meeting.waiters]
     where = "on" if cause_s >= _LEAST_NAMED * meeting.wait_s else "slower on many lines, most on"
     is_one = len(waiters) == 1
+    threads = (thread for number in waiters for thread in job.rank_threads[number])
+    wall_s = sum(job.wall_of[thread] for thread in threads) / len(waiters)
     whose = f"rank {waiters[0]}'s" if is_one else "the waiting ranks'"
     text = (
         f"{ranks_name(waiters)} {'waits' if is_one else 'wait'} at "
         f"{place_name(job.profile, *meeting.line)} for {ranks_name(slow)}, which "
         f"{'is' if len(slow) == 1 else 'are'} {where} {place_name(job.profile, *cause)}; the wait "
-        f"takes {meeting.share:.0%} of {whose} time."
+        f"takes {meeting.wait_s / wall_s:.0%} of {whose} time."
     )
     return Finding(
         kind="straggler",

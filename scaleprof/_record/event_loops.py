@@ -7,10 +7,11 @@ from typing import NamedTuple
 
 from scaleprof._model import Cost
 from scaleprof._record.parking import is_idle_loop
+from scaleprof._record.spool import check_amount
 from scaleprof._record.stacks import CostAt, StackNode
 
 _FACT = struct.Struct("<IIQQ")
-_AWAIT, _LOOP, _WAIT, _LONG_STEP = range(1, 5)
+_AWAIT, _LOOP, _WAIT, _LONG_STEP, _CALLBACK_WAITS = range(1, 6)
 
 _NANOSECOND = 1e-9
 _MOST_WATCHED_THREADS = 1024
@@ -21,6 +22,8 @@ _LONGEST_ROUND_NS = 750_000_000
 # A line that only computes waits too, for the GIL or a core, but not this much longer than it runs.
 _LEAST_WAIT_PER_CPU = 5
 _LEAST_WAIT_S = 0.03
+
+_RUNS_A_CALLBACK = ("asyncio/events.py", "_run")
 
 # A notebook runs each cell as one step of its own loop.
 _CELL_RUNNERS = ("IPython/", "ipykernel/")
@@ -41,6 +44,9 @@ class _Steps:
     until_ns: int = 0
     frames: set[StackNode] = field(default_factory=set)  # that the step was surely seen on
     samples: deque[_Sample] = field(default_factory=lambda: deque(maxlen=256))
+    blockers: set["_Blocker"] = field(default_factory=set)  # that have computed in it
+    cpu_ns: int = 0
+    wait: "_Wait | None" = None  # in which the thread stands
 
     def take_samples(self) -> list[_Sample]:
         """Those of the step. One in a margin counts if its line was seen within the step."""
@@ -61,20 +67,47 @@ class _Steps:
 class _Blocker:
     """A thread's stack that may keep its loop from the tasks."""
 
-    node: StackNode
     cost: Cost
+    is_the_loop_itself: bool
+    is_excused: bool
     long_steps_s: float = 0.0
     waits_in_loop: bool = False
+    long_waits_s: float = 0.0
+    longest_step_s: float = 0.0
+    longest_wait_s: float = 0.0
+    callback_waits_s: float = 0.0  # of built-ins that a compiled loop has called
 
     @property
     def blocking_wait_s(self) -> float:
         """A call that puts the loop's thread to sleep blocks it, however short each is."""
         cost = self.cost
-        if not self.waits_in_loop or _is_the_loop_itself(self.node):
-            return 0.0
+        if not self.waits_in_loop or self.is_the_loop_itself:
+            return self.callback_waits_s
         wait_s = cost.wait_s - cost.waits_s.get("core", 0.0) - cost.waits_s.get("lock", 0.0)
         own_cpu_s = cost.cpu_s - cost.helper_s
         return wait_s if wait_s >= max(_LEAST_WAIT_S, _LEAST_WAIT_PER_CPU * own_cpu_s) else 0.0
+
+
+@dataclass(eq=False, repr=False, slots=True)
+class _Wait:
+    """It is reported in parts, and only the observer's later rounds show that it is a long one."""
+
+    node: StackNode
+    uncounted_s: float = 0.0
+    blocker: _Blocker | None = None  # once it is known to be long
+    seen_s: float = 0.0
+    is_of_callback: bool = False
+
+    def count(self) -> None:
+        blocker = self.blocker
+        if not blocker or (blocker.is_the_loop_itself and not self.is_of_callback):
+            return
+        blocker.long_waits_s += self.uncounted_s
+        blocker.longest_wait_s = max(blocker.longest_wait_s, self.seen_s)
+        if self.is_of_callback:
+            blocker.callback_waits_s += self.uncounted_s
+            blocker.cost.parked_s = max(0.0, blocker.cost.parked_s - self.uncounted_s)
+        self.uncounted_s = 0.0
 
 
 class EventLoops:
@@ -91,31 +124,69 @@ class EventLoops:
             if kind == _AWAIT:
                 if found := self._cost_at(thread, first):
                     found[1].await_s = (found[1].await_s or 0.0) + second * _NANOSECOND
-            elif kind == _WAIT:
+            elif kind in (_WAIT, _CALLBACK_WAITS):
                 if found := self._cost_at(thread, first):
-                    self._blocker(*found).waits_in_loop = True
+                    self._wait_in_loop(thread, *found, second, kind == _CALLBACK_WAITS)
             elif kind == _LOOP:
                 self._watch(thread)
             elif kind == _LONG_STEP:
                 self._long_step(self._watch(thread), first, second)
 
-    def note_sample(
-        self, thread: int, node: StackNode, cost: Cost, end_ns: int, cpu_ns: int, wait_ns: int
-    ) -> None:
-        """Each sample of each thread, while `wants_samples`. A wait alone has no CPU time."""
-        if cpu_ns and (steps := self._steps.get(thread)):
+    def note_run(self, thread: int, node: StackNode, cost: Cost, end_ns: int, cpu_ns: int) -> None:
+        """Each CPU sample of each thread, while `wants_samples`."""
+        if steps := self._steps.get(thread):
             if steps.frames and end_ns > steps.until_ns + _LONGEST_ROUND_NS:
                 self._end_step(steps)
             steps.samples.append(_Sample(end_ns, node, cost, cpu_ns))
+
+    def note_wait(
+        self, thread: int, node: StackNode, wait_ns: int, has_ended: bool = False
+    ) -> None:
+        """Each part of each wait, while `wants_samples`."""
+        if steps := self._steps.get(thread):
+            wait = steps.wait if steps.wait and steps.wait.node is node else _Wait(node)
+            wait.uncounted_s += wait_ns * _NANOSECOND
+            wait.count()
+            steps.wait = None if has_ended else wait
 
     def settle(self) -> None:
         """Brings the costs up to date. Called before each profile is made, and at the end."""
         for steps in self._steps.values():
             self._charge(steps)
         for blocker in self._blockers.values():
-            blocked_s = blocker.long_steps_s + blocker.blocking_wait_s
-            is_fault = blocked_s and not _is_excused(blocker.node)
-            blocker.cost.loop_blocked_s = blocked_s if is_fault else None
+            cost, wait_s = blocker.cost, blocker.blocking_wait_s
+            cost.loop_blocked_s = cost.long_blocks_s = cost.longest_block_s = None
+            if (wait_s or blocker.long_steps_s) and not blocker.is_excused:
+                cost.loop_blocked_s = blocker.long_steps_s + wait_s
+                cost.long_blocks_s = blocker.long_steps_s + min(blocker.long_waits_s, wait_s)
+                longest_wait_s = min(blocker.longest_wait_s, wait_s)
+                cost.longest_block_s = max(blocker.longest_step_s, longest_wait_s) or None
+
+    def restart(self) -> None:
+        self._steps = {thread: _Steps() for thread in self._steps}
+        self._blockers = {
+            key: _Blocker(old.cost, old.is_the_loop_itself, old.is_excused, 0.0, old.waits_in_loop)
+            for key, old in self._blockers.items()
+        }
+
+    def _wait_in_loop(
+        self, thread: int, node: StackNode, cost: Cost, seen_ns: int, is_of_callback: bool
+    ) -> None:
+        check_amount(seen_ns)
+        blocker, steps = self._blocker(node, cost), self._watch(thread)
+        blocker.waits_in_loop = True
+        if seen_ns or is_of_callback:
+            wait = steps.wait = (
+                steps.wait if steps.wait and steps.wait.node is node else _Wait(node)
+            )
+            wait.blocker, wait.seen_s = blocker, max(wait.seen_s, seen_ns * _NANOSECOND)
+            # The standard loop has a frame for its callbacks, and may idle in any system call.
+            is_compiled = (
+                blocker.is_the_loop_itself and node.function.library_path != "selectors.py"
+            )
+            if is_of_callback and is_compiled:
+                wait.is_of_callback = True
+            wait.count()
 
     def _watch(self, thread: int) -> _Steps:
         self.wants_samples = True
@@ -133,14 +204,22 @@ class EventLoops:
     def _end_step(self, steps: _Steps) -> None:
         self._charge(steps)
         steps.frames.clear()
+        steps.blockers.clear()
+        steps.cpu_ns = 0
 
     def _charge(self, steps: _Steps) -> None:
         for sample in steps.take_samples():
-            self._blocker(sample.node, sample.cost).long_steps_s += sample.cpu_ns * _NANOSECOND
+            blocker = self._blocker(sample.node, sample.cost)
+            if not blocker.is_excused:
+                blocker.long_steps_s += sample.cpu_ns * _NANOSECOND
+                steps.blockers.add(blocker)
+                steps.cpu_ns += sample.cpu_ns
+        for blocker in steps.blockers:
+            blocker.longest_step_s = max(blocker.longest_step_s, steps.cpu_ns * _NANOSECOND)
 
     def _blocker(self, node: StackNode, cost: Cost) -> _Blocker:
         if id(cost) not in self._blockers:
-            self._blockers[id(cost)] = _Blocker(node, cost)
+            self._blockers[id(cost)] = _Blocker(cost, _is_the_loop_itself(node), _is_excused(node))
         return self._blockers[id(cost)]
 
 
@@ -148,7 +227,8 @@ def _is_the_loop_itself(node: StackNode) -> bool:
     function = node.function
     is_thread_target = node.waits_for_others and function.short_name == "run"  # uvloop's method
     in_asyncio = (function.library_path or "").startswith("asyncio/")
-    return is_idle_loop(node) or is_thread_target or in_asyncio
+    runs_a_built_in = (function.library_path, function.short_name) == _RUNS_A_CALLBACK
+    return is_idle_loop(node) or is_thread_target or (in_asyncio and not runs_a_built_in)
 
 
 def _is_excused(leaf: StackNode) -> bool:

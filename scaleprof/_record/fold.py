@@ -2,26 +2,32 @@
 
 import functools
 import re
-from collections import deque
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, field
 
 from scaleprof._activity import Span, ThreadKey
-from scaleprof._landmarks import CHILD
+from scaleprof._landmarks import CHILD, RANK
 from scaleprof._model import Cost
+from scaleprof._record.core_waits import CoreWaits
+from scaleprof._record.deadlocks import Standstill
 from scaleprof._record.event_loops import EventLoops
 from scaleprof._record.groups import Group, ThreadPlace
 from scaleprof._record.growth import Growth
 from scaleprof._record.heap import Heap
-from scaleprof._record.helper_callers import Likelihood, helper_cpu_in, likelihood_of_helpers
+from scaleprof._record.helper_callers import HelperCallers, Stay
 from scaleprof._record.history import History
 from scaleprof._record.line_memory import only_waits, settle_memory
-from scaleprof._record.parking import is_idle_loop, is_parked
+from scaleprof._record.parking import Seat, in_worker_loop, is_parked, supervises
 from scaleprof._record.spool import (
     CODE_KINDS,
     SAMPLE_FAULTED,
     SAMPLE_HOLDS_GIL,
     SAMPLE_NATIVE,
+    SAMPLE_NEVER_BLOCKED,
+    SAMPLE_RUN_DELAY,
     SAMPLE_STANDING,
+    THREAD_IS_JOINED,
+    THREAD_IS_MAIN,
     Kind,
     parse_records,
 )
@@ -31,8 +37,6 @@ NANOSECOND = 1e-9
 
 _MOST_THREAD_GROUPS = 256
 
-# A running thread's CPU clock reaches the process's clock up to a scheduler tick late.
-_HELPER_LAG_NS = 5_000_000
 # A thread that holds the GIL all along gives a sample at least this often.
 _GIL_HOLDER_LAG_NS = 20_000_000
 
@@ -45,9 +49,11 @@ class _Thread:
     has_waited: bool = False
     # The observer reports a long wait in parts, and its end only at its next round.
     open_wait: StackNode | None = None
+    open_wait_ns: int = 0  # reported so far
     reported_until_ns: int = 0
     woke_ns: int | None = None  # by the first CPU sample since then
     last_ran_ns: int = 0
+    core_waits: CoreWaits = field(default_factory=CoreWaits)
 
     @property
     def standing(self) -> StackNode | None:
@@ -73,9 +79,10 @@ class Fold:
         self.is_first_process = is_first_process
         self._table = table
         self._threads: dict[int, _Thread] = {}
-        self._recent_native: deque[tuple[int, StackNode, Cost, int]] = deque(maxlen=256)
-        self._likelihood = functools.cache(likelihood_of_helpers)
-        self._last_python_ns = 0
+        self._helpers = HelperCallers(pid, table.nodes, self.growth)
+        self._standstill = Standstill()
+        self._parks = functools.cache(is_parked)
+        self._stops_driving = functools.cache(_stops_driving)
         self._heap = Heap(self._cost_at)
         self._event_loops = EventLoops(self._cost_at)
         # The two threads that ran last, the latest first.
@@ -91,7 +98,7 @@ class Fold:
             elif kind in CODE_KINDS:
                 self._table.feed(kind, fields, self._pid, self._folder)
             elif kind == Kind.POOLS:
-                self._helper_cpu(*helper_cpu_in(*fields))
+                self._helpers.feed(fields[0], self._standing)
             elif kind == Kind.HEAP:
                 self._heap.feed(*fields)
             elif kind == Kind.LAST_RESIDENT:
@@ -108,11 +115,18 @@ class Fold:
         """Brings the figures up to date that are not running sums."""
         settle_memory(self.growth, self._heap)
         self._event_loops.settle()
+        self._find_deadlocks()
 
     def restart(self) -> None:
         """Forgets the costs so far. They are cleared in place, since others refer to them."""
         self.growth.restart()
         self._heap.restart()
+        self._helpers.restart()
+        self._event_loops.restart()
+        self._standstill.note_progress()
+        for thread in self._threads.values():
+            thread.core_waits.restart()
+            thread.open_wait_ns = 0
         for group in self.groups.values():
             group.count, group.unseen_cpu_ns, group.unseen_wait_ns = group.running, 0, 0
             for cost in group.costs.values():
@@ -130,13 +144,16 @@ class Fold:
             if thread.open_wait:
                 wait_ns = end_ns - thread.reported_until_ns
                 self._wait(thread, thread.open_wait, wait_ns)
+                thread.open_wait_ns += max(wait_ns, 0)
+                self._event_loops.note_wait(thread.key.number, thread.open_wait, max(wait_ns, 0))
                 self._place_in_time(thread, thread.open_wait, end_ns, 0, wait_ns)
         self.growth.finish()
         self._heap.finish(heartbeat_ns)
         self.settle()
         self._threads.clear()
-        self._recent_native.clear()
-        self._likelihood.cache_clear()
+        self._helpers, self._standstill = HelperCallers(self._pid, {}, self.growth), Standstill()
+        self._parks.cache_clear()
+        self._stops_driving.cache_clear()
         # They refer back to this fold, which would then outlast its use until a collection.
         self._heap, self._event_loops = Heap(lambda *_: None), EventLoops(lambda *_: None)
 
@@ -161,12 +178,14 @@ class Fold:
         group.count = max(group.count, 1)
         return node, group.costs[node]
 
-    def _thread_start(self, number: int, is_main: int, raw_name: bytes) -> _Thread:
+    def _thread_start(self, number: int, flags: int, raw_name: bytes) -> _Thread:
         name = re.sub(r"\d+", "N", raw_name.rstrip(b"\0").decode(errors="ignore"))
-        group = self._group(name, bool(is_main))
+        is_main = bool(flags & THREAD_IS_MAIN)
+        group = self._group(name, is_main)
+        group.is_joined = group.is_joined or bool(flags & THREAD_IS_JOINED)
         group.count += 1
         group.running += 1
-        self._threads[number] = _Thread(ThreadKey(self._pid, number, bool(is_main)), group)
+        self._threads[number] = _Thread(ThreadKey(self._pid, number, is_main), group)
         return self._threads[number]
 
     def _thread_end(self, number: int, cpu_ns: int, wait_ns: int) -> None:
@@ -174,6 +193,8 @@ class Fold:
         if thread is None:
             return
         thread.group.running -= 1
+        if not thread.key.is_main:
+            self._standstill.note_progress()
         if thread.last_cpu:
             _add_user_time(*thread.last_cpu, cpu_ns)
         else:
@@ -193,29 +214,23 @@ class Fold:
     ) -> None:
         node = self._table.nodes.get(stack)
         if node is None:
+            if flags & SAMPLE_RUN_DELAY and (known := self._threads.get(number)):
+                known.core_waits.note_run_delay(wait_ns, known.open_wait is not None)
             return
         # Its start is missing only if the ring was full then.
-        thread = self._threads.get(number) or self._thread_start(number, False, b"unnamed thread")
+        thread = self._threads.get(number) or self._thread_start(number, 0, b"unnamed thread")
         group, cpu_ns = thread.group, user_ns + system_ns
         self._place_in_time(thread, node, time_ns, cpu_ns, wait_ns)
         if node.role and thread.key.is_main and (node.role != CHILD or not self.role):
             self.role = node.role
-        if self._event_loops.wants_samples:
-            self._event_loops.note_sample(number, node, group.costs[node], time_ns, cpu_ns, wait_ns)
-
         if not cpu_ns:
-            if not thread.has_waited:
-                wait_ns, group.unseen_wait_ns = wait_ns + group.unseen_wait_ns, 0
-                thread.has_waited = True
-            self._wait(thread, node, wait_ns)
-            if self._waited_for_gil(thread, node, since_ns=time_ns - wait_ns):
-                kind = "core" if flags & SAMPLE_HOLDS_GIL else "lock"
-                _add_wait_kind(group.costs[node], kind, wait_ns)
-            thread.open_wait = node if flags & SAMPLE_STANDING else None
-            thread.reported_until_ns, thread.woke_ns = time_ns, None
+            self._wait_sample(thread, node, time_ns, flags, wait_ns)
             return
 
         cost, is_native = group.costs[node], bool(flags & SAMPLE_NATIVE)
+        if self._event_loops.wants_samples:
+            self._event_loops.note_run(number, node, cost, time_ns, cpu_ns)
+        self._standstill.note_cpu(cpu_ns)
         place = group, node.charged_frame
         self.growth.note_run(place, time_ns, cpu_ns, system_ns, flags & SAMPLE_FAULTED)
         if thread.last_cpu is None:
@@ -224,9 +239,9 @@ class Fold:
             group.unseen_cpu_ns = 0
         _add_user_time(cost, is_native, user_ns)
         cost.system_s += system_ns * NANOSECOND
-        if wait_ns:  # it never blocked, so it stood in line for a core
-            cost.wait_s += wait_ns * NANOSECOND
-            _add_wait_kind(cost, "core", wait_ns)
+        cost.wait_s += wait_ns * NANOSECOND
+        never_blocked = bool(flags & SAMPLE_NEVER_BLOCKED)
+        thread.core_waits.note_run(cost, time_ns, cpu_ns, wait_ns, never_blocked)
         cost.samples += 1
         if self._runners[0] is not thread:
             self._runners = thread, self._runners[0]
@@ -234,9 +249,29 @@ class Fold:
         if thread.woke_ns is None:
             thread.woke_ns = time_ns - cpu_ns
         if is_native:
-            self._recent_native.append((time_ns, node, cost, cpu_ns))
-        else:
-            self._last_python_ns = time_ns
+            self._helpers.note_stay(Stay(time_ns, cpu_ns, number, group, node, False))
+
+    def _wait_sample(
+        self, thread: _Thread, node: StackNode, time_ns: int, flags: int, wait_ns: int
+    ) -> None:
+        group, number, is_standing = thread.group, thread.key.number, bool(flags & SAMPLE_STANDING)
+        if not thread.has_waited:
+            wait_ns, group.unseen_wait_ns = wait_ns + group.unseen_wait_ns, 0
+            thread.has_waited = True
+        self._wait(thread, node, wait_ns)
+        kind = None
+        if self._waited_for_gil(thread, node, since_ns=time_ns - wait_ns):
+            kind = "core" if flags & SAMPLE_HOLDS_GIL else "lock"
+        thread.core_waits.note_wait(group.costs[node], time_ns, wait_ns, is_standing, kind)
+        if self._event_loops.wants_samples:
+            self._event_loops.note_wait(number, node, wait_ns, has_ended=not is_standing)
+        thread.open_wait_ns = wait_ns + (thread.open_wait_ns if thread.open_wait is node else 0)
+        if not is_standing:
+            self._helpers.note_stay(Stay(time_ns, thread.open_wait_ns, number, group, node, True))
+            if not thread.key.is_main:
+                self._standstill.note_wait_ended(node, thread.open_wait_ns)
+        thread.open_wait = node if is_standing else None
+        thread.reported_until_ns, thread.woke_ns = time_ns, None
 
     def _waited_for_gil(self, thread: _Thread, node: StackNode, since_ns: int) -> bool:
         """Whether it stood where it otherwise runs bytecode, while another thread ran."""
@@ -246,15 +281,29 @@ class Fold:
         cost = thread.group.costs.get(node)
         return cost is not None and cost.python_s > cost.native_s - cost.helper_s + cost.system_s
 
-    def _is_parked(self, thread: _Thread, node: StackNode) -> bool:
-        return is_parked(node, thread.key.is_main, self.is_first_process)
+    def _seat(self, thread: _Thread) -> Seat:
+        if not thread.key.is_main:
+            return Seat.BACKGROUND
+        return Seat.DRIVER if self.is_first_process or self.role == RANK else Seat.WORKER
 
     def _wait(self, thread: _Thread, node: StackNode, wait_ns: int) -> None:
         if wait_ns > 0:
             cost = thread.group.costs[node]
             cost.wait_s += wait_ns * NANOSECOND
-            if self._is_parked(thread, node):
+            if self._parks(node, self._seat(thread)):
                 cost.parked_s += wait_ns * NANOSECOND
+            elif thread.key.is_main:
+                self._standstill.note_main_wait(node, wait_ns)
+
+    def _find_deadlocks(self) -> None:
+        for group in self.groups.values():
+            group.stuck_s = {}
+        others = [thread for thread in self._threads.values() if not thread.key.is_main]
+        stuck = self._standstill.stuck_among([each.standing for each in others if each.standing])
+        for thread in others:
+            if (node := thread.standing) and node in stuck:
+                stuck_s = thread.group.stuck_s
+                stuck_s[node] = stuck_s.get(node, 0.0) + thread.open_wait_ns * NANOSECOND
 
     def _place_in_time(
         self, thread: _Thread, node: StackNode, end_ns: int, cpu_ns: int, wait_ns: int
@@ -262,11 +311,9 @@ class Fold:
         is_wait, place = not cpu_ns, (thread.group, node.charged_frame)
         if is_wait and thread.key.is_main and wait_ns > 0:
             self.growth.note_wait(place, end_ns, wait_ns)
-        # A server's device idles with its loop, which must not leave the blame to other processes.
-        still_drives = is_wait and thread.key.is_main and is_idle_loop(node)
-        if cpu_ns + wait_ns <= 0 or (
-            is_wait and not still_drives and self._is_parked(thread, node)
-        ):
+        is_idle = is_wait and self._parks(node, self._seat(thread))
+        still_drives = is_idle and thread.key.is_main and not self._stops_driving(node)
+        if cpu_ns + wait_ns <= 0 or (is_idle and not still_drives):
             return
         end_s = end_ns * NANOSECOND
         self._history.add_place(place, end_s, cpu_ns * NANOSECOND, wait_ns * NANOSECOND)
@@ -275,38 +322,15 @@ class Fold:
             waits_for_others = still_drives or (is_wait and node.waits_for_others)
             self.spans.append(Span(start_s, end_s, thread.key, line, waits_for_others, is_wait))
 
-    def _helper_cpu(self, since_ns: int, cpu_ns: int) -> None:
-        """Charges it to the lines that were in a native call, or leaves it unattributed."""
-        recent = self._recent_native
-        while recent and recent[0][0] < since_ns - _HELPER_LAG_NS:
-            recent.popleft()
-        running = [(self._likelihood(node), cost, weight) for _, node, cost, weight in recent]
-        best = max((likelihood for likelihood, _, _ in running), default=Likelihood.NONE)
-        caller = None if best == Likelihood.HIGH else self._blocked_caller(since_ns)
-        if caller and self._likelihood(caller[1]) > best:
-            group, node = caller
-            _add_helper_time(group.costs[node], cpu_ns)
-            # Their page faults are not counted, but they are what grows the process meanwhile.
-            self.growth.note_helpers((group, node.charged_frame), since_ns)
-        elif best:
-            callers = [(cost, weight) for likelihood, cost, weight in running if likelihood == best]
-            total_ns = sum(weight for _, weight in callers)
-            for cost, weight in callers:
-                _add_helper_time(cost, cpu_ns * weight / total_ns)
-        elif cpu_ns >= _HELPER_LAG_NS // 2:
-            self.growth.note_helpers(None, since_ns)
+    def _standing(self, since_ns: int, until_ns: int) -> Iterator[Stay]:
+        for number, thread in self._threads.items():
+            if (node := thread.standing) and not node.waits_for_others:
+                yield Stay(until_ns, until_ns - since_ns, number, thread.group, node, True)
 
-    def _blocked_caller(self, since_ns: int) -> ThreadPlace | None:
-        """The thread that most likely waits for the helpers, as in `loss.backward()`."""
-        python_is_running = self._last_python_ns >= since_ns - _HELPER_LAG_NS
-        blocked = [
-            (self._likelihood(thread.standing), thread.last_ran_ns, (thread.group, thread.standing))
-            for thread in self._threads.values()
-            if thread.standing
-            and not thread.standing.waits_for_others
-            and (thread.key.is_main or not python_is_running)
-        ]
-        return max(blocked, key=lambda entry: entry[:2])[2] if blocked else None
+
+def _stops_driving(node: StackNode) -> bool:
+    """A server's device idles with its loop, which must not leave the blame to other processes."""
+    return supervises(node) or in_worker_loop(node)
 
 
 def _add_user_time(cost: Cost, is_native: bool, user_ns: int) -> None:
@@ -314,12 +338,3 @@ def _add_user_time(cost: Cost, is_native: bool, user_ns: int) -> None:
         cost.native_s += user_ns * NANOSECOND
     else:
         cost.python_s += user_ns * NANOSECOND
-
-
-def _add_helper_time(cost: Cost, cpu_ns: float) -> None:
-    cost.native_s += cpu_ns * NANOSECOND
-    cost.helper_s += cpu_ns * NANOSECOND
-
-
-def _add_wait_kind(cost: Cost, kind: str, wait_ns: int) -> None:
-    cost.waits_s[kind] = cost.waits_s.get(kind, 0.0) + wait_ns * NANOSECOND

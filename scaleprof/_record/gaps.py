@@ -6,6 +6,7 @@ import sys
 from collections import defaultdict
 
 from scaleprof._model import Profile
+from scaleprof._record.parking import is_idle_hub
 from scaleprof._record.processes import JobProcess
 from scaleprof._record.spool import NO_TIMER, OWN_WORK
 
@@ -36,6 +37,12 @@ def gap_warnings(
             troubled[bool(process.folds), trouble].append(process)
         for cause, seconds in process.lost_cpu_s.items():
             lost_s[cause] += seconds
+
+    # Compilers and installers probe with brief Pythons of their own, which hide nothing of note.
+    unsampled = troubled.get((False, _UNSAMPLED_PYTHON), [])
+    is_slight = sum(each.cpu_s or 0.0 for each in unsampled) < job_cpu_s * _LEAST_LOSS_SHARE
+    if unsampled and is_slight and processes[0] not in unsampled:
+        del troubled[False, _UNSAMPLED_PYTHON]
 
     warnings = [
         f"{_name(alike)} {'only partly' if partly else 'not'} profiled: {trouble}."
@@ -71,10 +78,26 @@ def gap_warnings(
     ):
         warnings.append(
             f"{unexplained_s:.2f} s of CPU time is on no line: it was spent in start-up or "
-            "shutdown, after an exec, between greenlets, or on native threads while no line was "
-            "in a native call."
+            "shutdown, after an exec, between greenlets, or on native threads that no one line "
+            "was seen to run with or wait for."
         )
-    return warnings
+    return warnings + _greenlet_warnings(processes)
+
+
+def _greenlet_warnings(processes: list[JobProcess]) -> list[str]:
+    groups = (group for each in processes for fold in each.folds for group in fold.groups.values())
+    idle_s = sum(
+        cost.parked_s
+        for group in groups
+        for node, cost in group.costs.items()
+        if cost.parked_s and is_idle_hub(node)
+    )
+    if idle_s < _LEAST_UNEXPLAINED_S:
+        return []
+    return [
+        f"For {idle_s:.2f} s every greenlet of a thread was waiting. Where greenlets wait is not "
+        "known, so that time is parked."
+    ]
 
 
 def rate_warnings(profile: Profile, asked_hz: int | None) -> list[str]:

@@ -1,18 +1,17 @@
 """What each process of the job is: its role, and the rank that it is or belongs to."""
 
 import os
-import re
 from collections import defaultdict
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, NamedTuple
 
 from scaleprof._landmarks import AGENT, CHILD, FORK_SERVER, MAIN, RANK, RESOURCE_TRACKER
+from scaleprof._record import python_command
 
 if TYPE_CHECKING:
     from scaleprof._record.processes import JobProcess
 
 _PID_LIMIT = 1 << 22
-_PYTHON_OPTIONS_WITH_A_VALUE = ("-W", "-X", "--check-hash-based-pycs")
 _AGENT_PROGRAMS = ("torchrun", "torch.distributed.run", "torch.distributed.launch")
 _ROLES_BY_CODE = {
     "from multiprocessing.resource_tracker ": RESOURCE_TRACKER,
@@ -87,20 +86,13 @@ def _role_by_command(process: "JobProcess") -> str:
 def _program(command: list[str]) -> str:
     """The name of the executable or, if that is Python, of what it runs."""
     name = os.path.basename(command[0]) if command else ""
-    words = iter(command[1:] if name.startswith(("python", "pypy")) else ())
-    for word in words:
-        if word in _PYTHON_OPTIONS_WITH_A_VALUE:
-            next(words, None)
-        elif re.fullmatch("-[bBdEiIOPqsSuvx]*c", word):
-            code = next(words, "").removeprefix("import sys; ")
+    if name.startswith(("python", "pypy")):
+        target = python_command.parse(command)
+        if target.code is not None:
+            code = target.code.removeprefix("import sys; ")
             known = (role for start, role in _ROLES_BY_CODE.items() if code.startswith(start))
             return next(known, "python -c")
-        elif word.startswith("-m"):
-            name = word[2:] or next(words, name)
-            break
-        elif not word.startswith("-"):
-            name = os.path.basename(word.rstrip("/"))
-            break
+        name = target.module or os.path.basename((target.script or name).rstrip("/"))
     return AGENT if name in _AGENT_PROGRAMS else name or "unknown program"
 
 

@@ -41,7 +41,8 @@ class Thinner:
                 if not node.is_importing:
                     line_cpu_s[node.charged_line] += cost.cpu_s
         self._cpu_s = sum(line_cpu_s.values())
-        least_s = _LEAST_LINE_SHARE * _busy_s(all_groups)
+        self._busy_s = {group: _busy_s(group) for group in all_groups}
+        least_s = _LEAST_LINE_SHARE * sum(self._busy_s.values())
         least_cpu_s = max(_LEAST_CPU_S, _LEAST_LINE_SHARE * self._cpu_s)
         self._kept_lines = {
             *needed_lines,
@@ -54,7 +55,7 @@ class Thinner:
         self, group: Group, of_process: list[Group], is_merged: bool
     ) -> dict[StackNode, StackNode]:
         """For each of the group's stacks, the one that the profile lists in its place."""
-        process_s = _busy_s(of_process)
+        process_s = sum(self._busy_s[each] for each in of_process)
         await_s = sum(cost.await_s or 0.0 for cost in group.costs.values())
         stacks = {leaf: leaf for leaf in group.costs}
         leaves: defaultdict[bool, list[StackNode]] = defaultdict(list)
@@ -119,6 +120,6 @@ def _library_depth(node: StackNode | None) -> int:
     return depth
 
 
-def _busy_s(groups: list[Group]) -> float:
-    costs = (group.costs.values() for group in groups if not group.is_idle_daemon)
-    return sum(cost.ranked_s for of_group in costs for cost in of_group)
+def _busy_s(group: Group) -> float:
+    all_s = sum(cost.cpu_s + cost.wait_s for cost in group.costs.values())
+    return all_s - sum(group.parked_s().values())

@@ -70,7 +70,10 @@ _DEVICE_COPY = re.compile(_call_of("item cpu cuda numpy tolist to copy_", r"\.")
 _PLAIN_KINDS = {
     "sleep": re.compile(_call_of("sleep")),
     "lock": re.compile(
-        _call_of("acquire flock lockf") + r"|^\s*with\s[^(]*(?i:(?<![bc])lock|mutex)\w*\s*[:,]"
+        _call_of("acquire flock lockf")
+        + r"|^\s*with\s[^(]*"
+        + r"(?i:(?<![bc])lock|mutex|semaphore|condition|(?<![a-z])(sem|cond|cv)(?![a-z]))"
+        + r"\w*(\[.*\])?\s*[:,]"
     ),
     "workers": re.compile(_call_of(r"wait\w* system", r"\bos\.")),
     "io": re.compile(
@@ -89,6 +92,9 @@ class Setting(NamedTuple):
 
     is_rank: bool
     has_device: bool
+
+
+ALONE = Setting(is_rank=False, has_device=False)
 
 
 class WaitKinds:
@@ -117,7 +123,7 @@ class WaitKinds:
 def waits_for(node: StackNode, setting: Setting) -> str | None:
     """The kind of wait that the stack stands for, whether the thread sleeps or spins there."""
     kind = None
-    for function in _library_calls(node):  # the outermost says the most
+    for function in library_calls(node):  # the outermost says the most
         path = function.library_path
         if path == _FETCHER:
             kind = None
@@ -149,7 +155,7 @@ def _waits_for_gradients(node: StackNode, setting: Setting) -> bool:
     return in_autograd and setting.is_rank and not setting.has_device
 
 
-def _library_calls(leaf: StackNode) -> list[Function]:
+def library_calls(leaf: StackNode) -> list[Function]:
     """The frames inside the innermost line of the user's, outermost first."""
     calls = []
     node: StackNode | None = leaf

@@ -45,7 +45,9 @@ static void *run_errands(void *unused)
 
 bool errand_run(void (*errand)(void *), void *argument)
 {
-    if (!runner.is_running && may_try(settings.filter_allows_own_table)) {
+    if (!may_try(settings.filter_allows_own_table))
+        return false;
+    if (!runner.is_running) {
         runner.cpu_ns = runner.taken_cpu_ns = 0;
         sem_init(&runner.asked, 0, 0);
         sem_init(&runner.answered, 0, 0);
@@ -59,6 +61,8 @@ bool errand_run(void (*errand)(void *), void *argument)
     await(&runner.answered);
     return runner.has_own_table;
 }
+
+int64_t errands_cpu(void) { return runner.cpu_ns; }
 
 int64_t errands_take_cpu(void)
 {

@@ -16,7 +16,10 @@ bool errand_run(void (*errand)(void *), void *argument);
 /* Leaves the calling thread with no descriptors. */
 bool errands_take_own_table(void);
 
-/* What the thread has used since the last call. */
+/* What the thread has used so far. */
+int64_t errands_cpu(void);
+
+/* What it has used since the last call. */
 int64_t errands_take_cpu(void);
 
 void errands_stop(void);

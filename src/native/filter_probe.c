@@ -7,6 +7,7 @@
 #include "basics.h"
 #include "errands.h"
 #include "fine_timers.h"
+#include "pools.h"
 #include "settings.h"
 
 static bool reads_own_memory(void)
@@ -14,6 +15,12 @@ static bool reads_own_memory(void)
     char bytes[2] = {0};
     struct iovec into = {&bytes[0], 1}, from = {&bytes[1], 1};
     return syscall(SYS_process_vm_readv, syscall(SYS_getpid), &into, 1UL, &from, 1UL, 0UL) == 1;
+}
+
+static bool runs_errands(void)
+{
+    pools_probe();
+    return errands_take_own_table();
 }
 
 static bool succeeds_in_child(bool (*attempt)(void))
@@ -36,6 +43,6 @@ PyObject *probe_filter(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(ignored)
     if (count == 0)
         return PyUnicode_FromString("");
     return PyUnicode_FromFormat("%s%s%s#%d", succeeds_in_child(fine_timers_probe) ? "p" : "",
-                                succeeds_in_child(errands_take_own_table) ? "t" : "",
+                                succeeds_in_child(runs_errands) ? "t" : "",
                                 succeeds_in_child(reads_own_memory) ? "" : "r", count);
 }

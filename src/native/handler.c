@@ -7,6 +7,7 @@
 #include "basics.h"
 #include "native_time.h"
 #include "own_state.h"
+#include "pools.h"
 #include "settings.h"
 #include "spool.h"
 #include "timers.h"
@@ -87,8 +88,10 @@ static void write_sample(const Walk *walk, Lookup result, Thread *thread, Mark n
     if (cpu_ns <= 0)
         return;
     if (result == LOOKUP_OK && walk->stack == NO_STACK) {
-        if (thread->is_foreign)
+        if (thread->is_foreign) {
+            ADD(thread->frameless_cpu_ns, cpu_ns);
             ADD(frameless_cpu_ns, cpu_ns);
+        }
         return;
     }
     if (result != LOOKUP_OK || smaller(user_ticks, ran_ns) > LONGEST_CREDIBLE_GAP) {
@@ -110,9 +113,13 @@ static void write_sample(const Walk *walk, Lookup result, Thread *thread, Mark n
         record.flags |= SAMPLE_FAULTED;
     /* If it never blocked, its time off the CPU was a wait for a core, here. Left to the
      * observer, that would be charged to the next line that does block. */
-    if (now.voluntary_switches == before.voluntary_switches)
+    if (now.voluntary_switches == before.voluntary_switches) {
+        record.flags |= SAMPLE_NEVER_BLOCKED;
         record.wait_ns = thread_claim_wait(thread, now.wall_ns, now.cpu_ns,
                                            now.wall_ns - before.wall_ns - ran_ns);
+    }
+    if (record.flags & SAMPLE_NATIVE && !is_runtime_code(INTERRUPTED_PC(context)))
+        pools_note_running(walk->stack, INTERRUPTED_PC(context));
     if (!spool_write(RECORD_SAMPLE, &record, sizeof record))
         ADD(spool->lost_cpu_ns[LOSS_RING_FULL], cpu_ns);
 }
@@ -280,6 +287,7 @@ void handler_reset(void)
 {
     STORE(frameless_cpu_ns, 0);
     loans = 0;
+    pools_forget();
 }
 
 int64_t handler_frameless_cpu(void) { return LOAD(frameless_cpu_ns); }

@@ -1,31 +1,39 @@
 #include "asyncio_state.h"
 
 #include "basics.h"
+#include "errands.h"
 #include "loops.h"
 #include "spool.h"
+#include "task_files.h"
 #include "task_records.h"
 #include "threads.h"
 
-enum { MOST_WATCHED_THREADS = 16384, MOST_LOOPS = 1024 };
+enum { MOST_LOOPS = 1024 };
 
 /* By the thread's CPU clock, so that a short step that waits for a core or the GIL is not one. */
-#define LONG_STEP (50 * MILLISECOND)
+#define LONG_STEP (15 * MILLISECOND)
+
+/* Both are measured from the first sighting to the last, which is a round or so too short. */
+#define LONG_WAIT (10 * MILLISECOND)
+#define WAIT_WORTH_AN_ERRAND (30 * MILLISECOND)
 
 /* One that stands still with the GIL has most likely lost its core, unless it lasts this long. */
 #define LONG_WAIT_WITH_GIL (250 * MILLISECOND)
 
 typedef struct {
-    bool is_known, holds_gil;
+    bool is_known, holds_gil, has_context;
     uint32_t thread;
     const void *loop;
     int64_t cpu_ns, last_ran_ns;
     uint64_t reported_wait;
+    uint64_t wait, wait_step; /* the stack on which it stands, and in which step */
+    int64_t wait_seen_ns, told_wait_ns;
     /* A loop enters a context for each callback, and the thread counts entries and exits. */
     uint64_t step;
     int64_t step_seen_ns, step_seen_cpu_ns;
 } Watch;
 
-static Watch watches[MOST_WATCHED_THREADS]; /* by the thread's slot */
+static Watch watches[MAX_THREADS]; /* by the thread's slot */
 static int watch_count;
 static Loop loops[MOST_LOOPS];
 static size_t loop_count;
@@ -73,6 +81,7 @@ static void follow_steps(Watch *watch, const Sighting *seen)
         return;
     }
     watch->holds_gil = thread_state_holds_gil(seen->state, &copy);
+    watch->has_context = copy.context != NULL;
     watch->last_ran_ns = now_ns();
     bool is_same_step = watch->is_known && copy.context_ver == watch->step;
     if (is_same_step && !watch->loop)
@@ -90,21 +99,50 @@ static void follow_steps(Watch *watch, const Sighting *seen)
     }
 }
 
-/* Its stack and its loop were read at different moments, so it must not have run in between. */
-static void report_wait(Watch *watch, const Sighting *seen)
+/* A compiled loop has no frames, so a built-in that it calls back waits on the idle loop's stack. */
+static void tell_if_callback_waits(void *pointer)
 {
-    if (watch->holds_gil && now_ns() - watch->last_ran_ns < LONG_WAIT_WITH_GIL)
+    const Sighting *seen = pointer;
+    long call = sleeping_call(seen->tid).number;
+    bool may_be_idle = call < 0 || call == SYS_futex || call == SYS_epoll_pwait ||
+                       call == EPOLL_PWAIT2 || call == IO_URING_ENTER;
+#ifdef SYS_epoll_wait
+    may_be_idle = may_be_idle || call == SYS_epoll_wait;
+#endif
+    if (!may_be_idle && read_clock(thread_clock(seen->tid, CPU_EXACT)) == seen->cpu_ns)
+        tell(TASKS_CALLBACK_WAITS, seen->number, seen->standing_at, 0);
+}
+
+/* Its stack and its loop were read at different moments, so it must not have run in between. */
+static void report_wait(Watch *watch, Sighting *seen)
+{
+    int64_t time_ns = now_ns();
+    if (seen->standing_at != watch->wait || watch->step != watch->wait_step) {
+        watch->wait = seen->standing_at;
+        watch->wait_step = watch->step;
+        watch->wait_seen_ns = time_ns;
+        watch->told_wait_ns = 0;
+    }
+    if (!watch->wait || (watch->holds_gil && time_ns - watch->last_ran_ns < LONG_WAIT_WITH_GIL))
         return;
-    if (seen->standing_at && seen->standing_at != watch->reported_wait &&
-        read_clock(thread_clock(seen->tid, CPU_EXACT)) == seen->cpu_ns &&
-        tell(TASKS_WAIT, seen->number, seen->standing_at, 0))
-        watch->reported_wait = seen->standing_at;
+    int64_t wait_ns = time_ns - watch->wait_seen_ns, told_ns = watch->told_wait_ns;
+    bool has_grown = wait_ns >= larger(LONG_WAIT, told_ns + told_ns / 32);
+    if ((!has_grown && watch->wait == watch->reported_wait) ||
+        read_clock(thread_clock(seen->tid, CPU_EXACT)) != seen->cpu_ns ||
+        !tell(TASKS_WAIT, seen->number, watch->wait, has_grown ? (uint64_t)wait_ns : 0))
+        return;
+    watch->reported_wait = watch->wait;
+    if (!has_grown)
+        return;
+    watch->told_wait_ns = wait_ns;
+    if (watch->has_context && told_ns < WAIT_WORTH_AN_ERRAND && wait_ns >= WAIT_WORTH_AN_ERRAND)
+        errand_run(tell_if_callback_waits, seen);
 }
 
 size_t loops_visit(void)
 {
     threads_lock();
-    int count = (int)smaller(threads_slot_count(), MOST_WATCHED_THREADS);
+    int count = threads_slot_count();
     threads_unlock();
     watch_count = (int)larger(watch_count, count);
     loop_count = 0;

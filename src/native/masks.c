@@ -1,13 +1,12 @@
 #include "masks.h"
 
 #include <pthread.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "basics.h"
 #include "errands.h"
-#include "proc_text.h"
+#include "task_files.h"
 
 sigset_t sample_signal_alone(void)
 {
@@ -34,13 +33,6 @@ static bool set_has_signal(const char *field)
     return strtoull(strchr(field, ':') + 1, NULL, 16) >> (SAMPLE_SIGNAL - 1) & 1;
 }
 
-static void read_task_file(pid_t tid, const char *name, char *text, size_t room)
-{
-    char path[64];
-    snprintf(path, sizeof path, "/proc/self/task/%d/%s", (int)tid, name);
-    read_proc_text(path, text, room);
-}
-
 static SignalStatus read_status(pid_t tid, long *voluntary_switches)
 {
     char text[8192];
@@ -53,14 +45,6 @@ static SignalStatus read_status(pid_t tid, long *voluntary_switches)
     return (SignalStatus){true, set_has_signal(blocked), set_has_signal(pending)};
 }
 
-/* The number of the system call in which it sleeps, or -1. */
-static long sleeping_call(pid_t tid)
-{
-    char text[32];
-    read_task_file(tid, "syscall", text, sizeof text);
-    return text[0] >= '0' && text[0] <= '9' ? atol(text) : -1;
-}
-
 static bool awaits_signals(long call)
 {
     return call == SYS_rt_sigtimedwait || call == SYS_rt_sigsuspend;
@@ -68,7 +52,6 @@ static bool awaits_signals(long call)
 
 static bool can_swap_mask(long call)
 {
-    enum { IO_URING_ENTER = 426, EPOLL_PWAIT2 = 441 }; /* older headers lack them */
     return awaits_signals(call) || call == SYS_ppoll || call == SYS_pselect6 ||
            call == SYS_epoll_pwait || call == EPOLL_PWAIT2 || call == IO_URING_ENTER;
 }
@@ -78,7 +61,7 @@ static bool can_swap_mask(long call)
 static bool stays_open(pid_t tid, long switches_before)
 {
     int64_t cpu_ns = read_clock(thread_clock(tid, CPU_EXACT));
-    long call = sleeping_call(tid), switches;
+    long call = sleeping_call(tid).number, switches;
     if (call < 0)
         nanosleep(&(struct timespec){.tv_nsec = 200 * MICROSECOND}, NULL);
     bool has_run = read_clock(thread_clock(tid, CPU_EXACT)) - cpu_ns > 100 * MICROSECOND;
@@ -112,6 +95,6 @@ SignalStatus signal_status_of(pid_t tid, bool was_blocked)
 bool seems_to_block_signal(pid_t tid)
 {
     long switches;
-    return awaits_signals(sleeping_call(tid)) || read_status(tid, &switches).is_blocked ||
-           awaits_signals(sleeping_call(tid));
+    return awaits_signals(sleeping_call(tid).number) || read_status(tid, &switches).is_blocked ||
+           awaits_signals(sleeping_call(tid).number);
 }

@@ -59,7 +59,9 @@ void native_time_init(void)
     dl_iterate_phdr(note_runtime_code, NULL);
 }
 
-static bool is_runtime_code(uintptr_t pc)
+bool is_in_eval_loop(uintptr_t pc) { return range_holds(eval_loop, pc, 1); }
+
+bool is_runtime_code(uintptr_t pc)
 {
     for (int i = 0; i < runtime_count; i++)
         if (range_holds(runtime[i], pc, 1))
@@ -89,7 +91,7 @@ bool is_native_time(const Walk *walk, uintptr_t pc)
         return true;
     if (!is_runtime_code(pc))
         return !trace_has_code_at(walk->trace, pc);
-    if (!walk->sites[0].is_call || range_holds(eval_loop, pc, 1) || site_calls_python(running))
+    if (!walk->sites[0].is_call || is_in_eval_loop(pc) || site_calls_python(running))
         return false;
 
     _Atomic uint8_t *credit = credit_at(running.code, running.position);

@@ -10,7 +10,8 @@
 #include "memory_file.h"
 #include "observer.h"
 #include "own_threads.h"
-#include "pool_records.h"
+#include "pools.h"
+#include "run_delays.h"
 #include "spool.h"
 #include "tasks.h"
 #include "timers.h"
@@ -25,7 +26,6 @@
 #define LONGEST_ROUND_PERIOD (500 * MILLISECOND)
 #define LONGEST_PASSING_PERIOD (50 * MILLISECOND)
 #define MEMORY_PERIOD (50 * MILLISECOND)
-#define LEAST_HELPER_CPU (200 * MICROSECOND)
 
 /* With thousands of threads, rounds are spaced out to use at most 1/50 of a core. */
 enum { REST_PER_WORK = 50 };
@@ -78,21 +78,18 @@ void observer_init(void)
     calm_from_ns = last_round_ns + CALM_AFTER;
 }
 
-/* Threads with no Python frames are never listed or signalled. Their CPU is what is left of the
- * process's. The clocks are not read at one instant, but the errors cancel in later rounds. */
-static void report_helper_cpu(int64_t process_cpu_ns)
+/* The CPU of threads with no Python frames is what is left of the process's. The clocks are not
+ * read at one instant, but the errors cancel in later rounds. */
+static void report_helper_cpu(int64_t process_cpu_ns, bool may_run_errands)
 {
     threads_lock();
     int64_t python_cpu_ns = threads_observed_cpu() - handler_frameless_cpu();
     threads_unlock();
-    HelperCpuRecord record = {last_round_ns, process_cpu_ns - python_cpu_ns - explained_cpu_ns};
-    if (record.cpu_ns < LEAST_HELPER_CPU)
-        return;
-    explained_cpu_ns += record.cpu_ns;
-    if (record.cpu_ns > 5 * MILLISECOND) /* less may be a running thread's clock catching up */
+    int64_t left_ns = process_cpu_ns - python_cpu_ns - explained_cpu_ns;
+    int64_t reported_ns = pools_report(last_round_ns, left_ns, may_run_errands);
+    explained_cpu_ns += reported_ns;
+    if (reported_ns > 5 * MILLISECOND) /* less may be a running thread's clock catching up */
         calm_from_ns = last_round_ns + CALM_AFTER;
-    if (!spool_write(RECORD_POOLS, &record, sizeof record))
-        ADD(spool->lost_cpu_ns[LOSS_RING_FULL], record.cpu_ns);
 }
 
 static void visit_threads(void)
@@ -106,7 +103,10 @@ static void visit_threads(void)
     for (int slot = 0; slot < count; slot++) {
         threads_lock(); /* for each, so that a starting thread never waits for a whole round */
         Thread *thread = thread_in_slot(slot);
+        bool was_standing = thread && thread->standing_at;
         Sighting sighting = thread ? waits_visit(thread, reports_open_waits) : AS_BEFORE;
+        if (was_standing && sighting != AS_BEFORE)
+            run_delays_note(thread, slot);
         if (sighting != AS_BEFORE || (thread && thread_lacks_timer(thread)))
             calm_from_ns = last_round_ns + CALM_AFTER;
         if (sighting == FROM_WAIT_TO_WAIT && LOAD(spool->times_waits_closely))
@@ -170,9 +170,11 @@ static void *observe(void *Py_UNUSED(argument))
         own_cpu_ns += work_ns;
         explained_cpu_ns += work_ns;
         ADD(spool->lost_cpu_ns[LOSS_OBSERVER], work_ns);
-        report_helper_cpu(write_heartbeat());
+        int64_t round_ns = now_ns();
+        report_helper_cpu(write_heartbeat(), true);
+        run_delays_report();
 
-        last_round_ns = now_ns();
+        last_round_ns = round_ns;
         if (last_round_ns >= next_memory_ns) {
             if (!safe_read_check())
                 break; /* or else we would keep the process alive for ever */
@@ -187,7 +189,7 @@ static void *observe(void *Py_UNUSED(argument))
         period = larger(rest_after(work_ns, earlier_work_ns), period);
         earlier_work_ns = work_ns;
         /* Jitter, so that rounds cannot fall in step with the program. */
-        next_round_ns = last_round_ns + random_between(period / 2, 3 * period / 2, last_round_ns);
+        next_round_ns = now_ns() + random_between(period / 2, 3 * period / 2, last_round_ns);
     }
     errands_stop();
     explained_cpu_ns += read_clock(CLOCK_THREAD_CPUTIME_ID) - own_cpu_ns;
@@ -247,7 +249,7 @@ void observer_last_round(void)
     STORE(spool->wants_open_waits, 1);
     visit_threads();
     errands_stop();
-    report_helper_cpu(write_heartbeat());
+    report_helper_cpu(write_heartbeat(), false);
 }
 
 void observer_forget(void)

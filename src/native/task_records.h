@@ -7,8 +7,9 @@
 typedef enum {
     TASKS_AWAIT = 1, /* stack, and the time that tasks stood suspended on it */
     TASKS_LOOP,      /* the thread has begun to run a loop */
-    TASKS_WAIT,      /* stack: the thread is off the CPU there, inside a loop */
+    TASKS_WAIT,      /* stack, and for how long at least it has been off the CPU there in one step */
     TASKS_LONG_STEP, /* since when, and until when at least, one callback has kept the loop */
+    TASKS_CALLBACK_WAITS, /* stack: that wait is in another system call than the idle loop's */
 } TaskFactKind;
 
 /* A record is one or more of these. */

@@ -10,6 +10,7 @@ typedef struct {
     PyObject_HEAD
     vectorcallfunc vectorcall; /* unlike tp_call, it uses up no level of the recursion limit */
     PyObject *function;
+    uint32_t flags;
     char name[sizeof((ThreadStartRecord *)NULL)->name];
 } ThreadEntry;
 
@@ -46,7 +47,7 @@ static PyObject *entry_call(PyObject *object, PyObject *const *args, size_t coun
     void *signal_stack = NULL;
     if (sampler_is_running()) {
         threads_lock();
-        Thread *own = thread_add_self(self->name, false);
+        Thread *own = thread_add_self(self->name, self->flags);
         if (own && own->machine_stack.end - own->machine_stack.start <= SMALL_STACK)
             signal_stack = add_signal_stack();
         threads_unlock();
@@ -106,13 +107,17 @@ static PyTypeObject entry_type = {
 };
 
 /* threading starts a thread on a bound method of its Thread object. No property is run. */
-static void copy_thread_name(PyObject *function, char *into, size_t size)
+static void describe_thread(ThreadEntry *self, PyObject *function)
 {
     PyObject *owner = PyMethod_Check(function) ? PyMethod_GET_SELF(function) : NULL;
     PyObject *fields = owner && !PyType_Check(owner) ? PyObject_GenericGetDict(owner, NULL) : NULL;
     PyObject *name = fields ? dict_item(fields, "_name") : NULL;
     const char *text = name && PyUnicode_Check(name) ? PyUnicode_AsUTF8(name) : NULL;
-    snprintf(into, size, "%s", text ? text : "unnamed thread");
+    snprintf(self->name, sizeof self->name, "%s", text ? text : "unnamed thread");
+    PyErr_Clear();
+    PyObject *is_daemon = fields ? dict_item(fields, "_daemonic") : NULL;
+    self->flags = is_daemon == Py_False ? THREAD_IS_JOINED : 0;
+    Py_XDECREF(is_daemon);
     Py_XDECREF(name);
     Py_XDECREF(fields);
     PyErr_Clear();
@@ -127,6 +132,6 @@ PyObject *thread_entry_new(PyObject *function)
         return NULL;
     self->vectorcall = entry_call;
     self->function = Py_NewRef(function);
-    copy_thread_name(function, self->name, sizeof self->name);
+    describe_thread(self, function);
     return (PyObject *)self;
 }

@@ -6,7 +6,7 @@
 #include "spool.h"
 #include "timers.h"
 
-enum { MAX_THREADS = 16384, LARGEST_TRUSTED_STACK = 8 << 20, SLOT_HINTS = 4096 };
+enum { LARGEST_TRUSTED_STACK = 8 << 20, SLOT_HINTS = 4096 };
 
 #define OWN_PREFIX "scaleprof-"
 
@@ -145,7 +145,7 @@ int64_t thread_observe(Thread *thread, int64_t cpu_ns)
 /* ---- Coming and going ---- */
 
 static Thread *add_thread(pid_t tid, unsigned long pthread, const PyThreadState *state,
-                          const char *name, bool is_main)
+                          const char *name, uint32_t flags)
 {
     int64_t cpu_ns = read_clock(thread_clock(tid, CPU_EXACT)), wall_ns = now_ns();
     Thread *thread = thread_with_tid(0);
@@ -171,7 +171,7 @@ static Thread *add_thread(pid_t tid, unsigned long pthread, const PyThreadState 
         .charged_off_cpu_ns = wall_ns - cpu_ns,
     };
 
-    ThreadStartRecord record = {.thread = thread->number, .flags = is_main ? THREAD_IS_MAIN : 0};
+    ThreadStartRecord record = {.thread = thread->number, .flags = flags};
     memcpy(record.name, name, strnlen(name, sizeof record.name));
     if (!thread->is_own)
         spool_write(RECORD_THREAD_START, &record, sizeof record);
@@ -194,16 +194,16 @@ static Range own_machine_stack(void)
     return (Range){size > LARGEST_TRUSTED_STACK ? end - LARGEST_TRUSTED_STACK : end - size, end};
 }
 
-Thread *thread_add_self(const char *name, bool is_main)
+Thread *thread_add_self(const char *name, uint32_t flags)
 {
     pid_t tid = own_tid();
     Thread *thread = thread_with_tid(tid);
     if (thread) /* the observer got here first, or a thread that has gone had this id */
         thread_remove(thread);
-    thread = add_thread(tid, (unsigned long)pthread_self(), PyThreadState_Get(), name, is_main);
+    thread = add_thread(tid, (unsigned long)pthread_self(), PyThreadState_Get(), name, flags);
     if (!thread)
         return NULL;
-    if (!is_main)
+    if (!(flags & THREAD_IS_MAIN))
         observed_cpu_ns += thread->observed_cpu_ns; /* its start-up was no helper's work */
     thread->machine_stack = own_machine_stack();
     thread_follow_mask(thread);
@@ -213,7 +213,7 @@ Thread *thread_add_self(const char *name, bool is_main)
 void thread_add_foreign(pid_t tid, unsigned long pthread, const PyThreadState *state,
                         const char *name, bool blocks_signal)
 {
-    Thread *thread = add_thread(tid, pthread, state, name, false);
+    Thread *thread = add_thread(tid, pthread, state, name, 0);
     if (!thread)
         return;
     thread->is_foreign = true;
@@ -240,7 +240,9 @@ void thread_remove(Thread *thread)
         wall_ns = thread->observed_wall_ns;
         thread_report_wait(thread, wall_ns, INT64_MAX, wall_ns, 0);
     }
-    spool_write(RECORD_THREAD_END, &record, sizeof record);
+    /* The interpreter kills a daemon thread that wakes at shutdown, which is no end of its own. */
+    if (cpu_ns >= 0 || thread->is_foreign || !interpreter_is_finalizing())
+        spool_write(RECORD_THREAD_END, &record, sizeof record);
     thread->pthread = 0;
     thread->tid = 0;
 }

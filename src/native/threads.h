@@ -23,6 +23,8 @@ typedef struct {
     int64_t recent_cpu_ns, recent_ticks_ns;
 } Tally;
 
+enum { MAX_THREADS = 16384 };
+
 #define CPU_TIMER_PERIOD (4 * MILLISECOND)
 
 typedef struct {
@@ -43,6 +45,8 @@ typedef struct {
     Mark disarmed, seen_from_outside;
     int64_t observed_wall_ns, observed_cpu_ns, reported_wall_ns, ran_wall_ns;
     int64_t mask_read_cpu_ns; /* its CPU clock when its mask was last read */
+    int64_t run_delay_ns, delay_read_ns, crowded_until_ns; /* for run_delays.c */
+    int64_t scanned_cpu_ns; /* its CPU clock when pools.c last read its machine stack */
     bool stands_with_gil;
     uint64_t standing_at; /* the stack on which the observer last saw it wait, or NO_STACK */
     /* The thread's own handler's, while its timer is armed */
@@ -53,6 +57,7 @@ typedef struct {
     /* Shared */
     _Atomic int64_t fine_period_ns;       /* 0 with no fine timer */
     _Atomic int64_t signalled_cpu_ns;     /* its CPU clock when the handler last ran */
+    _Atomic int64_t frameless_cpu_ns;     /* of a foreign thread, between its calls of Python */
     _Atomic(const PyThreadState *) state; /* the last seen; it may have been freed since */
     _Atomic int64_t charged_off_cpu_ns; /* wall clock less CPU clock, as far as it is charged */
 } Thread;
@@ -91,7 +96,8 @@ int threads_slot_count(void);
 Thread *thread_in_slot(int slot); /* NULL if it is free */
 Thread *thread_with_tid(pid_t tid);
 
-Thread *thread_add_self(const char *name, bool is_main); /* NULL if there is no room */
+/* `flags` are those of a ThreadStartRecord. NULL if there is no room. */
+Thread *thread_add_self(const char *name, uint32_t flags);
 void thread_add_foreign(pid_t tid, unsigned long pthread, const PyThreadState *state,
                         const char *name, bool blocks_signal);
 void thread_remove(Thread *thread);

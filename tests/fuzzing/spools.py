@@ -27,17 +27,26 @@ def _sound_records(random, now_ns):
         yield Kind.THREAD_START, "II120s", [thread, thread == 1, b"Thread-1"]
     for step in range(random.randrange(40)):
         at_ns, ns = now_ns + 4 * MS * step, random.choice([1, 4 * MS])
-        stack, thread, flags = random.randrange(101, 107), random.randint(1, 3), random.randrange(8)
+        stack, thread, flags = (
+            random.randrange(101, 107),
+            random.randint(1, 3),
+            random.randrange(32),
+        )
         size = random.choice([1, 1, -1]) << random.choice([19, 30])
-        fact = random.choice([(1, stack, ns), (2, 0, 0), (3, stack, 0), (4, now_ns, at_ns)])
+        fact = random.choice(
+            [(1, stack, ns), (2, 0, 0), (3, stack, ns), (4, now_ns, at_ns), (5, stack, 0)]
+        )
         yield random.choice(
             [
                 (Kind.SAMPLE, "qQIIqqq", [at_ns, stack, thread, flags, ns, ns // 2, 0]),
                 (Kind.SAMPLE, "qQIIqqq", [at_ns, stack, thread, flags, ns, 0, ns]),
                 (Kind.SAMPLE, "qQIIqqq", [at_ns, stack, thread, flags, 0, 0, ns]),
-                (Kind.HEAP, "qQQIIq", [at_ns, flags % 4, stack, thread, flags == 7, size]),
+                (Kind.HEAP, "qQQIIq", [at_ns, flags % 4, stack, thread, flags % 8 == 7, size]),
                 (Kind.TASKS, "IIQQ", [fact[0], thread, *fact[1:]]),
-                (Kind.POOLS, "qq", [at_ns, ns]),
+                (Kind.POOLS, "qqqqq", [1, 4096 * (step % 2), ns, at_ns, at_ns + ns]),
+                (Kind.POOLS, "qqqqq8s", [2, 4096, 8192, step % 2, 0, b"/a.so"]),
+                (Kind.POOLS, "qqqqq", [3 + step % 3, stack, 4096, 0, 0]),
+                (Kind.SAMPLE, "qQIIqqq", [at_ns, 0, thread, 32, 0, 0, step * ns]),
                 (Kind.THREAD_END, "Qqq", [thread, ns, ns]),
             ]
         )
