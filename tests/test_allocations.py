@@ -155,7 +155,7 @@ def test_pythons_own_counts_are_unchanged(profile_source, run_in_folder, env):
         print(measure(40_000))
         blocks = sys.getallocatedblocks()
         after = [bytes(300) for _ in range(150_000)]
-        print((sys.getallocatedblocks() - blocks) // 20)
+        print(round((sys.getallocatedblocks() - blocks) / 20))
         """
     run = profile_source(source, "--memory", env=env)
     assert run.stdout == run_in_folder(sys.executable, "script.py", env=env).stdout
