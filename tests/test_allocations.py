@@ -207,6 +207,68 @@ def test_only_the_line_that_keeps_growing_piles_up(profile_source):
     ]
 
 
+def test_objects_from_free_lists_go_to_the_line_that_keeps_them(profile_source):
+    """Each loop drops two objects, and keeps one that Python would make of the last dropped."""
+    kinds = {"n * 0.5": 700_000, "(n, n, n)": 250_000, "[]": 300_000, "{'a': n}": 80_000}
+    loops = (
+        f"""
+        def keep():
+            kept = [None] * {count}
+            for at in range({count}):
+                n = at & 127
+                first = {new}; second = {new}  # churn {new}
+                first = second = None
+                kept[at] = {new}  # keep {new}
+                if at % 4000 == 0: gc.collect()  # it resets the lists
+            return kept
+        all_kept.append(keep()); gc.freeze()
+        """
+        for new, count in kinds.items()
+    )
+    run = profile_source(script("import gc; gc.freeze(); all_kept = []", *loops), "--memory")
+    for new in kinds:
+        assert at_peak_mib(run, f"# churn {new}") <= 3, new
+        assert at_peak_mib(run, f"# keep {new}") > 6, new
+
+
+def test_deep_nests_are_freed_while_the_free_lists_are_off(profile_source):
+    run = profile_source(
+        """
+        import collections
+        class Own(list): pass
+        pair = collections.namedtuple("pair", "rest")
+        for wrap in (lambda x: [x], lambda x: (x,), lambda x: {"a": x}, lambda x: Own([x]), pair):
+            nest = None
+            for _ in range(200_000): nest = wrap(nest)
+            del nest
+        """,
+        "--memory",
+    )
+    assert run.profile["exit_code"] == 0
+
+
+def test_a_leak_in_an_allocator_that_reserves_its_space_is_named_beside_another(profile_source):
+    run = profile_source(
+        """
+        import ctypes, mmap, time
+        MIB, NO_RESERVE = 1 << 20, 0x4000
+        arena = mmap.mmap(-1, 1024 * MIB, mmap.MAP_PRIVATE | NO_RESERVE)
+        start = ctypes.addressof(ctypes.c_char.from_buffer(arena))
+        def allocate(turn): return ctypes.memset(start + turn * 2 * MIB, 1, 2 * MIB)  # untracked
+        kept = []
+        for turn in range(100):
+            kept.append(allocate(turn))
+            kept.append(b"x" * MIB)  # tracked
+            time.sleep(0.015)
+        """,
+        "--memory",
+    )
+    assert [line.rpartition("# ")[2] for line in piling_lines(run)] == ["tracked", "untracked"]
+    assert run.line("# untracked")["memory_at_peak_bytes"] is None
+    assert run.line("# untracked")["memory_untracked_bytes"] > 100 * MIB
+    assert at_peak_mib(run, "# tracked") == pytest.approx(100, abs=1)
+
+
 def test_a_full_ring_loses_no_free(profile_source):
     run = profile_source(
         """

@@ -2,6 +2,7 @@
 
 #include "allocations.h"
 #include "heap_countdown.h"
+#include "heap_free_lists.h"
 #include "heap_hooks.h"
 #include "heap_ledger.h"
 #include "heap_origin.h"
@@ -22,13 +23,18 @@ void allocations_start(void)
     ledger_open();
 }
 
-void allocations_end(void) { ledger_close(); }
+void allocations_end(void)
+{
+    ledger_close();
+    free_lists_restore();
+}
 
 void allocations_stop(void)
 {
     ledger_close();
     if (!is_hooked || !Py_IsInitialized())
         return;
+    free_lists_restore();
     heap_python_remove();
     redirects_remove();
     is_hooked = false;

@@ -3,6 +3,7 @@
 #include <string.h>
 #include <sys/mman.h>
 
+#include "heap_countdown.h"
 #include "spool.h"
 
 enum { BITS_PER_BUCKET = 16, FIRST_ARRAY_BYTES = 1 << 16, CHANGES_PER_RECORD = 128 };
@@ -25,6 +26,7 @@ typedef struct {
 } Array;
 
 _Atomic uint64_t block_filter[FILTER_BITS / 64], last_block_serial;
+_Atomic size_t live_sample_count;
 static BlockId buckets[FILTER_BITS / BITS_PER_BUCKET];
 static Array pool;     /* of Block. The first heads the ring of those with unreported changes. */
 static Array mappings; /* of BlockId, by address */
@@ -61,6 +63,7 @@ void blocks_clear(void)
     blocks_abandon();
     first_unused = 0;
     live_bytes = 0;
+    STORE(live_sample_count, 0);
 }
 
 size_t blocks_live_bytes(void) { return live_bytes; }
@@ -74,6 +77,8 @@ static void set_sizes(BlockId id, size_t bytes, size_t reported_bytes)
     Block *own = block(id);
     bool was_listed = own->bytes != own->reported_bytes, is_listed = bytes != reported_bytes;
     live_bytes += bytes - own->bytes;
+    STORE(live_sample_count,
+          LOAD(live_sample_count) + (bytes == SAMPLE_BYTES) - (own->bytes == SAMPLE_BYTES));
     own->bytes = bytes;
     own->reported_bytes = reported_bytes;
     if (is_listed && !was_listed) {

@@ -36,8 +36,9 @@ static inline bool block_may_be_at(const void *address)
     return __builtin_expect(LOAD(block_filter[bit / 64]) >> bit % 64 & 1, false);
 }
 
-/* It may be read with no lock. */
+/* These may be read with no lock. The second counts the blocks that stand for smaller ones. */
 extern __attribute__((visibility("hidden"))) _Atomic uint64_t last_block_serial;
+extern __attribute__((visibility("hidden"))) _Atomic size_t live_sample_count;
 
 void blocks_clear(void);
 

@@ -6,6 +6,7 @@
 #include <sys/mman.h>
 
 #include "heap_countdown.h"
+#include "heap_free_lists.h"
 #include "heap_ledger.h"
 #include "redirects.h"
 
@@ -58,10 +59,15 @@ static RARE void weigh_block(void *block, size_t size, bool is_new)
 
 /* A sample that is still listed at this address was freed where we could not see it, or was just
  * taken by a hook further in. Replacing it keeps both from counting for too much. */
+static inline bool needs_weighing(void *block, size_t size)
+{
+    return block && (size >= SAMPLE_BYTES || countdown_passes_mark(own_countdown(), size) ||
+                     block_may_be_at(block));
+}
+
 static inline void *noted(void *block, size_t size, bool is_new)
 {
-    if (block && (size >= SAMPLE_BYTES || countdown_passes_mark(own_countdown(), size) ||
-                  block_may_be_at(block)))
+    if (needs_weighing(block, size))
         weigh_block(block, size, is_new);
     return block;
 }
@@ -165,6 +171,15 @@ static inline bool has_only_crept(void *block, size_t size)
 }
 
 void *heap_hooks_note_new(void *block, size_t size) { return noted(block, size, true); }
+
+void *heap_hooks_note_object(void *block, size_t size)
+{
+    if (needs_weighing(block, size)) {
+        weigh_block(block, size, true);
+        free_lists_review();
+    }
+    return block;
+}
 
 static __attribute__((noinline)) void *weigh_resized(void *block, size_t size, void *old,
                                                      uint64_t last_serial)

@@ -18,6 +18,7 @@ bool heap_hooks_stop_expecting(void);
 /* For an allocator that does not go through malloc. Each returns `block`. Read `last_serial` from
  * last_block_serial before the block is resized. */
 void *heap_hooks_note_new(void *block, size_t size);
+void *heap_hooks_note_object(void *block, size_t size); /* from Python's object allocator */
 void *heap_hooks_note_resized(void *block, size_t size, void *old, uint64_t last_serial);
 
 #endif

@@ -6,6 +6,7 @@
 #include "heap_python.h"
 
 #include "heap_countdown.h"
+#include "heap_free_lists.h"
 #include "heap_hooks.h"
 #include "heap_ledger.h"
 
@@ -43,6 +44,8 @@ static __attribute__((noinline, cold)) void *allocate_sample(const Domain *domai
                       : domain->real.calloc(context, 1, size);
     if (is_expected)
         heap_hooks_stop_expecting();
+    if (domain == &objects)
+        free_lists_review();
     return block;
 }
 
@@ -68,10 +71,10 @@ DEFINE_POOL_HOOKS(objects)
 #define POOL_HOOKS(domain) \
     (PyMemAllocatorEx) { NULL, malloc_##domain, calloc_##domain, realloc_##domain, NULL }
 
-#define DEFINE_WHOLE_HOOKS(domain)                                                          \
+#define DEFINE_WHOLE_HOOKS(domain, note)                                                    \
     static void *any_malloc_##domain(void *context, size_t size)                            \
     {                                                                                       \
-        return heap_hooks_note_new(domain.real.malloc(context, size), size);                \
+        return note(domain.real.malloc(context, size), size);                               \
     }                                                                                       \
     static void *any_calloc_##domain(void *context, size_t count, size_t each)              \
     {                                                                                       \
@@ -89,9 +92,9 @@ DEFINE_POOL_HOOKS(objects)
             ledger_set(block, 0);                                                           \
         domain.real.free(context, block);                                                   \
     }
-DEFINE_WHOLE_HOOKS(buffers)
-DEFINE_WHOLE_HOOKS(objects)
-DEFINE_WHOLE_HOOKS(raw)
+DEFINE_WHOLE_HOOKS(buffers, heap_hooks_note_new)
+DEFINE_WHOLE_HOOKS(objects, heap_hooks_note_object)
+DEFINE_WHOLE_HOOKS(raw, heap_hooks_note_new)
 #define WHOLE_HOOKS(domain)                                                                \
     (PyMemAllocatorEx) { NULL, any_malloc_##domain, any_calloc_##domain, any_realloc_##domain, \
                          any_free_##domain }
@@ -178,6 +181,7 @@ static void unhook(Domain *domain)
 void heap_python_install(void)
 {
     countdown_init(&countdown);
+    free_lists_init();
     if (IS_FREE_THREADED) {
         hook(&buffers, WHOLE_HOOKS(buffers));
         hook(&objects, WHOLE_HOOKS(objects));
