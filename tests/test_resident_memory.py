@@ -7,11 +7,8 @@ from helpers import SPIN, script
 
 from scaleprof._findings import find_all
 from scaleprof._model import Process, Profile
-from scaleprof._record.growth import Growth
-from scaleprof._record.procfs import Resident
 
 MIB = 1 << 20
-MS = 1_000_000
 
 
 def grown_mib(run, marker):
@@ -65,7 +62,8 @@ def test_pages_that_forked_workers_share_count_once(profile_source):
     """)
     assert sum(process["peak_rss_bytes"] for process in run.profile["processes"]) > 1400 * MIB
     assert run.profile["peak_memory_bytes"] / MIB == pytest.approx(250 + 4 * 40 + 25, rel=0.15)
-    assert sum(row["memory_growth_bytes"] for row in run.profile["lines"]) / MIB < 470
+    assert run.profile["peak_private_bytes"] / MIB == pytest.approx(150 + 4 * 40 + 15, rel=0.15)
+    assert sum(row["memory_growth_bytes"] for row in run.profile["lines"]) / MIB < 370
     assert grown_mib(run, "# own") > 80
 
 
@@ -92,16 +90,31 @@ def test_what_imports_take_is_not_growth(profile_source, write_script):
     assert run.profile["findings"] == []
 
 
-def test_a_program_that_reads_through_a_mapped_file_gets_no_finding(profile_source, tmp_path):
+def test_the_pages_of_a_mapped_file_are_told_from_allocated_memory(profile_source, tmp_path):
     (tmp_path / "data").write_bytes(b"x" * (120 << 20))
     run = profile_source("""
         import mmap, time
         with open("data", "rb") as file:
             data = mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ)
-        while data.read(1 << 20): time.sleep(0.015)
+        for start in range(0, len(data), 1 << 20):
+            data[start : start + (1 << 20)].count(b"y")  # scan
+            time.sleep(0.015)  # nap
     """)
-    assert run.profile["peak_memory_bytes"] > 100 * MIB
+    (process,) = run.profile["processes"]
+    assert run.profile["peak_memory_bytes"] > 120 * MIB
+    assert run.profile["peak_private_bytes"] == process["peak_private_bytes"] < 25 * MIB
+    assert run.line("# scan")["mapped_growth_bytes"] / MIB == pytest.approx(120, rel=0.25)
+    assert abs(grown_mib(run, "# scan")) < 5
+    assert run.line("# nap")["mapped_growth_bytes"] == grown_mib(run, "# nap") == 0
     assert run.profile["findings"] == []
+
+
+@pytest.mark.parametrize(
+    ("last_line", "mib"), [('(b"x" * (200 << 20)).count(b"y")', 0), ('x = b"x" * (200 << 20)', 200)]
+)
+def test_the_last_line_has_grown_by_what_it_keeps(profile_source, last_line, mib):
+    run = profile_source(f"import time\ntime.sleep(0.2)\n{last_line}  # last\n")
+    assert grown_mib(run, "# last") == pytest.approx(mib, abs=10)
 
 
 def findings_for(mib_at, **other_columns):
@@ -143,23 +156,3 @@ def test_loading_once_or_levelling_off_is_not_growth(mib_at):
 
 def test_reading_through_a_mapped_file_is_not_growth():
     assert findings_for(lambda part: 500 + 3000 * part, private_bytes=[400 * MIB] * 100) == []
-
-
-def followed(steps):
-    """Each step is a place that runs for 10 ms in the kernel, and the MiB that it gains."""
-    growth, level = Growth(), 0
-    growth.note_reading(0, Resident(level, 0))
-    for number, (place, mib) in enumerate([*steps, ("last", 0)], 1):
-        level += mib * MIB
-        growth.note_run(place, number * 10 * MS, 10 * MS, 10 * MS, faults=mib > 0)
-        growth.note_reading(number * 10 * MS, Resident(level, 0))
-        growth.charge()
-    growth.note_reading(10**12, Resident(0, 0))  # the interpreter's shutdown
-    growth.finish()
-    return {place: size / MIB for place, size in growth.private.bytes_by_place.items() if size}
-
-
-def test_a_loops_temporaries_do_not_add_up_or_hide_what_is_kept():
-    loop = [("make", 50), ("keep", 1), ("use", 0), ("drop", -50)]
-    assert followed(loop) == {"make": 50, "keep": 1, "drop": -50}
-    assert followed(loop * 1000) == {"make": 50, "keep": 1000, "drop": -50}

@@ -23,4 +23,5 @@ def search(profile: Profile) -> list[Finding]:
     for finding in idle:
         finding.cause = causes.get((finding.file, finding.line))
     waits.sort(key=lambda finding: -(finding.lost_s or 0))
-    return [*idle, *waits, *(leaks(profile) or growing_processes(job))]
+    piles = leaks(profile)
+    return [*idle, *waits, *piles, *growing_processes(job, piles)]

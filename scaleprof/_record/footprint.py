@@ -12,6 +12,7 @@ _MOST_CREDIT_S = 0.05
 _SHARE_OF_A_CORE = 0.001
 _SHORTEST_PERIOD_S = 1.0
 _LEAST_READ_SHARE_OF_PEAK = 0.8
+_LEAST_STEP_BYTES = 512 << 10
 
 
 @dataclass(eq=False, repr=False, slots=True)
@@ -20,20 +21,27 @@ class HighestRead:
 
     total_bytes: int = 0
     private_bytes: int = 0
+    _mapped_bytes: int = 0  # in the highest reading
+    _was_mapping: bool = False  # whether the last large step up to it was mostly mapped pages
 
     def note(self, size: procfs.Resident) -> None:
-        self.total_bytes = max(self.total_bytes, size.total_bytes)
         self.private_bytes = max(self.private_bytes, size.private_bytes)
+        if (step := size.total_bytes - self.total_bytes) > 0:
+            if step >= _LEAST_STEP_BYTES:
+                self._was_mapping = size.shared_bytes - self._mapped_bytes > step / 2
+            self.total_bytes, self._mapped_bytes = size.total_bytes, size.shared_bytes
 
     def absorb(self, other: "HighestRead") -> None:
-        self.total_bytes = max(self.total_bytes, other.total_bytes)
         self.private_bytes = max(self.private_bytes, other.private_bytes)
+        if other.total_bytes > self.total_bytes:
+            self.total_bytes, self._was_mapping = other.total_bytes, other._was_mapping
 
     def peak_private_bytes(self, peak_bytes: int | None) -> int | None:
-        """Unknown if the readings missed the peak. A little that they missed counts as private."""
+        """Unknown if the readings missed much of the peak. A little continues their last step."""
         if not peak_bytes or self.total_bytes < _LEAST_READ_SHARE_OF_PEAK * peak_bytes:
             return None
-        return (self.private_bytes + peak_bytes - self.total_bytes) if self.private_bytes else None
+        missed_bytes = 0 if self._was_mapping else peak_bytes - self.total_bytes
+        return min(self.private_bytes + missed_bytes, peak_bytes) or None
 
 
 class Footprint:

@@ -99,6 +99,7 @@ class Ledger(Generic[Place]):
 
     def take(self, since_ns: int, time_ns: int, level: int, stays: list[_Stay[Place]]) -> None:
         """A reading, with the stays since the one before."""
+        streak = self._streak
         self._end_streak_unless_alone(stays)
         change, waited_ns = level - self._level, time_ns - self._balanced_ns
         if abs(change) < _LEAST_CHANGE_BYTES:
@@ -115,7 +116,10 @@ class Ledger(Generic[Place]):
             return
         self._level, self._balanced_ns = level, time_ns
         if change < 0:
-            self._fall(-change, max(weights, key=weights.__getitem__), weights)
+            freer = max(weights, key=weights.__getitem__)
+            # A line that has just taken this much in one go has most likely freed it again.
+            ends_temporary = streak[0] in weights and streak[1] >= -change / 2
+            self._fall(-change, freer, {freer, streak[0]} if ends_temporary else {freer})
         else:
             for place, weight in weights.items():
                 self._rise(round(change * weight / total), place, time_ns)
@@ -172,7 +176,7 @@ class Ledger(Generic[Place]):
             self.bytes_by_place[place] -= freed
             self.bytes_by_place[freer] += freed
 
-    def _fall(self, amount: int, freer: Place | None, running: Collection[Place | None]) -> None:
+    def _fall(self, amount: int, freer: Place | None, own: Collection[Place | None]) -> None:
         self._falls += 1
         holders = [pair for pair in reversed(self._holders.items()) if pair[1].held_bytes]
         if recent := holders[:_RECENT_HOLDERS]:  # a temporary goes as it came, in one piece
@@ -182,7 +186,7 @@ class Ledger(Generic[Place]):
                 continue
             holder.held_bytes -= part
             amount -= part
-            if place in running:  # most likely its own temporary
+            if place in own:  # a temporary leaves no trace
                 self._change(place, -part)
             else:
                 holder.freed_by[freer] += part
@@ -208,11 +212,6 @@ class Growth(Generic[Place]):
     @property
     def is_measured(self) -> bool:
         return self._latest is not None
-
-    @property
-    def bytes_by_place(self) -> dict[Place, int]:
-        by_place = self.private.bytes_by_place
-        return {place: amount for place, amount in by_place.items() if place is not None}
 
     def rising_bytes(self) -> dict[Place, int]:
         return self.private.rising_bytes(self._started_ns, self._sampled_ns)

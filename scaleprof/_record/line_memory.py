@@ -12,6 +12,8 @@ from scaleprof._record.growth import Growth
 from scaleprof._record.heap import Heap, Tracked
 
 _LEAST_UNTRACKED_BYTES = 8 << 20
+# Growth is placed by samples, so some of each line's lands on the lines around it.
+_LEAST_SHARE_OF_UNTRACKED, _LEAST_SHARE_OF_TRACKED = 0.05, 0.5
 _LEAST_HELD_BYTES = 1 << 20
 
 _ONLY_A_WAIT = re.compile(
@@ -76,12 +78,14 @@ def untracked(gains: dict[LineKey, int], tracked: dict[LineKey, Tracked]) -> dic
     spare = sum(max(0.0, own.kept_bytes - gains.get(line, 0)) for line, own in tracked.items())
     found = {}
     for line in sorted(gains, key=lambda line: -tracked.get(line, nothing).freed_bytes):
-        excess = max(0.0, gains[line] - tracked.get(line, nothing).most_bytes)
+        most_bytes = tracked.get(line, nothing).most_bytes
+        excess = max(0.0, gains[line] - most_bytes)
         reused = min(excess, spare)
         spare -= reused
-        if excess - reused >= _LEAST_UNTRACKED_BYTES:
+        if excess - reused >= _LEAST_SHARE_OF_TRACKED * most_bytes:
             found[line] = round(excess - reused)
-    return found
+    least_bytes = max(_LEAST_UNTRACKED_BYTES, _LEAST_SHARE_OF_UNTRACKED * sum(found.values()))
+    return {line: amount for line, amount in found.items() if amount >= least_bytes}
 
 
 def fill_in_peaks(lines: Collection[Line]) -> None:
