@@ -245,6 +245,16 @@ def test_a_merged_profile_is_not_slower_for_a_part_that_started_late(role, fails
     assert judge(compared(merged(10.1), merged(60.0)), 10).fails == fails
 
 
+def test_a_slow_shutdown_of_a_merged_profile_is_not_taken_for_a_late_start():
+    def merged(life_s):
+        timeline = {"time_s": [0.1, life_s]}
+        processes = [Process(pid=1, host=host, role="rank", timeline=timeline) for host in "ab"]
+        threads = [ThreadGroup(process=n, name="main", is_main=True, wall_s=10.0) for n in (0, 1)]
+        return job(10, 10, elapsed_s=life_s, processes=processes, threads=threads)
+
+    assert judge(compared(merged(10.1), merged(60.0)), 10).fails
+
+
 def test_the_screen_has_real_changes_and_top_adds_the_rest():
     old, new = job(*[1.0] * 20, 9, 9), job(*[2.0 + n for n in range(20)], 9.1, 3)
     text = printed(old, new)

@@ -53,6 +53,10 @@ def ranks(*numbers, **fields):
         pytest.param(
             job(5, 5, workers=2), job(5, 5, core_s=10, workers=2), 3, id="threads on one core"
         ),
+        pytest.param(
+            job(5, 5, core_s=10, workers=2), job(5, 5, sleep_s=5, workers=2), 3, id="a hidden sleep"
+        ),
+        pytest.param(job(5, 5, core_s=10, workers=2), job(5, 5, workers=2), 0, id="no longer busy"),
         pytest.param(importing(0), importing(3), 3, id="an import that sleeps"),
         pytest.param(importing(3), importing(0), 0, id="a cold disk cache before"),
         pytest.param(importing(3), importing(0, cpu_s=8), 1, id="that hides more work"),

@@ -71,7 +71,9 @@ def _longest_part_s(profile: Profile) -> float | None:
         # A Ray worker's life, or a shell's that was not sampled, tells nothing of the job's.
         if not wall_s or profile.processes[root].role not in (MAIN, RANK, AGENT):
             return None
-        walls.append(wall_s)
+        # The sampled time ends before the process does, by its shutdown or all after an exec.
+        ends_s = [end_s for end_s in profile.processes[root].timeline.get("time_s", ()) if end_s]
+        walls.append(max(wall_s, max(ends_s, default=0.0) - min(ends_s, default=0.0)))
     longest_s = max(walls) + _START_UP_S
     return longest_s if longest_s < (1 - _LEAST_STAGGER_SHARE) * profile.elapsed_s else None
 

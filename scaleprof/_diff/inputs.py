@@ -11,6 +11,7 @@ from scaleprof._errors import NotAProfile, UsageError
 from scaleprof._exports import WHOLE_PROFILE_FORMATS, split_ending
 from scaleprof._model import Profile
 from scaleprof._profile_json import load_profile
+from scaleprof._unknowns import largest
 
 
 class Input(NamedTuple):
@@ -117,9 +118,11 @@ def _merged(parts: tuple[Run, ...]) -> Run:
     from scaleprof._merge import Merger
 
     merger = Merger()
+    longest_s = largest(part.profile.elapsed_s for part in parts)  # however late some started
     for part in parts:
         merger.add(part.name, part.profile)
-    return Run(_first_of([part.name for part in parts]), merger.finish())
+    name = _first_of([part.name for part in parts])
+    return Run(name, replace(merger.finish(), elapsed_s=longest_s))
 
 
 def _check_one_program(runs: list[Run]) -> None:

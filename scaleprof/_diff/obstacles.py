@@ -48,9 +48,9 @@ def _obstacles(old: Run, new: Run) -> Iterator[Obstacle]:
     # A rank that is killed outright can leave no profile, and then no exit status either.
     before, after = old.runs[0], new.runs[0]
     is_same_job = (before.program, before.arguments) == (after.program, after.arguments)
-    if is_same_job and (missing := before.ranks - after.ranks) and after.ranks < before.ranks:
+    if is_same_job and after.ranks and after.ranks < before.ranks:
         yield Obstacle(
-            f"{new.name} lacks {ranks_name(missing)}, which {old.name} has",
+            f"{new.name} lacks {ranks_name(before.ranks - after.ranks)}, which {old.name} has",
             "give the profiles of the same ranks on both sides",
         )
 

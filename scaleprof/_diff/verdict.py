@@ -114,13 +114,17 @@ def _with_doubtful_queueing(comparison: Comparison, duration: _Slowdown) -> list
         before_s, after_s = (side.queued_s - side.preempted_s for side in (old, new))
         pct = duration.pct + _pct(after_s - before_s, duration.change.old)
         return [elapsed._replace(pct=min(pct, elapsed.pct))]
-    return [elapsed]
+    # A busier machine in the old run can also hide lines that really wait longer in the new.
+    longer_s = sum(each.amount for each in comparison.lines.get(change.WAIT, ()) if each.is_real)
+    threads = (new.line_cpu_s + new.wait_s) / elapsed.change.new
+    hidden_s = min(old.crowded_s(new) + elapsed.change.amount, longer_s / max(1.0, threads))
+    return [elapsed._replace(pct=max(elapsed.pct, _pct(hidden_s, elapsed.change.old)))]
 
 
 def _doubt(comparison: Comparison, slowdown: _Slowdown) -> str:
     moved = _capitalized(_moved(slowdown))
     if are_repeated(comparison.old, comparison.new):
-        return f"{moved}, but the runs differ too much to be sure. More runs can settle it."
+        return f"{moved}, but that is within noise. More runs, recorded in turn, can settle it."
     return (
         f"{moved}, but a machine whose speed varies by {comparison.noise_pct:g}% could cause that. "
         "To settle it, give each side a folder of four runs or, on a steady machine, "
@@ -130,9 +134,9 @@ def _doubt(comparison: Comparison, slowdown: _Slowdown) -> str:
 
 def _doubt_of_queueing(elapsed: _Slowdown) -> str:
     return (
-        f"{_capitalized(_moved(elapsed))}, with more waiting for a core or in imports, which the "
-        "machine or the job could cause. To settle it, give each side a folder of four runs, "
-        "recorded in turn."
+        f"{_capitalized(_moved(elapsed))}, but the sides differ in their waits for a core or in "
+        "imports, which can cause a rise or hide one. To settle it, give each side a folder of "
+        "four runs, recorded in turn."
     )
 
 
