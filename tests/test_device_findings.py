@@ -155,6 +155,14 @@ def test_each_of_many_idle_devices_is_in_a_finding():
     assert sorted(id for each in found for id in each.devices) == [each.id for each in devices]
 
 
+def test_unresolved_lines_are_known_by_the_file_that_has_most_of_their_time():
+    device = Device(id="nvidia:0", follows_job=True, busy_s=50, idle_s=50)
+    on = {device.id: LineDevice(busy_s=25, idle_s=25)}
+    lines = [Line(file=f"/{s}.py", line=1, wait_s=s, devices=on) for s in (10, 90)]
+    [finding] = find_all(Profile(command=[], elapsed_s=100, lines=lines, devices=[device]))
+    assert "around 2 lines, mostly of 90.py, where" in finding.text
+
+
 def test_an_average_over_devices_does_not_hide_the_idlest():
     devices = [
         Device(id=f"nvidia:{n}", follows_job=True, busy_s=100 - idle_s, idle_s=idle_s)

@@ -213,10 +213,17 @@ def _points(idle_s: float, devices: list[Device]) -> int:
 
 def _counted(pools: list[_Pool]) -> str:
     """`3 lines of train.py`, which leads to them and singles none out."""
-    keys = {_key(line) for pool in pools for line in pool.lines}
-    files = {file for file, _ in keys}
-    where = os.path.basename(min(files)) if len(files) == 1 else f"{len(files)} files"
-    return f"{len(keys)} line{'s' * (len(keys) != 1)} of {where}"
+    lines = {_key(line): line for pool in pools for line in pool.lines}
+    wall_s: defaultdict[str, float] = defaultdict(float)
+    for line in lines.values():
+        wall_s[line.file] += line.wall_s
+    counted = f"{len(lines)} line{'s' * (len(lines) != 1)}"
+    main = max(wall_s, key=wall_s.__getitem__, default="")
+    if len(wall_s) == 1:
+        return f"{counted} of {os.path.basename(main)}"
+    if wall_s and 2 * wall_s[main] > sum(wall_s.values()):
+        return f"{counted}, mostly of {os.path.basename(main)}"
+    return f"{counted} of {len(wall_s)} files"
 
 
 def _name(profile: Profile, line: Line) -> str:
