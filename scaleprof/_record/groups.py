@@ -39,10 +39,6 @@ class Group:
             parked_s[node] = max(0.0, parked_s[node] - stuck_s)
         return parked_s
 
-    @property
-    def is_idle_daemon(self) -> bool:
-        return self._is_idle
-
     def idle_frames(self) -> set[StackNode]:
         """The charged frames whose waits have all turned out to be parked."""
         if not self._is_idle:

@@ -1,9 +1,10 @@
 """Turns the processes' histories into the profile's timelines and moments."""
 
+import functools
 from collections.abc import Callable, Iterator
 
 from scaleprof._model import Moment
-from scaleprof._record.groups import ThreadPlace
+from scaleprof._record.groups import Group, ThreadPlace
 from scaleprof._record.history import FINEST_SLICE_S, MOST_SLICES, History
 
 _MOMENTS_PER_SLICE = 2
@@ -48,13 +49,11 @@ def moments(
     """`indexes_of` gives a place's thread and stack in the profile."""
     affordable = max(_FEWEST_MOMENT_SLICES, _MOST_MOMENTS // (_MOMENTS_PER_SLICE * process_count))
     count = min(slice_count(elapsed_s), affordable)
-    is_parked: dict[object, bool] = {}
+    idle_frames = functools.cache(Group.idle_frames)
     for index, part in sorted(history.resliced(elapsed_s, count).items()):
         ranked = []
         for (group, node), (cpu_s, wait_s) in part.places.items():
-            if group not in is_parked:
-                is_parked[group] = group.is_idle_daemon
-            wait_s = 0.0 if is_parked[group] else wait_s
+            wait_s = 0.0 if node in idle_frames(group) else wait_s
             weight = 1.0 if group.is_main else _OTHER_THREADS_WAIT_WEIGHT / max(1, group.count)
             ranked.append((cpu_s + wait_s * weight, (group, node), cpu_s, wait_s))
         ranked.sort(key=lambda entry: -entry[0])
