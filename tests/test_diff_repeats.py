@@ -83,6 +83,12 @@ def test_the_status(old, new, expected):
     assert status(old, new) == expected
 
 
+def test_a_wide_scatter_is_noted():
+    assert compared(runs(STEADY, 4), runs(STEADY, 4)).notes == []
+    (note,) = compared(runs(NOISY, 4), runs(NOISY, 4)).notes
+    assert "a standard error of 21 points" in note
+
+
 def test_noise_that_is_given_is_the_least():
     assert status(runs(STEADY, 4, 4), runs(STEADY, 5, 5), noise_pct=30) == 3
 

@@ -1,6 +1,7 @@
 """Two sides, each a run or repeated runs, compared."""
 
 import copy
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
@@ -10,6 +11,7 @@ from scaleprof._diff.lines import SHARED_OUT, LineChanges
 from scaleprof._diff.matching import Pair, pair_lines
 from scaleprof._diff.repeats import are_repeated, took_turns
 from scaleprof._diff.run import Run
+from scaleprof._diff.spread import shift
 from scaleprof._diff.totals import Totals
 from scaleprof._reports import figures
 from scaleprof._reports.no_source import without_source
@@ -20,6 +22,7 @@ _FULL_CROWDING = 0.5
 _LEAST_MEASURED_NOISE_PCT = 2.0
 _LEAST_MEASURED_LINE_NOISE_PCT = 15.0
 _LEAST_VANISHED_SHARE = 0.5
+_MATERIAL_ERROR = 0.08  # from which a quarter reads as under a tenth in about 1 case of 20
 
 
 @dataclass(frozen=True)
@@ -56,7 +59,8 @@ def compare(old: Run, new: Run, noise_pct: float | None = None) -> Comparison:
     for measure, each in joint.items():
         by_lines[measure] += _real_sum([each])
     totals = Totals(old, new, by_lines, variation).by_measure()
-    notes = [*_notes(old, new), *_about_vanished_work(old, new, pairs), *notes]
+    doubts = [*_about_scatter(old, new), *_about_vanished_work(old, new, pairs)]
+    notes = [*_notes(old, new), *doubts, *notes]
     return Comparison(old, new, noise_pct, totals, pairs, lines, unresolved, joint, notes)
 
 
@@ -97,6 +101,18 @@ def _notes(old: Run, new: Run) -> Iterator[str]:
     for what in before:
         if before[what] and after[what] and before[what] != after[what]:
             yield f"The {what} went from {before[what]} to {after[what]}."
+
+
+def _about_scatter(old: Run, new: Run) -> Iterator[str]:
+    """The gate passes on the measured rise, which noise can also have lowered."""
+    olds, news = ([run.profile.elapsed_s or 0.0 for run in side.runs] for side in (old, new))
+    if are_repeated(old, new) and all(olds + news) and not old.profile.from_trace:
+        error = math.expm1(shift(olds, news, 0.0).error)
+        if error > _MATERIAL_ERROR:
+            yield (
+                "The runs scatter widely: the change in elapsed time has a standard error of "
+                f"{100 * error:.0f} points. More runs or a quieter machine would narrow that."
+            )
 
 
 def _about_vanished_work(old: Run, new: Run, pairs: list[Pair]) -> Iterator[str]:
