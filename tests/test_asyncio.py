@@ -436,7 +436,7 @@ def hour_long_server(*blocks):
     ("blocks", "words"),
     [
         ([(0.8, 0.8, 0.79)], "for 0.8 s (in one stretch)"),
-        ([(0.6, 0.5, 0.03)], "for 0.6 s (up to 30 ms at a time)"),
+        ([(0.6, 0.5, 0.03)], "for 0.6 s (up to about 30 ms at a time)"),
         ([(0.04, 0.04, 0.8)] * 20, "for 40 ms (as part of a block of 0.8 s)"),
         ([(400.0, 0.0, None)], "for 400.0 s (10% of its thread's time)"),
         ([(5.0, 0.03, 0.03)], None),
@@ -481,6 +481,13 @@ def test_a_notebook_cell_does_not_block_its_kernel_but_its_tasks_can(profile_sou
         asyncio.run(shell.run_cell(cell))
     """
     assert set(findings(profile_source(source))) == {"in a task"}
+
+
+def test_a_module_that_is_imported_in_the_loop_does_not_block_it(profile_source, write_script):
+    write_script("import time; time.sleep(0.3)", "app.py")
+    run = profile_source("import asyncio\nasync def serve(): import app\nasyncio.run(serve())")
+    assert run.line("sleep", "app.py")["wait_s"] > 0.25
+    assert run.profile["findings"] == []
 
 
 def test_a_program_without_a_loop_has_no_await_figures(profile_source):

@@ -80,7 +80,7 @@ def _finding(job: Job, blocker: _Blocker) -> Finding:
     elif blocker.longest_s >= 0.8 * lost_s:
         extent = "in one stretch"
     elif (blocker.cost.long_blocks_s or 0.0) >= min(LEAST_LOST_S, lost_s / 4):
-        extent = f"up to {_length(blocker.longest_s)} at a time"
+        extent = f"up to about {_length(blocker.longest_s)} at a time"
     else:
         extent = f"{lost_s / max(lost_s, job.wall_of[blocker.thread]):.0%} of its thread's time"
     cause, remedy = _cause_and_remedy(blocker.cost)

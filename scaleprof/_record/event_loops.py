@@ -234,6 +234,8 @@ def _is_the_loop_itself(node: StackNode) -> bool:
 def _is_excused(leaf: StackNode) -> bool:
     """Imports happen once, and nothing of the user's waits for a notebook's loop."""
     node: StackNode | None = leaf
-    while node and not (node.function.library_path or "").startswith(_CELL_RUNNERS):
+    while node:  # a server may import the user's own module inside its loop
+        if node.is_importing or (node.function.library_path or "").startswith(_CELL_RUNNERS):
+            return True
         node = node.own_caller
-    return leaf.is_importing or node is not None
+    return False
