@@ -200,5 +200,11 @@ def test_a_rise_is_a_lines_only_if_no_other_could_have_made_it(other, holders, e
     assert after_a_rise([stay("work"), other], lambda _: dict.fromkeys(holders)) == expected
 
 
+def test_a_line_that_is_only_glimpsed_is_not_said_to_take_nothing():
+    ticks = enumerate(pairwise(np.linspace(0, 3, 751)))
+    growth = after_a_rise([stay("brief" if n == 99 else "work", times_s=at) for n, at in ticks])
+    assert growth["brief"] is None
+
+
 def test_a_sleep_takes_no_memory(loops):
     assert after_a_rise([stay((loops, 13), is_wait=True)], part=1) == {13: None}

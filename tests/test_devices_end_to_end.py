@@ -264,7 +264,8 @@ def test_three_vendors_in_one_run(profile_source, gpus, tmp_path):
 def test_a_rise_of_device_memory_is_on_its_own_line_or_on_none(profile_on):
     run = profile_on(
         [{}],
-        "time.sleep(1.5)  # before",
+        "time.sleep(1.5)  # the driver opens",
+        "time.sleep(0.5)  # before",
         f"time.sleep(0.5); set_gpu(memory_bytes={GIB}); time.sleep(0.5)  # midway",
         "time.sleep(0.5)  # between",
         f"set_gpu(memory_bytes={8 * GIB}); time.sleep(0.5)  # at once",

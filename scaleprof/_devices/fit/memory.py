@@ -168,9 +168,8 @@ def _highest(values: Floats, firsts: Integers, ends: Integers) -> Floats:
 def _half_doubts_s(stays: Stays) -> tuple[Floats, Floats]:
     """How far each stay's start and end may be off. An end is as unsure as the next start."""
     order = np.argsort(stays.start_s)
-    following = order[
-        np.minimum(np.searchsorted(stays.start_s[order], stays.end_s), len(order) - 1)
-    ]
+    places = np.searchsorted(stays.start_s[order], stays.end_s)
+    following = order[np.minimum(places, len(order) - 1)]
     end_doubt_s = stays.start_doubt_s[following] * (stays.start_s[following] == stays.end_s)
     return stays.start_doubt_s / 2 + TICK_S, end_doubt_s / 2 + TICK_S
 
@@ -178,11 +177,8 @@ def _half_doubts_s(stays: Stays) -> tuple[Floats, Floats]:
 def _add_growth(
     sums: _Sums, levels: Levels, stretch: Stretch, account: Account, sources: Sources
 ) -> None:
-    changes, from_s, until_s = (
-        np.diff(levels.used_bytes),
-        levels.earliest_s[:-1],
-        levels.taken_s[1:],
-    )
+    from_s, until_s = levels.earliest_s[:-1], levels.taken_s[1:]
+    changes = np.diff(levels.used_bytes)
     changes[(until_s > stretch.last_stay_s) & (changes < 0)] = 0  # the job's exit
     is_clear = _are_the_jobs(changes, until_s, account.log.listings) & ~_is_gap(levels)
     is_near = (changes != 0) & (until_s >= stretch.start_s) & (from_s < stretch.end_s)
@@ -199,6 +195,10 @@ def _add_growth(
             if until_s[at] < stretch.end_s:  # or else the next stretch counts it
                 sums.growth_bytes[maker] += changes[at]
         sums.doubted_bytes[lines] += abs(changes[at])
+    # A line that is only ever glimpsed also runs at moments when it is not seen.
+    counts = np.bincount(stays.line)
+    is_glimpsed = np.bincount(stays.line, stays.seconds) < 2 * TICK_S * counts
+    sums.doubted_bytes[np.flatnonzero(is_glimpsed)] += np.abs(changes[is_near]).sum()
 
 
 class _Suspects:
