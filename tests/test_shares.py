@@ -13,6 +13,8 @@ from trace_builder import TraceBuilder, imported, one_step
 
 import scaleprof as api
 from scaleprof._exports import render
+from scaleprof._findings.blocked_loop import blocked_loops
+from scaleprof._job import Job
 from scaleprof._model import Finding
 from scaleprof._page.render import render_html
 from scaleprof._reports.narrowing import narrowed
@@ -102,6 +104,11 @@ def test_a_wait_and_a_blocked_loop_are_shares_of_the_same_time():
     cells = Rendered(render(server_profile(), ".md").decode()).rows
     assert ["train.py:2", "7.00 s", "70.0% of main"] in cells
     assert ["train.py:2", "7.00 s", "sleep", "70.0% of main"] in cells
+
+
+def test_a_finding_quotes_the_share_that_the_tables_give():
+    [finding] = blocked_loops(Job(server_profile()))
+    assert "(70% of its thread's time)" in finding.text
 
 
 def test_the_tables_of_waits_ranks_and_processes_divide_by_the_same_time():
