@@ -4,7 +4,7 @@ import re
 
 # Compilers keep what they generate in cache folders, or in files that they name by a hash.
 _GENERATED_PATH = re.compile(
-    r"/\.([^/]*cache[^/]*|triton)/|/torchinductor_|([a-z2-7]{40}|[0-9a-f]{32})[^/]*$"
+    r"/\.([^/]*cache[^/]*|triton)/|/torchinductor_[^/]*/|([a-z2-7]{40}|[0-9a-f]{32})[^/]*$"
 )
 
 

@@ -10,6 +10,9 @@ import zipfile
 import pytest
 from helpers import cpu, script
 
+from scaleprof._record.source_text import SourceText
+from scaleprof._record.sources import Sources
+
 BURN = """
 import time
 def burn(seconds):
@@ -178,6 +181,72 @@ def test_a_module_that_was_edited_before_a_profiled_block(run_in_folder, write_s
         with scaleprof.profile(output="scaleprof.json"): worker.burn(0.3)
     """)
     assert_text_is_unknown(run_in_folder(sys.executable, "script.py"))
+
+
+def test_a_function_from_before_a_reload_in_a_profiled_block(run_in_folder, write_script):
+    write_script(BURN, "worker.py")
+    write_script(f"""
+        import importlib, scaleprof, worker
+        old = worker.burn
+        open("worker.py", "w").write({EDITED + "# longer"!r})
+        with scaleprof.profile(output="scaleprof.json"):
+            importlib.reload(worker)
+            old(0.3)
+    """)
+    hottest = max(run_in_folder(sys.executable, "script.py").profile["lines"], key=cpu)
+    assert (hottest["line"], hottest["source"]) == (4, None)
+
+
+def test_a_text_that_went_unreported_is_not_quoted_from_an_earlier(profile_source):
+    run = profile_source(f"""
+        compile({EDITED!r}, "worker.py", "exec")
+        for _ in range(9000): compile("1", "<filler>", "eval")
+        exec(compile({BURN!r}, "worker.py", "exec")); burn(0.3)
+    """)
+    assert_text_is_unknown(run)
+
+
+def test_a_relative_name_keeps_its_file_after_a_change_of_folder(profile_source, write_script):
+    path = write_script(BURN, "worker.py")
+    write_script(EDITED, "other/worker.py")
+    source = "import os, runpy; names = runpy.run_path('worker.py'); os.chdir('other')"
+    run = profile_source(source + "; names['burn'](0.3)")
+    assert_work_is_quoted(run, 0.3)
+    assert max(run.profile["lines"], key=cpu)["file"] == str(path)
+
+
+def test_a_file_in_a_language_that_compiles_to_syntax_trees(profile_source, write_script):
+    write_script("(import time)\n(defn burn [s]\n  (setv end s)\n  (while x y))  # work", "a.hy")
+    source = f"import ast; exec(compile(ast.parse({BURN!r}), 'a.hy', 'exec')); burn(0.3)"
+    assert_work_is_quoted(profile_source(source), 0.3)
+
+
+def test_lines_of_a_long_file_keep_their_rows_after_an_edit():
+    old = [f"x = {n % 7}" for n in range(30_000)]
+    new = [*old[:100], "added", *old[100:150], "changed", *old[151:]]
+    sources = Sources()
+    for lines in (old, new):
+        version = sources.version("a.py", SourceText.in_memory("a.py", "\n".join(lines)))
+    places = [version.place(line) for line in (100, 101, 102, 152, 153, 30_001)]
+    first, second = "a.py", "a.py (version 2)"
+    assert [name for name, _ in places] == [first, second, first, second, first, first]
+    assert [line for _, line in places] == [100, 101, 101, 152, 152, 30_000]
+
+
+def test_the_quick_check_for_pickled_code_passes_only_the_text_that_has_it():
+    text = textwrap.dedent("""
+        class Model:
+            @staticmethod
+            def fit(rows):
+                return sum(
+                    x for x in rows), {
+                    x: lambda: [y for y in x] for x in rows}
+        async def run(): pass
+    """)
+    own, moved = (SourceText.in_memory("a.py", each) for each in (text, "\n" * 9 + text))
+    codes = [code for code in own._compile(0).codes if code.name != "<module>"]
+    assert len(codes) >= 5
+    assert all(own.may_define(code) and not moved.may_define(code) for code in codes)
 
 
 TASKS = """

@@ -153,6 +153,42 @@ def test_a_users_file_that_a_library_loads_is_still_theirs(profile_source, write
     assert cpu(run.line("# spinning", "plugins/mine.py")) == pytest.approx(0.3, abs=0.05)
 
 
+@pytest.mark.parametrize(
+    "loading",
+    [
+        "exec(compile(open(PATH).read() + '\\n', PATH, 'exec'))",
+        "from torchinductor_bench import spin; exec(compile('helper = 1', PATH, 'exec'))",
+    ],
+)
+def test_a_library_that_compiles_under_a_users_file_name(profile_source, write_script, loading):
+    path = write_script(SPIN, "torchinductor_bench.py")
+    write_script(f"PATH = {str(path)!r}\n{loading}", "site-packages/tool.py")
+    run = profile_source("import tool; tool.spin(0.3)", env={"PYTHONPATH": "site-packages"})
+    assert cpu(run.line("# spinning", path.name)) == pytest.approx(0.3, abs=0.05)
+    assert list(run.profile["sources"]) == [str(run.folder / "script.py"), str(path)]
+
+
+@pytest.mark.parametrize(("folder", "is_users"), [("work", True), ("temporary", False)])
+def test_a_new_module_that_a_library_imports_by_name(
+    profile_source, write_script, tmp_path_factory, folder, is_users
+):
+    """Outside the project, as a package that is edited while a server or a notebook runs."""
+    outside = tmp_path_factory.mktemp("outside")
+    for name in ("work", "temporary"):
+        (outside / name).mkdir()
+    write_script("def load(name): return __import__(name)", "site-packages/framework.py")
+    source = f"""
+        import framework, sys, time
+        time.sleep(0.05)
+        sys.path.append({str(outside / folder)!r})
+        open(sys.path[-1] + "/model.py", "w").write({SPIN!r})
+        framework.load("model").spin(0.3)
+    """
+    environment = {"PYTHONPATH": "site-packages", "TMPDIR": str(outside / "temporary")}
+    hottest = max(profile_source(source, env=environment).profile["lines"], key=cpu)
+    assert hottest["file"].endswith("model.py" if is_users else "script.py")
+
+
 def test_a_project_inside_a_cache_folder_is_the_users(scaleprof, write_script):
     write_script(SPIN, ".cache/job/work.py")
     run = scaleprof(write_script("import work; work.spin(0.3)", ".cache/job/script.py"))

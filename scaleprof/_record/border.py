@@ -34,7 +34,8 @@ class Border:
         self._exclude = [glob for pattern in exclude for glob in _globs(pattern)]
         self._script = script and absolute_file(script, ".")
         folders = {absolute_file(".", "."), os.path.dirname(self._script or "")}
-        self._project_folders = folders - {"", "/", "/tmp", os.environ.get("TMPDIR")}
+        self._temporary_folder = absolute_file(os.environ.get("TMPDIR") or "/tmp", ".")
+        self._project_folders = folders - {"", "/", "/tmp", self._temporary_folder}
         self._standard_libraries: set[str] = set()
         self._library_folders = {*(os.path.join(path, "") for path in scaleprof.__path__)}
 
@@ -64,6 +65,10 @@ class Border:
         """Whether it lies below the working folder or the script's, and in no hidden folder."""
         below = self._below_project(file)
         return below != file and "/." not in below
+
+    def is_scratch(self, file: str) -> bool:
+        """Whether it lies in the temporary folder or a hidden one, where people keep no code."""
+        return file.startswith(self._temporary_folder + "/") or "/." in self._below_project(file)
 
     def unmatched_includes(self) -> list[str]:
         return [pattern for pattern in self._include if pattern not in self._matched]

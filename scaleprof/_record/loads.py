@@ -35,18 +35,23 @@ class Load:
 
 
 class Loads:
-    """Times are Unix seconds. `forked_from` has the loads that the process may have inherited."""
+    """Times are Unix seconds. `forked_from` has the loads that the process may have inherited.
+
+    `has_gaps` where some loads went unreported, such as those before a profiled block.
+    """
 
     def __init__(
-        self, started_s: float, joined_late: bool = False, forked_from: "Loads | None" = None
+        self, started_s: float, has_gaps: bool = False, forked_from: "Loads | None" = None
     ) -> None:
         self.started_s = started_s
-        self._joined_late = joined_late
+        self.has_gaps = has_gaps
+        self.paths: dict[str, str] = {}  # that relative names stood for when they were loaded
         self._by_file: defaultdict[str, list[Load]] = defaultdict(list)
         self._tables = [self._by_file]
         if forked_from:
             self.started_s = min(started_s, forked_from.started_s)
-            self._joined_late |= forked_from._joined_late
+            self.has_gaps |= forked_from.has_gaps
+            self.paths |= forked_from.paths
             self._tables += forked_from._tables[:_MAX_ANCESTORS]
 
     def add_script(self, file: str, on_disk: SourceText | None) -> None:
@@ -65,9 +70,13 @@ class Loads:
             load.is_certain = load.source.changed_s < min(_cache_time(file), self.started_s)
         self._add(file, load)
 
-    def is_generated(self, file: str) -> bool:
-        compiled = (load for load in self._of(file) if load.kind != LoadKind.PARSED)
-        return next((load.is_generated for load in compiled), False)
+    def is_generated(self, file: str, source: SourceText | None) -> bool:
+        """A library may compile a text of its own under the name of one of the user's files."""
+        loads = self._compiled(file)
+        if own := next((load for load in loads if source and load.source is source), None):
+            return own.is_generated
+        is_on_disk = source is not None and source.path is not None
+        return not is_on_disk and bool(loads) and all(load.is_generated for load in loads)
 
     def texts(self) -> Iterator[tuple[str, SourceText]]:
         for table in self._tables:
@@ -83,13 +92,13 @@ class Loads:
         is_library: bool,
     ) -> SourceText | None:
         """The sampler does not report the loads of libraries. `others` ran in other processes."""
-        loads = [load for load in self._of(file) if load.kind != LoadKind.PARSED]
+        loads = self._compiled(file)
         if loads:
             first = loads[0].source
             is_alone = on_disk in (None, first) and all(load.source is first for load in loads)
-            if is_alone and all(load.is_proven() for load in loads):
+            if is_alone and all(map(self._is_settled, loads)):
                 return first
-        elif (is_library or self._joined_late) and on_disk and on_disk.modified_s < self.started_s:
+        elif (is_library or self.has_gaps) and on_disk and on_disk.modified_s < self.started_s:
             return on_disk
 
         candidates = [*(load.source for load in loads), on_disk, *others]
@@ -97,7 +106,15 @@ class Loads:
             return exact
         # Tools such as pytest and TorchDynamo change a function's code, and keep its lines.
         rewritten = self._perhaps_rewritten(file, loads, on_disk, code.name != "<module>")
-        return next((each for each in rewritten if each.has_place_for(code)), None)
+        fitting = (x for x in rewritten if x.has_place_for(code) or x.is_in_another_language)
+        return next(fitting, None)
+
+    def _is_settled(self, load: Load) -> bool:
+        """Whether its text is known, and no unreported load can have had another."""
+        may_be_one_of_several = self.has_gaps and not (
+            load.source and load.source.modified_s < self.started_s
+        )
+        return not may_be_one_of_several and load.is_proven()
 
     def _perhaps_rewritten(
         self, file: str, loads: list[Load], on_disk: SourceText | None, is_function: bool
@@ -105,7 +122,8 @@ class Loads:
         sources = [
             load.source
             for load in loads
-            if load.source and (load.kind == LoadKind.TREE or (is_function and load.is_proven()))
+            if load.source
+            and (load.kind == LoadKind.TREE or (is_function and self._is_settled(load)))
         ]
         # Otherwise it may as well come from a text that was lost.
         if len(sources) == len(loads) and len(self._of(file)) < _MAX_LOADS_OF_A_FILE:
@@ -120,6 +138,9 @@ class Loads:
         load.source = next(alike, load.source)
         loads[:] = [load, *(x for x in loads if (x.kind, x.source) != (load.kind, load.source))]
         del loads[_MAX_LOADS_OF_A_FILE:]
+
+    def _compiled(self, file: str) -> list[Load]:
+        return [load for load in self._of(file) if load.kind != LoadKind.PARSED]
 
     def _of(self, file: str) -> list[Load]:
         """The latest first."""

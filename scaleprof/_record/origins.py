@@ -6,6 +6,7 @@ import math
 import os
 import re
 from collections.abc import Iterable, Iterator
+from itertools import chain, islice
 from typing import NamedTuple
 
 from scaleprof._record import procfs, python_command
@@ -17,6 +18,7 @@ from scaleprof._record.sources import Sources, Version
 from scaleprof._record.spool import LOAD_TEXT_IS_UTF8, LOAD_TEXT_LEFT_OUT, LoadKind
 
 _PICKLED_FILE = "<dynamic-code>"  # cloudpickle 3.1.3 puts it in place of every file's name
+_MAX_TEXTS_TRIED = 16  # for one pickled function, since each has to be compiled
 _STRING_LITERAL = re.compile(r""""[^"\n]*"|'[^'\n]*'""")
 
 
@@ -37,7 +39,7 @@ class Caller(NamedTuple):
 class _Process(NamedTuple):
     loads: Loads
     command: list[str]
-    has_python_parent: bool
+    parents_loads: Loads | None  # if its parent is a Python process
 
 
 class Origins:
@@ -45,7 +47,7 @@ class Origins:
         self._border = border
         self._sources = sources
         self._processes: dict[int, _Process] = {}
-        self._unknown_process = _Process(Loads(math.inf, joined_late=True), [], False)
+        self._unknown_process = _Process(Loads(math.inf, has_gaps=True), [], None)
         self._user_texts: dict[SourceText, str] = {}  # that have run, and their files
 
     def add_process(self, greeting: Greeting) -> None:
@@ -53,10 +55,11 @@ class Origins:
         may_be_fork = parent and parent.command == greeting.command
         loads = Loads(
             procfs.started_unix_s(greeting.pid) or 0.0,
-            joined_late=greeting.pid == os.getpid(),
+            has_gaps=greeting.pid == os.getpid(),
             forked_from=parent.loads if parent and may_be_fork else None,
         )
-        self._processes[greeting.pid] = _Process(loads, greeting.command, parent is not None)
+        parents_loads = parent.loads if parent else None
+        self._processes[greeting.pid] = _Process(loads, greeting.command, parents_loads)
         if script := python_command.parse(greeting.command).script:
             file = absolute_file(script, greeting.folder)
             loads.add_script(file, self._sources.on_disk(file, is_needed=True))
@@ -72,22 +75,28 @@ class Origins:
         fingerprint: int,
         kind: LoadKind,
         flags: int,
-        file: str,
+        name: str,
         data: bytes,
     ) -> None:
-        loads, file = self._process(pid).loads, _locate(file, pid, folder)
-        source = on_disk = self._sources.on_disk(file, self._border.is_user_file(file))
-        is_proven = kind in (LoadKind.TEXT, LoadKind.PARSED) and not flags & LOAD_TEXT_LEFT_OUT
-        if is_proven:
+        loads = self._process(pid).loads
+        if kind == LoadKind.MISSED:
+            loads.has_gaps = True
+            return
+        text = None
+        if kind in (LoadKind.TEXT, LoadKind.PARSED) and not flags & LOAD_TEXT_LEFT_OUT:
             text = _decode(data, is_utf8=bool(flags & LOAD_TEXT_IS_UTF8))
-            if not on_disk or on_disk.text != text:
-                # It may have come from anywhere, and so from a file that is not for all to read.
-                source = SourceText.in_memory(file, text, is_private=True)
-        load = Load(kind, source, fingerprint, is_proven)
+        file = _locate(name, pid, folder, text)
+        if not os.path.isabs(name):
+            loads.paths[name] = file
+        source = on_disk = self._sources.on_disk(file, self._border.is_user_file(file))
+        if text is not None and not (on_disk and on_disk.has_lines_of(text)):
+            # It may have come from anywhere, and so from a file that is not for all to read.
+            source = SourceText.in_memory(file, text, is_private=True)
+        load = Load(kind, source, fingerprint, is_certain=text is not None)
         if source and kind != LoadKind.TREE:
             is_new = source.changed_s > loads.started_s
             if source is not on_disk or (is_new and not self._border.is_in_project(file)):
-                load.is_generated = self._is_a_librarys_work(list(callers), on_disk)
+                load.is_generated = self._is_a_librarys_work(file, list(callers), on_disk)
         loads.add(file, load)
 
     def of_function(self, pid: int, folder: str, code: Code, file: str) -> Origin:
@@ -98,23 +107,24 @@ class Origins:
             return self._origin(*found)
         if file == "<string>":
             return self._origin(file, None)
-        file = _locate(file, pid, folder)
-        is_generated = process.loads.is_generated(file)
-        on_disk = self._sources.on_disk(file, self._border.is_user_file(file, is_generated))
+        file = process.loads.paths.get(file) or _locate(file, pid, folder)
+        on_disk = self._sources.on_disk(file, self._border.is_user_file(file))
         is_library = self._border.library_path(file) is not None
         others = self._sources.known_texts(file)
         source = process.loads.text_of(code, file, on_disk, others, is_library)
-        return self._origin(file, source, is_generated)
+        return self._origin(file, source, process.loads.is_generated(file, source))
 
     def runs_a_librarys_command(self, pid: int) -> bool:
         """Whether it is a `python -c` that a library has started, as execnet starts its workers."""
         process = self._process(pid)
         code = python_command.parse(process.command).code
-        if code is None or not process.has_python_parent:
+        if code is None or process.parents_loads is None:
             return False
         words = set(re.findall(r"[^\W\d]\w*", _STRING_LITERAL.sub("", code)))
-        texts = (source.text or "" for _, source in self._all_user_texts())
-        return not any(all(word in text for word in words) for text in texts)
+        return not any(
+            all(word in (source.text or "") for word in words) and self._border.is_user_file(file)
+            for file, source in self._texts_known_to([process.parents_loads])
+        )
 
     def _process(self, pid: int) -> _Process:
         return self._processes.get(pid, self._unknown_process)
@@ -136,19 +146,27 @@ class Origins:
 
     def _find_pickled(self, code: Code) -> tuple[str, SourceText] | None:
         cells = filter(None, map(self._find_in_memory, list(linecache.cache)))
-        word = "" if code.short_name.startswith("<") else code.short_name
-        for file, source in (*self._all_user_texts(), *cells):
-            if word in (source.text or "") and source.defines(code):
-                return file, source
-        return None
+        loaded = self._texts_known_to(each.loads for each in self._processes.values())
+        likely = (
+            (file, source)
+            for file, source in chain(cells, loaded)
+            if source.may_define(code) and self._border.is_user_file(file)
+        )
+        tried = islice(likely, _MAX_TEXTS_TRIED)
+        return next(((file, source) for file, source in tried if source.defines(code)), None)
 
-    def _all_user_texts(self) -> Iterator[tuple[str, SourceText]]:
-        texts = dict(self._user_texts)
-        for process in self._processes.values():
-            texts.update((source, file) for file, source in process.loads.texts())
-        return ((file, each) for each, file in texts.items() if self._border.is_user_file(file))
+    def _texts_known_to(self, processes: Iterable[Loads]) -> Iterator[tuple[str, SourceText]]:
+        """Each once, and first those of the user's that have run anywhere."""
+        yield from ((file, source) for source, file in self._user_texts.items())
+        seen = set(self._user_texts)
+        for file, source in chain.from_iterable(loads.texts() for loads in processes):
+            if source not in seen:
+                seen.add(source)
+                yield file, source
 
-    def _is_a_librarys_work(self, callers: list[Caller], on_disk: SourceText | None) -> bool:
+    def _is_a_librarys_work(
+        self, file: str, callers: list[Caller], on_disk: SourceText | None
+    ) -> bool:
         """Whether a library made this text on the user's behalf. `callers` are innermost first."""
         outside = [each for each in callers if not self._border.is_standard_library(each.file)]
         if not outside:
@@ -156,7 +174,12 @@ class Origins:
         if outside[0].is_user_code:
             # The standard library mostly passes the user's text on, but timeit wraps it in its own.
             return callers[0].file.endswith("/timeit.py")
-        for caller in callers[callers.index(outside[0]) :]:
+        library = callers.index(outside[0])
+        # Frameworks import the user's modules by name, also ones that were edited a moment ago.
+        is_import = any(each.function in ("_find_and_load", "reload") for each in callers[:library])
+        if is_import and not self._border.is_scratch(file):
+            return False
+        for caller in callers[library:]:
             if caller.function == "<module>" or caller.is_user_code:
                 break
             if caller.file.startswith("<frozen importlib"):  # it is an import hook
@@ -165,8 +188,11 @@ class Origins:
         return on_disk is not None or any(caller.is_user_code for caller in outside)
 
 
-def _locate(file: str, pid: int, folder: str) -> str:
-    """A relative name is looked for in the process's folder now, and in the one it started in."""
+def _locate(file: str, pid: int, folder: str, text: str | None = None) -> str:
+    """A relative name is looked for in the process's folder now, and in the one it started in.
+
+    If both have such a file, the one with this text is preferred.
+    """
     if is_pseudo_file(file):
         return file
     folders = [folder]
@@ -174,7 +200,10 @@ def _locate(file: str, pid: int, folder: str) -> str:
         with contextlib.suppress(OSError):  # it may have ended
             folders.insert(0, os.readlink(f"/proc/{pid}/cwd"))
     paths = (absolute_file(file, each) for each in folders)
-    return next((path for path in paths if SourceText.on_disk(path)), file)
+    found = {path: source for path in paths if (source := SourceText.on_disk(path))}
+    if text is not None and len(found) > 1:
+        found = {path: each for path, each in found.items() if each.has_lines_of(text)} or found
+    return next(iter(found), file)
 
 
 def _decode(data: bytes, is_utf8: bool) -> str:

@@ -7,6 +7,7 @@ import stat
 import warnings
 from collections.abc import Iterator
 from functools import cached_property
+from itertools import zip_longest
 from types import CodeType
 from typing import NamedTuple
 
@@ -34,6 +35,9 @@ class Code(NamedTuple):
 class _Compiled(NamedTuple):
     whole: int | None  # the module's fingerprint, with all nested code
     codes: frozenset[Code]
+
+
+_NOT_PYTHON = _Compiled(None, frozenset())
 
 
 class SourceText:
@@ -95,7 +99,36 @@ class SourceText:
         return [] if self.text is None else self.text.split("\n")
 
     def defines(self, code: Code) -> bool:
-        return any(code in self._compile(level).codes for level in _OPTIMIZATION_LEVELS)
+        # Optimizing adds no function, so most texts that lack this one are compiled only once.
+        levels = _OPTIMIZATION_LEVELS if self.has_place_for(code) else ()
+        return any(code in self._compile(level).codes for level in levels)
+
+    def may_define(self, code: Code) -> bool:
+        """Rules most texts out without compiling them."""
+        names = filter(str.isidentifier, code.name.split("."))
+        if not all(name in (self.text or "") for name in names):
+            return False
+        line = "".join(self.lines[code.first_line - 1 : code.first_line])
+        if code.short_name == "<lambda>":
+            return "lambda" in line
+        if code.short_name.startswith("<"):  # a comprehension starts at its bracket
+            return any(bracket in line for bracket in "([{")
+        return code.short_name in line or line.lstrip().startswith("@")
+
+    def has_lines_of(self, text: str) -> bool:
+        """Whether each line of `text` that is not blank is here too, under the same number.
+
+        Tools add a last newline, or cut out one function, dedent it and pad it with blank lines.
+        """
+        if self.text is None or text == self.text:
+            return self.text is not None
+        pairs = zip_longest(text.removeprefix("\ufeff").split("\n"), self.lines, fillvalue="")
+        return all(theirs.strip() in ("", own.strip()) for theirs, own in pairs)
+
+    @property
+    def is_in_another_language(self) -> bool:
+        """As Hy's files are, which its import hook turns into syntax trees."""
+        return self._compile(0) is _NOT_PYTHON
 
     def compiles_to(self, whole_fingerprint: int) -> bool:
         levels = _OPTIMIZATION_LEVELS
@@ -163,7 +196,9 @@ def _compile(text: str | None, level: int) -> _Compiled:
     warnings.filterwarnings("ignore", module=_OWN_FILE_NAME)  # the program has shown them
     try:
         module = compile(text, _OWN_FILE_NAME, "exec", dont_inherit=True, optimize=level)
-    except (SyntaxError, ValueError, RecursionError, MemoryError):
+    except SyntaxError:
+        return _NOT_PYTHON
+    except (ValueError, RecursionError, MemoryError):
         return _Compiled(None, frozenset())
     fingerprint = load_extension().fingerprint
     codes = (

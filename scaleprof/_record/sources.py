@@ -4,14 +4,23 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 from scaleprof._activity import LineKey
 from scaleprof._permissions import Restrictions
 from scaleprof._record.source_text import SourceText, is_same_text
 
 _LONGEST_LINE = 1000
-_MAX_MATCHED_LINES = 20_000  # difflib's time can grow with the square of the edited part
+_MAX_MATCHED_LINES = 5000  # difflib's time can grow with the square of the edited part
 _MAX_VERSIONS = 200
+
+
+class _Block(NamedTuple):
+    """Lines that two versions share. The starts count from 0."""
+
+    old_start: int
+    new_start: int
+    size: int
 
 
 @dataclass(eq=False)
@@ -25,21 +34,40 @@ class Version:
     def place(self, line: int) -> LineKey:
         """A line that an edit has only moved stays with the first version that had it."""
         version = self
-        while version.previous and line in version._lines_in_previous:
-            version, line = version.previous, version._lines_in_previous[line]
+        while version.previous and (earlier := version._line_in_previous(line)):
+            version, line = version.previous, earlier
         return version.name, line
 
-    @cached_property
-    def _lines_in_previous(self) -> dict[int, int]:
-        from difflib import SequenceMatcher  # few jobs need it, and all would wait for it
+    def _line_in_previous(self, line: int) -> int | None:
+        for block in self._unchanged_blocks:
+            if 0 < line - block.new_start <= block.size:
+                return line - block.new_start + block.old_start
+        return None
 
+    @cached_property
+    def _unchanged_blocks(self) -> list[_Block]:
         old, new = (
             each.source.lines if each and each.source else [] for each in (self.previous, self)
         )
-        if max(len(old), len(new)) > _MAX_MATCHED_LINES:
-            return {}
-        blocks = SequenceMatcher(None, old, new).get_matching_blocks()
-        return {b + n: a + n for a, b, size in blocks for n in range(1, size + 1)}
+        return _matching_blocks(old, new)
+
+
+def _matching_blocks(old: list[str], new: list[str]) -> list[_Block]:
+    from difflib import SequenceMatcher  # few jobs need it, and all would wait for it
+
+    head = _count_same_at_start(old, new)
+    tail = _count_same_at_start(old[head:][::-1], new[head:][::-1])
+    old_end, new_end = len(old) - tail, len(new) - tail
+    between: list[_Block] = []
+    if max(old_end, new_end) - head <= _MAX_MATCHED_LINES:
+        blocks = SequenceMatcher(None, old[head:old_end], new[head:new_end]).get_matching_blocks()
+        between = [_Block(head + a, head + b, size) for a, b, size in blocks]
+    return [_Block(0, 0, head), *between, _Block(old_end, new_end, tail)]
+
+
+def _count_same_at_start(old: list[str], new: list[str]) -> int:
+    differing = (index for index, (a, b) in enumerate(zip(old, new, strict=False)) if a != b)
+    return next(differing, min(len(old), len(new)))
 
 
 class Sources:

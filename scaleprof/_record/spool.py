@@ -55,6 +55,7 @@ class LoadKind(IntEnum):
     PARSED = 1  # a text was parsed into a syntax tree
     TREE = 2  # a syntax tree was compiled, perhaps after it was rewritten
     CACHED = 3  # a module came from its .pyc file
+    MISSED = 4  # from here on, some loads are not reported
 
 
 LOAD_TEXT_IS_UTF8 = 1

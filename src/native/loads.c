@@ -10,6 +10,7 @@ enum { MAX_LOADS = 8192 };
 #define MAX_TOTAL_BYTES (INT64_C(16) << 20)
 
 static _Atomic int64_t loads_sent, bytes_sent;
+static _Atomic bool has_reported_a_miss;
 
 static Walk walk;
 static atomic_flag walk_is_taken = ATOMIC_FLAG_INIT; /* free-threaded builds have no GIL for it */
@@ -18,6 +19,7 @@ void loads_init(void)
 {
     STORE(loads_sent, 0);
     STORE(bytes_sent, 0);
+    STORE(has_reported_a_miss, false);
     atomic_flag_clear(&walk_is_taken);
 }
 
@@ -43,11 +45,18 @@ static uint64_t own_stack(void)
 /* Samples come first, so a text never takes the second half of the ring. */
 static bool has_room_for(size_t size)
 {
-    uint64_t used = LOAD(spool->head) - LOAD(spool->tail);
-    return used + size / 8 < RING_WORDS / 2;
+    return LOAD(spool->head) + size / 8 < LOAD(spool->tail) + RING_WORDS / 2;
 }
 
-static void send_load(LoadRecord header, const char *file, const char *text)
+/* The launcher must not take the last text that it heard of for the only one under its name. */
+static void report_a_miss(void)
+{
+    LoadRecord record = {.stack = NO_STACK, .kind = LOAD_MISSED};
+    if (!LOAD(has_reported_a_miss) && spool_write(RECORD_LOAD, &record, sizeof record))
+        STORE(has_reported_a_miss, true);
+}
+
+static bool send_load(LoadRecord header, const char *file, const char *text)
 {
     if (header.text_bytes > MAX_SOURCE_BYTES || !has_room_for(header.text_bytes) ||
         ADD(bytes_sent, header.text_bytes) > MAX_TOTAL_BYTES) {
@@ -55,14 +64,14 @@ static void send_load(LoadRecord header, const char *file, const char *text)
         header.flags |= LOAD_TEXT_LEFT_OUT;
     }
     if (!has_room_for(0))
-        return;
+        return false;
     header.stack = own_stack();
     struct iovec parts[] = {
         {&header, sizeof header},
         {(void *)file, header.file_bytes},
         {(void *)text, header.text_bytes},
     };
-    spool_write_parts(RECORD_LOAD, parts, 3);
+    return spool_write_parts(RECORD_LOAD, parts, 3);
 }
 
 /* `file` is a str or bytes object. Anything else would run the program's code to give its name. */
@@ -87,8 +96,9 @@ static void report(PyObject *file, LoadKind kind, PyObject *source, const PyCode
             header.flags |= LOAD_TEXT_LEFT_OUT;
         header.file_bytes = (uint16_t)PyBytes_GET_SIZE(name);
         header.text_bytes = text ? (uint32_t)smaller(size, UINT32_MAX) : 0;
-        ADD(loads_sent, 1);
-        send_load(header, PyBytes_AS_STRING(name), text);
+        bool is_last = ADD(loads_sent, 1) >= MAX_LOADS - 1;
+        if (!send_load(header, PyBytes_AS_STRING(name), text) || is_last)
+            report_a_miss();
     }
     Py_XDECREF(name);
     PyErr_Clear();

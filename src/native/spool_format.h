@@ -89,6 +89,7 @@ typedef enum {
     LOAD_PARSED, /* a text was parsed into a syntax tree */
     LOAD_TREE,   /* a syntax tree was compiled, perhaps after it was rewritten */
     LOAD_CACHED, /* a module came from its .pyc file */
+    LOAD_MISSED, /* from here on, some loads are not reported */
 } LoadKind;
 
 enum { LOAD_TEXT_IS_UTF8 = 1, LOAD_TEXT_LEFT_OUT = 2 }; /* else it declares its own encoding */
