@@ -6,11 +6,13 @@
 /* The lists go off when so many more sampled blocks are live, and stay off for a few times as
  * long as that took. So they stay off throughout a leak, however slow it is. */
 enum { PILED_SAMPLES = 4, OFF_PER_RISE = 4 };
+/* A smaller fall is a loop's temporaries, whose return is no new rise. */
+enum { RELEASED_SAMPLES = 16 };
 #define SHORTEST_OFF (250 * MILLISECOND)
 #define LONGEST_OFF (600 * SECOND)
 
 static bool are_found;
-static _Atomic size_t fewest_samples;
+static _Atomic size_t settled_samples;
 static _Atomic int64_t rose_ns, off_until_ns;
 
 #if AT_LEAST_3(14)
@@ -85,11 +87,17 @@ static inline bool are_off_here(void)
 
 /* An array cannot be made to seem full, so what an object's end adds to it is freed here. A full
  * collection resets the linked lists, which is noticed here too. */
-static inline void deallocate(PyObject *object, PyTypeObject *type, destructor own, destructor real)
+static inline __attribute__((always_inline)) void deallocate(PyObject *object, PyTypeObject *type,
+                                                             destructor own, destructor real)
 {
+    if (type == &PyFloat_Type && *lists.float_count > SEEMS_FULL / 2) {
+        real(object);
+        return;
+    }
     bool is_off = are_off_here();
-    if (is_off) {
+    if (is_off && type == &PyList_Type)
         lower_to_length(&unused_lists, lists.lists);
+    if (is_off && type == &PyDict_Type) {
         lower_to_length(&unused_dicts, lists.dicts);
         lower_to_length(&unused_keys, lists.keys);
     }
@@ -103,9 +111,12 @@ static inline void deallocate(PyObject *object, PyTypeObject *type, destructor o
         return;
     if (is_ours && is_exact)
         type->tp_dealloc = own;
-    cut_back(lists.lists, unused_lists, PyObject_GC_Del);
-    cut_back(lists.dicts, unused_dicts, PyObject_GC_Del);
-    cut_back(lists.keys, unused_keys, free_dict_keys);
+    if (type == &PyList_Type)
+        cut_back(lists.lists, unused_lists, PyObject_GC_Del);
+    if (type == &PyDict_Type) {
+        cut_back(lists.dicts, unused_dicts, PyObject_GC_Del);
+        cut_back(lists.keys, unused_keys, free_dict_keys);
+    }
     if (*lists.float_count < SEEMS_FULL / 2)
         set_linked_lists_off(true);
 }
@@ -163,7 +174,7 @@ void free_lists_init(void)
                               goes_to(latest_tuple, PyTuple_Pack(1, Py_None)) &&
                               goes_to(latest_list, PyList_New(0)) && keys_go_to_their_list());
     PyErr_Clear();
-    STORE(fewest_samples, 0);
+    STORE(settled_samples, 0);
     STORE(rose_ns, now_ns());
     STORE(off_until_ns, 0);
 }
@@ -179,13 +190,13 @@ void free_lists_review(void)
 {
     size_t samples = LOAD(live_sample_count);
     int64_t time_ns = now_ns();
-    if (samples >= LOAD(fewest_samples) + PILED_SAMPLES) {
+    if (samples >= LOAD(settled_samples) + PILED_SAMPLES) {
         int64_t off_ns = larger(OFF_PER_RISE * (time_ns - LOAD(rose_ns)), SHORTEST_OFF);
         STORE(off_until_ns, larger(LOAD(off_until_ns), time_ns + smaller(off_ns, LONGEST_OFF)));
         STORE(rose_ns, time_ns);
-        STORE(fewest_samples, samples);
-    } else if (samples < LOAD(fewest_samples)) {
-        STORE(fewest_samples, samples);
+        STORE(settled_samples, samples);
+    } else if (samples + RELEASED_SAMPLES <= LOAD(settled_samples)) {
+        STORE(settled_samples, samples);
     }
     /* tracemalloc counts what is in the lists, so the program would see them go. */
     if (!interpreter_is_finalizing())
@@ -195,6 +206,6 @@ void free_lists_review(void)
 void free_lists_restore(void)
 {
     STORE(off_until_ns, 0);
-    STORE(fewest_samples, LOAD(live_sample_count));
+    STORE(settled_samples, LOAD(live_sample_count));
     set_off_here(false);
 }
