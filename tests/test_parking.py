@@ -64,6 +64,8 @@ def test_threads_that_never_get_a_lock_are_not_parked(profile_source, daemon, en
                     never.wait()  # waits for a condition
         def f():
             with shared: pass  # waits for a lock of processes
+        def g():
+            with dict(key=first).get("key"): pass  # waits for a lock that a call gives
         def worker():
             while True:
                 with never:
@@ -72,7 +74,7 @@ def test_threads_that_never_get_a_lock_are_not_parked(profile_source, daemon, en
         def heartbeat():
             while True:
                 time.sleep(0.1)  # idle heartbeat
-        start(a, b, c, d, e, f, worker, heartbeat, daemon={daemon})
+        start(a, b, c, d, e, f, g, worker, heartbeat, daemon={daemon})
         time.sleep(0.8)
         {ending}
     """

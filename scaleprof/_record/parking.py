@@ -39,6 +39,7 @@ _WORKER_LOOPS = frozenset(
 # Where a server waits for the next connection, or a supervisor for news of its workers.
 _SERVER_LOOPS = frozenset(
     {
+        ("billiard/pool.py", "body"),
         ("gunicorn/arbiter.py", "sleep"),
         ("gunicorn/arbiter.py", "spawn_workers"),
         ("gunicorn/arbiter.py", "stop"),
@@ -76,6 +77,7 @@ _POOL_FILES = re.compile(r"(.*/)?(futures/\w+|pool|process_executor|threadpool\w
 _CALLS_A_TASK = re.compile(r"\(\*[\w.]*args\b|map\(")
 _LOCK_FILES = ("threading.py", "multiprocessing/synchronize.py")
 _BARE_WITH = re.compile(r"\s*with\s[^(]*[:,]")  # only an `__enter__` in C can block there
+_MAY_TAKE_A_LOCK = re.compile(r"^\s*with\b|\b(acquire|enter_context)\(")
 
 
 def is_parked(node: StackNode, seat: Seat) -> bool:
@@ -103,7 +105,10 @@ def is_parked_if_idle(node: StackNode, is_joined: bool) -> bool:
         return not _is_in_a_task(node)
     if takes_a_lock(node) or _is_in_a_task(node) or _awaits_a_condition_once(node):
         return False
-    position, is_asleep = Position(node), waits_for(node, ALONE) == "sleep"
+    kind = waits_for(node, ALONE)
+    if kind is None and _MAY_TAKE_A_LOCK.search(code_of(node.charged_frame.source)):
+        return False
+    position, is_asleep = Position(node), kind == "sleep"
     if position.is_in_bounded_loop or position.follows_a_message:
         return False
     if is_joined:
