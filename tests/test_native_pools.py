@@ -3,9 +3,12 @@
 import shutil
 import struct
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
+import sandbox
+from conftest import SCALEPROF
 from helpers import cpu, script
 
 from scaleprof._record.groups import Group
@@ -150,3 +153,21 @@ def test_two_threads_each_get_their_own_pool(profile_source, two_libraries):
     run = profile_source(script(two_libraries, source))
     assert run.line("# less")["helper_s"] == pytest.approx(0.3, abs=0.06)
     assert run.line("# more")["helper_s"] == pytest.approx(0.7, abs=0.08)
+
+
+def test_a_blocked_caller_is_found_where_no_stack_can_be_read(
+    run_in_folder, write_script, two_libraries
+):
+    source = """
+        first.submit(300)
+        second.compute(500)  # computes
+        first.collect()
+        time.sleep(0.1)
+        first.run(400)  # blocked
+    """
+    write_script(script(two_libraries, source))
+    run = run_in_folder(
+        sys.executable, sandbox.__file__, "kill", "close_range", *SCALEPROF, "script.py"
+    )
+    assert run.line("# blocked")["helper_s"] == pytest.approx(0.4, abs=0.08)
+    assert run.line("# computes")["helper_s"] < 0.05

@@ -103,6 +103,7 @@ def test_threads_that_wait_for_each_other_are_not_parked(profile_source, ending)
         pool = concurrent.futures.ThreadPoolExecutor(1)
         pool.submit(outer)
         signal.signal(signal.SIGALRM, lambda *_: os.kill(os.getpid(), signal.{ending}))
+        signal.signal(signal.SIGINT, signal.default_int_handler)
         signal.alarm(2)
         try: start(a, b, worker, heartbeat)[0].join()  # waits for the thread
         finally: os._exit(1)

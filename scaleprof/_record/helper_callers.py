@@ -89,7 +89,7 @@ class HelperCallers:
         self._runs_in: dict[StackNode, set[str | None]] = {}  # None for code with no file
         self._blocked_in: defaultdict[StackNode, set[str]] = defaultdict(set)
         self._recent: deque[Stay] = deque(maxlen=256)
-        self._can_wait_for_a_pool = functools.cache(_can_wait_for_a_pool)
+        self._kind_of = functools.cache(functools.partial(waits_for, setting=ALONE))
         self._sends_libraries = False
         self._next_mappings_ns = 0
 
@@ -169,12 +169,19 @@ class HelperCallers:
         if not pool.path:
             if any(path and _FORK_JOIN.search(os.path.basename(path)) for path in runs_in):
                 return True
-            return self._is_blocked(stay) and bool(blocked_in or not self._sends_libraries)
+            if self._sends_libraries:
+                return bool(blocked_in) and self._is_blocked(stay)
+            return self._is_blocked(stay) and self._kind_of(stay.node) in (None, "device")
         if pool.path in runs_in:
             return True
         if _SCHEDULERS.match(pool.name) and (None in runs_in or not pool.runs.isdisjoint(runs_in)):
             return True
         return bool(stay.is_wait and blocked_in and blocked_in & {pool.path, *pool.runs})
+
+    def _can_wait_for_a_pool(self, node: StackNode) -> bool:
+        """Words left on the machine stack by an earlier call must not make a plain wait count."""
+        is_plain = node.function.library_path in ("socket.py", "ssl.py") or node.waits_for_others
+        return not is_plain and self._kind_of(node) not in ("sleep", "lock", "queue")
 
     def _is_blocked(self, stay: Stay) -> bool:
         cost = stay.group.costs[stay.node]
@@ -222,12 +229,6 @@ class HelperCallers:
             return
         for start, end, path in re.findall(r"^(\w+)-(\w+) ..x[^/\n]*(/.*)", text, re.MULTILINE):
             self._add_library(_Library(int(start, 16), int(end, 16), path, is_runtime=False))
-
-
-def _can_wait_for_a_pool(node: StackNode) -> bool:
-    """Words left on the machine stack by an earlier call must not make a plain wait a caller."""
-    is_plain = node.function.library_path in ("socket.py", "ssl.py") or node.waits_for_others
-    return not is_plain and waits_for(node, ALONE) not in ("sleep", "lock", "queue")
 
 
 def _of_one_caller(stays: list[Stay]) -> list[Stay]:
