@@ -90,7 +90,7 @@ def test_the_window_and_the_delay_come_from_the_data(driver):
     [
         ("Loads that change between phases", (108, 112, 149, 164, 173)),
         ("Other loads in a phase of fast steps", (105, 126, 149, 153, 161)),
-        ("A few bursts, 1 s window, updated every 0.2 s", range(100, 160)),
+        ("A few bursts, 1 s window, updated every 0.2 s", [*range(100, 160), 2011, 2102, 2186]),
         ("Nearly in step with the CPU timer", (100, 102, 103)),
     ],
 )

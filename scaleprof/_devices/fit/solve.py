@@ -28,6 +28,7 @@ _PHASE_SPREAD_PCT = 90.0
 # In simulation, steady loads drift by 0.3 of the misfit and 0.2 points more. Phases drift further.
 _DRIFT_OF_NOISE = 0.3
 _PHASE_DRIFT_PCT = (0.2, 1.7)  # from no sign of phases to a sure one
+_LONG_WINDOW_S = 0.3  # a shorter one loses little to the trend
 _ROWS_PER_BLOCK = 4
 
 
@@ -103,7 +104,8 @@ class Regression:
     def _window_bias(self) -> Floats:
         """Under a far longer window, the differences between lines are lost with the trend."""
         sums = self._sums
-        views = [0, *np.flatnonzero(sums.window_s > FAR_LONGER * sums.window_s[0])]
+        least_s = max(FAR_LONGER * sums.window_s[0], _LONG_WINDOW_S * sums.seconds[0].sum())
+        views = [0, *np.flatnonzero(sums.window_s > least_s)]
         own = ratio(sums.unblurred_s, sums.seconds)[views]
         return np.asarray(_UNSEEN_SPREAD_PCT * (own[0] - own.min(axis=0)))
 

@@ -14,7 +14,7 @@ from scaleprof._devices.fit.trial import LEAST_NOISE_PCT, Scores, Trial
 
 LONGEST_LAG_S = 2.3  # a delay and a window together
 VIEW_COUNT = 5
-FAR_LONGER = 2.2  # than the likeliest window
+FAR_LONGER = 1.3  # than the likeliest window
 
 _STEP_S = 1 / 120
 _DELAY_STEPS = np.r_[-1:4:0.5, 4:40, 40:122:2]
@@ -30,6 +30,7 @@ _LEAST_EVIDENCE = 4.0  # as a log of the odds against readings that ignore the l
 _CREDIBLE, _CONCEIVABLE = 0.95, 0.9999
 _SETTLING_VALUES = 500
 _FEW_VALUES, _POSSIBLE = 20, 0.001
+_LONG_WINDOW = 2.2  # in periods
 
 
 class Lag(NamedTuple):
@@ -131,7 +132,8 @@ class WindowSearch:
         possible_s = candidates.window_s[
             longest[np.searchsorted(weights[longest].cumsum(), _POSSIBLE)]
         ]
-        if self._count < _FEW_VALUES and possible_s > FAR_LONGER * candidates.window_s[credible[0]]:
+        least_s = max(FAR_LONGER * candidates.window_s[credible[0]], _LONG_WINDOW * self.period_s)
+        if self._count < _FEW_VALUES and possible_s > least_s:
             chosen.append(len(credible))
             credible = np.append(credible, (weights * (candidates.window_s == possible_s)).argmax())
         line_pct = scores.line_pct[credible]
