@@ -6,6 +6,7 @@ line's temporaries, and resident memory grows on that other line, which needs fr
 
 import ast
 import warnings
+from collections import defaultdict
 from collections.abc import Iterator
 
 from scaleprof._activity import LineKey
@@ -111,14 +112,16 @@ def _hands_on(statement: ast.stmt) -> bool:
 
 def _may_keep(statement: ast.stmt, scope: list[ast.stmt]) -> bool:
     """Whether it stores, returns or yields, or names a value that goes into one that is."""
-    if _hands_on(statement):
-        return True
-    names, others = _bound_names(statement), [each for each in scope if each is not statement]
-    while users := [each for each in others if _names(each, ast.Load) & names]:
-        if any(map(_hands_on, users)):
+    users: defaultdict[str, list[ast.stmt]] = defaultdict(list)
+    for each in scope:
+        for name in _names(each, ast.Load):
+            users[name].append(each)
+    pending = [statement]
+    while pending:
+        if _hands_on(each := pending.pop()):
             return True
-        others = [each for each in others if each not in users]
-        names = names.union(*map(_bound_names, users))
+        for name in _bound_names(each):
+            pending += users.pop(name, [])
     return False
 
 
