@@ -5,6 +5,7 @@ import os
 import py_compile
 import sys
 import textwrap
+import warnings
 import zipfile
 
 import pytest
@@ -247,6 +248,17 @@ def test_the_quick_check_for_pickled_code_passes_only_the_text_that_has_it():
     codes = [code for code in own._compile(0).codes if code.name != "<module>"]
     assert len(codes) >= 5
     assert all(own.may_define(code) and not moved.may_define(code) for code in codes)
+
+
+def test_compiling_a_text_neither_warns_nor_makes_the_program_warn_again():
+    with warnings.catch_warnings(record=True) as shown:
+        warnings.simplefilter("default")
+        filters = list(warnings.filters)
+        for _ in range(2):
+            warnings.warn("the program's", stacklevel=1)
+            assert not SourceText.in_memory("a.py", "x = y is 1").is_in_another_language
+        assert warnings.filters == filters
+    assert [str(each.message) for each in shown] == ["the program's"]
 
 
 TASKS = """

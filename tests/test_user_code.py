@@ -131,6 +131,20 @@ def test_generated_code_is_a_librarys(profile_source, write_script, making):
     assert list(run.profile["sources"]) == [str(run.folder / "script.py")]
 
 
+def test_a_template_that_was_compiled_before_a_profiled_block(run_in_folder, write_script):
+    write_script(GENERATOR, "generator.py")
+    write_script("<p>{{ greeting }}</p>\n" * 9, "template.html")
+    write_script("""
+        import generator, scaleprof
+        render = generator.compiled("template.html")
+        with scaleprof.profile(output="scaleprof.json"):
+            render(0.3)  # caller
+    """)
+    run = run_in_folder(sys.executable, "script.py")
+    assert cpu(run.line("# caller")) == pytest.approx(0.3, abs=0.05)
+    assert list(run.profile["sources"]) == [str(run.folder / "script.py")]
+
+
 def test_the_function_that_timeit_writes_is_a_librarys(profile_source):
     run = profile_source(
         SPIN + "import timeit\ntimeit.timeit('spin(0.1)', globals=globals(), number=2)"

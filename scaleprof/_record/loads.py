@@ -93,12 +93,14 @@ class Loads:
     ) -> SourceText | None:
         """The sampler does not report the loads of libraries. `others` ran in other processes."""
         loads = self._compiled(file)
+        # Only Python files, since a template engine gives its code the name of the template.
+        is_unreported = is_library or (self.has_gaps and file.endswith(".py"))
         if loads:
             first = loads[0].source
             is_alone = on_disk in (None, first) and all(load.source is first for load in loads)
             if is_alone and all(map(self._is_settled, loads)):
                 return first
-        elif (is_library or self.has_gaps) and on_disk and on_disk.modified_s < self.started_s:
+        elif on_disk and on_disk.modified_s < self.started_s and is_unreported:
             return on_disk
 
         candidates = [*(load.source for load in loads), on_disk, *others]
@@ -106,8 +108,10 @@ class Loads:
             return exact
         # Tools such as pytest and TorchDynamo change a function's code, and keep its lines.
         rewritten = self._perhaps_rewritten(file, loads, on_disk, code.name != "<module>")
-        fitting = (x for x in rewritten if x.has_place_for(code) or x.is_in_another_language)
-        return next(fitting, None)
+        for source in rewritten:
+            if source.has_place_for(code) or (len(loads) == 1 and source.is_in_another_language):
+                return source
+        return None
 
     def _is_settled(self, load: Load) -> bool:
         """Whether its text is known, and no unreported load can have had another."""

@@ -112,7 +112,10 @@ class Origins:
         is_library = self._border.library_path(file) is not None
         others = self._sources.known_texts(file)
         source = process.loads.text_of(code, file, on_disk, others, is_library)
-        return self._origin(file, source, process.loads.is_generated(file, source))
+        is_generated = process.loads.is_generated(file, source) or (
+            source is None and _is_template(file, on_disk)
+        )
+        return self._origin(file, source, is_generated)
 
     def runs_a_librarys_command(self, pid: int) -> bool:
         """Whether it is a `python -c` that a library has started, as execnet starts its workers."""
@@ -210,6 +213,11 @@ def _decode(data: bytes, is_utf8: bool) -> str:
     if not is_utf8:
         return decode(data)
     return data.decode(errors="replace").replace("\r\n", "\n").replace("\r", "\n")
+
+
+def _is_template(file: str, on_disk: SourceText | None) -> bool:
+    """Its code may come from the engine's own cache, or from before a profiled block."""
+    return not file.endswith(".py") and on_disk is not None and on_disk.is_in_another_language
 
 
 def _says_it_is_generated(source: SourceText) -> bool:
