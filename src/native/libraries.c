@@ -25,6 +25,8 @@ void libraries_forget(void)
 static bool is_runtime(Range code, const char *path)
 {
     static const char *const prefixes[] = {"libstdc++", "libc++", "libgcc_s", "libffi", "_ctypes."};
+    if (*path != '/')
+        return true; /* the vDSO */
     const char *name = strrchr(path, '/') + 1;
     for (size_t i = 0; i < Py_ARRAY_LENGTH(prefixes); i++)
         if (strncmp(name, prefixes[i], strlen(prefixes[i])) == 0)
@@ -41,7 +43,7 @@ static void note_mapping(char *line)
     if (*line != '-')
         return;
     code.end = strtoull(line + 1, &line, 16);
-    const char *path = strchr(line, '/');
+    const char *path = strstr(line, "[vdso]") ? strchr(line, '[') : strchr(line, '/');
     if (!path || path - line < 4 || line[3] != 'x')
         return;
     struct {
