@@ -15,7 +15,7 @@ from scaleprof._cli import COMMANDS
 
 ROOT = Path(__file__).resolve().parents[1]
 README, COMMANDS_PAGE = ROOT / "README.md", ROOT / "docs" / "commands.md"
-PAGES = [README, *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [README, ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 FENCE = re.compile(r"^```(\w*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 OPTION = re.compile(r"(?<![\w-])--?[a-z][a-z-]*")

@@ -76,7 +76,7 @@ static void begin(const char *thread_name)
     fine_timers_init();
     threads_lock();
     handler_reset();
-    thread_add_self(thread_name, true);
+    thread_add_self(thread_name, THREAD_IS_MAIN);
     handler_claim_signal();
     threads_unlock();
     sampled_pid = getpid();
