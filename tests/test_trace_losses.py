@@ -209,4 +209,7 @@ def test_roctracers_numbers_are_paired_with_pytorchs(read, numbers, peaks, names
     for index, size in peaks.items():
         memory = {"Device Type": 1, "Device Id": index, "Total Reserved": size}
         trace.events.append({"ph": "i", "name": "[memory]", "ts": 5, "args": memory})
-    assert [(each.name, each.job_peak_memory_bytes) for each in read(trace).devices] == expected
+    devices = read(trace).devices
+    assert [(each.name, each.job_peak_memory_bytes) for each in devices] == expected
+    is_paired = len(peaks) == len(numbers)
+    assert [each.id for each in devices] == [f"amd:{n}" for n in (peaks if is_paired else numbers)]

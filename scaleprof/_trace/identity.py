@@ -35,7 +35,7 @@ def identify(
             properties, index = {}, None  # they are those of the known vendor's devices
         name = properties.get("name")
         identities[number] = Identity(
-            f"{vendor}:{number}",
+            f"{vendor}:{number if index is None else index}",
             name if name and isinstance(name, str) else None,
             whole_or_none(properties.get("totalGlobalMem")) or None,
             None if index is None else peaks.get(index),
@@ -48,7 +48,7 @@ def _amd_index(number: int, numbers: list[int], memory_indexes: list[int]) -> in
     if numbers[0] == 0:
         return number
     offsets = {each - index for each, index in zip(numbers, memory_indexes, strict=False)}
-    if len(numbers) == len(memory_indexes) and len(offsets) == 1:
+    if len(numbers) == len(memory_indexes) and len(offsets) == 1 and min(offsets) >= 0:
         return number - offsets.pop()
     return None
 
