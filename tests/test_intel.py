@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 from standin_sysfs import GIB, Machine, write_files
 
+from scaleprof._devices import drm_descriptors
 from scaleprof._devices.backend import BackendError, DeviceLostError
 from scaleprof._devices.intel import IntelBackend
 
@@ -110,9 +111,9 @@ def test_xe_goes_by_its_own_clock(machine, look):
 
 @pytest.mark.parametrize(
     ("busy_s", "second_tile_bytes", "expected_pct"),
-    [(1, 2**20, 100), (0.5, 0, 50), (3, 0, 100), (1, GIB, 50), (2, GIB, 100)],
+    [(1, 2**20, 100), (0.5, 0, 50), (3, 0, 100), (1, GIB, 100), (2, GIB, 100)],
 )
-def test_one_queue_can_fill_the_tiles_in_use(
+def test_one_busy_queue_is_a_busy_card(
     machine, card, look, busy_s, second_tile_bytes, expected_pct
 ):
     keys = {
@@ -203,6 +204,42 @@ def test_no_client_is_not_idle_in_a_container(machine, card, look):
     machine.enter_container()
     reading = look()
     assert (reading.utilization_pct, reading.unlisted_pids) == (None, ())
+
+
+@pytest.mark.parametrize(
+    "file", ["tile0/gt0/gtidle/idle_residency_ms", "drm/card0/gt/gt0/rc6_residency_ms"]
+)
+@pytest.mark.parametrize(
+    ("asleep_ms", "own_s", "is_shared"),
+    [(300, 0, True), (950, 0, False), (0, 0, False), (300, 0.2, False)],
+    ids=["a hidden client", "idle", "sleep turned off", "our own work"],
+)
+def test_a_card_that_works_for_hidden_clients_has_no_utilization(
+    machine, card, look, file, asleep_ms, own_s, is_shared
+):
+    machine.enter_container()
+    counter = card.device / file
+    for second in range(1, 6):
+        write_files(counter.parent, **{counter.name: second * asleep_ms})
+        keys = busy(compute=second * own_s) | {"resident-local0": GIB}
+        machine.set_client(card, pid=10, keys=keys)
+        reading = look()
+    assert bool(reading.utilization_fault) == is_shared
+    assert reading.memory_bytes == (None if is_shared else GIB)
+    assert reading.processes[0].utilization_pct == pytest.approx(100 * own_s)
+
+
+def test_a_client_that_is_found_late_is_not_taken_for_a_hidden_one(
+    machine, card, look, monkeypatch
+):
+    machine.enter_container()
+    machine.add_process(10)
+    monkeypatch.setattr(drm_descriptors, "_LARGEST_ALLOWANCE_S", -1.0)
+    write_files(card.device / "tile0/gt0/gtidle", idle_residency_ms=5)
+    for second in range(6):
+        reading = look()
+        machine.set_client(card, pid=10, keys=busy(compute=second))
+    assert (reading.utilization_pct, reading.utilization_fault) == (100, None)
 
 
 def test_a_minimal_tree(machine, look):

@@ -53,7 +53,7 @@ class DescriptorIndex:
         self._refused_pids: set[int] = set()
         self._last_silent: dict[int, frozenset[str] | None] = {}
         self._silent: dict[int, frozenset[str] | None] = {}
-        self._owes_full_search = False
+        self.owes_full_search = False
         self._next_full_search_s = 0.0
         self._searched_s: float | None = None
         self._period_s = _SHORTEST_SEARCH_PERIOD_S
@@ -67,7 +67,7 @@ class DescriptorIndex:
 
     def search_all_soon(self) -> None:
         """For when some process is known to have become a client, but not which."""
-        self._owes_full_search = True
+        self.owes_full_search = True
 
     def descriptors(self) -> list[Descriptor]:
         """In the order of their pids. Some may have been closed since they were found."""
@@ -89,7 +89,7 @@ class DescriptorIndex:
             _SHORTEST_SEARCH_PERIOD_S, (time.thread_time() - started_cpu_s) / _CPU_SHARE
         )
         if self._searched_s is not None:
-            if self._owes_full_search and now_s >= self._next_full_search_s:
+            if self.owes_full_search and now_s >= self._next_full_search_s:
                 self._search_all(now_s)
             for rota in (self._young, self._old):
                 self._take_turns(rota, now_s, now_s - self._searched_s)
@@ -108,7 +108,7 @@ class DescriptorIndex:
         self._searched_s = now_s
 
     def _search_all(self, now_s: float) -> None:
-        self._owes_full_search, started_cpu_s = False, time.thread_time()
+        self.owes_full_search, started_cpu_s = False, time.thread_time()
         for pid in self._young_until_s:
             self._search(pid, now_s)
         self._next_full_search_s = now_s + (time.thread_time() - started_cpu_s) / _URGENT_CPU_SHARE

@@ -3,7 +3,6 @@
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from itertools import zip_longest
 from typing import NamedTuple
 
 from scaleprof._devices.backend import ProcessUse
@@ -16,8 +15,6 @@ from scaleprof._unknowns import total
 _CLIENT_MEMORY_NS = 2 * 10**9
 # A job's one queue occupies one of these engines, however many the driver counts.
 _COMPUTE_ENGINES = ("compute", "ccs")
-# A tile with less than this share of the fullest tile's memory has only the runtime's own buffers.
-_USED_TILE_SHARE = 0.1
 
 
 class Usage(NamedTuple):
@@ -34,9 +31,8 @@ class _Mark(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class _ClientUse:
-    load_by_engine: dict[
-        str, float
-    ]  # 1 is one compute engine, or all of another class, all the time
+    # 1 is one compute engine, or all of another class, all the time.
+    load_by_engine: dict[str, float]
     client: Client
 
 
@@ -74,17 +70,16 @@ class UsageMeter:
         if not uses_by_pid:
             return Usage(0.0, 0, ()) if is_complete else Usage(None, None, None)
         all_uses = [use for uses in uses_by_pid.values() for use in uses]
-        tiles = _tiles_in_use(all_uses)
         processes = tuple(
             ProcessUse(
                 pid=pid,
                 own_pid=pid,  # unlike a driver's list, /proc has the pids of our own namespace
                 memory_bytes=_memory_bytes(uses),
-                utilization_pct=_utilization_pct(uses, tiles),
+                utilization_pct=_utilization_pct(uses),
             )
             for pid, uses in uses_by_pid.items()
         )
-        return Usage(_utilization_pct(all_uses, tiles), _memory_bytes(all_uses), processes)
+        return Usage(_utilization_pct(all_uses), _memory_bytes(all_uses), processes)
 
     def _loads(self, key: str, client: Client, now_ns: int) -> dict[str, float]:
         loads = {}
@@ -101,20 +96,12 @@ class UsageMeter:
         return loads
 
 
-def _tiles_in_use(uses: Sequence[_ClientUse]) -> int:
-    """The counters add up all tiles of a card, but memory is told for each."""
-    sizes = [
-        sum(tile) for tile in zip_longest(*(use.client.device_bytes for use in uses), fillvalue=0)
-    ]
-    return sum(size > _USED_TILE_SHARE * max(sizes) for size in sizes) or 1
-
-
-def _utilization_pct(uses: Sequence[_ClientUse], tiles: int) -> float | None:
+def _utilization_pct(uses: Sequence[_ClientUse]) -> float | None:
     """That of the busiest class of engines."""
     totals: dict[str, float] = defaultdict(float)
     for use in uses:
         for engine, load in use.load_by_engine.items():
-            totals[engine] += load / tiles if engine in _COMPUTE_ENGINES else load
+            totals[engine] += load
     # Counters move in steps and are not read at one instant, so a full engine can overshoot.
     return min(100.0, 100 * max(totals.values())) if totals else None
 

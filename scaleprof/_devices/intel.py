@@ -31,7 +31,9 @@ class IntelBackend:
         cards = find_cards(INTEL_PCI_ID, _DRIVERS)
         if not cards and (error := why_no_cards(INTEL_PCI_ID, _DRIVERS)):
             raise error
-        self._cards = {f"intel:{index}": IntelCard(card) for index, card in enumerate(cards)}
+        self._cards = {
+            f"intel:{index}": IntelCard(card, self._index) for index, card in enumerate(cards)
+        }
         self._layouts = [
             Layout(device_id, card.tile_count(), card.is_integrated)
             for device_id, card in self._cards.items()

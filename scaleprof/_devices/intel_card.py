@@ -6,17 +6,19 @@ from collections.abc import Iterable
 
 from scaleprof._devices.backend import DeviceLostError, Reading
 from scaleprof._devices.drm_cards import INTEL_INTEGRATED_ADDRESS, Card
-from scaleprof._devices.drm_descriptors import Descriptor
+from scaleprof._devices.drm_descriptors import Descriptor, DescriptorIndex
 from scaleprof._devices.drm_usage import UsageMeter
+from scaleprof._devices.intel_hidden_work import FAULT, HiddenWork
 from scaleprof._devices.sysfs import numbered_entries, read_integer
 from scaleprof._devices.sysfs_hwmon import Hwmon
 
 
 class IntelCard:
-    def __init__(self, card: Card) -> None:
+    def __init__(self, card: Card, index: DescriptorIndex) -> None:
         self._card = card
         self._hwmon = Hwmon(card.device_folder)
         self._usage = UsageMeter()
+        self._hidden_work = HiddenWork(card, index)
         self._last_energy: tuple[float, int] | None = None  # joules, and since when
         self.name = card.name("Intel")
         self.address = card.address
@@ -46,9 +48,12 @@ class IntelCard:
             if full:
                 self._hwmon = Hwmon(self._card.device_folder)  # it may be back under a new number
         usage = self._usage.look(descriptors, now_ns, is_complete=is_complete)
+        self._hidden_work.look(usage, now_ns)
+        is_partial = self._hidden_work.was_seen
         return Reading(
             utilization_pct=usage.utilization_pct,
-            memory_bytes=usage.memory_bytes,
+            utilization_fault=FAULT if is_partial else None,
+            memory_bytes=None if is_partial else usage.memory_bytes,
             power_w=None if energy_j is None else self._power_w(energy_j, now_ns),
             voltage_v=self._hwmon.voltage_v("in0_input", "in1_input") if full else None,
             temperature_c=self._hwmon.temperature_c() if full else None,
