@@ -278,3 +278,18 @@ def test_a_fault_in_the_search_for_vendors_is_a_warning():
     [warning] = stopped(companion).warnings
     assert "ZeroDivisionError" in warning
     assert not companion.wants_spans
+
+
+def test_one_slow_list_does_not_put_off_the_next():
+    class HeldUpOnce(Steady):
+        def read(self, device_id, *, full):
+            is_first = not self.reads
+            self.reads[device_id] += full
+            return Reading(processes=(), listing_cost_s=0.5 if is_first else 1e-5)
+
+    backend = HeldUpOnce(count=1)
+    companion = started(backend)
+    started_s = time.monotonic()
+    wait_until(lambda: backend.reads["test:0"] >= 3)
+    stopped(companion)
+    assert time.monotonic() - started_s < poller.LONGEST_FULL_POLL_PERIOD_S

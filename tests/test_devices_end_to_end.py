@@ -184,8 +184,15 @@ def test_a_lost_or_hung_gpu_gives_one_warning_and_a_gap(profile_on, fault):
     assert on_gpu(run, "# healthy")["utilization_pct"] == pytest.approx(60)
 
 
-def test_a_short_job_is_seen_to_hold_its_gpu(profile_on):
-    run = profile_on([{"held_by": 1}], "time.sleep(0.35)")
+def test_a_short_job_is_seen_to_hold_its_gpu(profile_source, gpus):
+    """It begins after the first list, since on a crowded machine NVML can take longer to load."""
+    source = """
+        import os, time
+        from standin_nvml import set_gpu
+        while not os.path.exists(os.environ["STANDIN_NVML_LOG"] + ".calls"): time.sleep(0.01)
+        set_gpu(held_by=os.getpid()); time.sleep(0.35)
+    """
+    run = profile_source(source, env=gpus({"held_by": 1, "list_delay_s": 1e-4}))
     assert run.profile["devices"][0]["used_by_job"] is True
 
 

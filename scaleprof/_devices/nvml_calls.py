@@ -105,8 +105,10 @@ def power_limit_w(handle: Any) -> float | None:
     """A laptop's enforced limit moves with its load, so the highest that can be set counts too."""
     nvml = bindings()
     settable_mw = ask(nvml.nvmlDeviceGetPowerManagementLimitConstraints, handle) or [0]
-    enforced_mw = ask(nvml.nvmlDeviceGetEnforcedPowerLimit, handle) or 0
-    return float(max(*settable_mw, enforced_mw)) / 1000 or None
+    current = FirstThatWorks(
+        nvml.nvmlDeviceGetEnforcedPowerLimit, nvml.nvmlDeviceGetPowerManagementLimit
+    )
+    return float(max(*settable_mw, ask(current, handle) or 0)) / 1000 or None
 
 
 def shares_a_module_with_the_cpu(handle: Any) -> bool:

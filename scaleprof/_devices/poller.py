@@ -98,7 +98,9 @@ class Poller:
         self._slow_s = max(backend.poll_period_s, POLL_PERIOD_S)
         self._closely_watched_until_s = time.monotonic() + _CLOSELY_WATCHED_S
         self._devices = [_Device(device_id) for device_id in device_ids]
-        self._listing_costs_s: deque[float] = deque(maxlen=_REMEMBERED_COSTS)
+        # With these zeros it takes three slow lists to move the median, so that one call that lost
+        # its core cannot put off the next list until a short job is over.
+        self._listing_costs_s = deque([0.0, 0.0], _REMEMBERED_COSTS)
         self._listing_round_s = 0.0  # what it takes to list the processes of all devices
         self._lanes: list[_Lane] = []
         self._main_lane: _Lane | None = None  # where devices return to
