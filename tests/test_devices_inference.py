@@ -54,6 +54,7 @@ def run(
             reading = Reading(
                 utilization_pct=20 * len(now),
                 memory_bytes=sum(each.memory_bytes for each in now),
+                power_w=100,
                 processes=uses,
             )
             job_pids = {use.pid: JOB_PID if use.pid == JOB_PID else None for use in uses}
@@ -131,6 +132,55 @@ def test_a_pid_that_leaves_as_the_job_ends_is_the_jobs(from_s):
     assert used(report) == [True, False, None]
 
 
+@pytest.mark.parametrize(
+    "ours",
+    [
+        [Holder(4242, 70)],
+        [Holder(4242, 0, 80)],
+        [Holder(4242), Holder(None, 2)],
+        [TENANT, Holder(NEIGHBOUR_PID, 3)],
+    ],
+    ids=["comes late", "leaves with the job", "grows", "has a neighbour's number"],
+)
+def test_a_tenant_that_starts_beside_the_job_does_not_hide_the_jobs_gpu(ours):
+    assert used(run([Holder(5001, 2)], ours, ended_s=80))[1] is not False
+
+
+def test_a_tenant_that_leaves_beside_the_job_does_not_hide_the_jobs_gpu():
+    assert used(run([Holder(5001, 0, 80)], [Holder(4242, 70, 80)], ended_s=80))[1] is not False
+
+
+def test_the_gpu_that_a_rank_points_to_is_not_inferred_to_be_unused():
+    assert used(run([Holder(5001, 2)], [Holder(4242)], rank_id="nvidia:1")) == [True, None]
+
+
+def test_a_second_gpu_that_the_jobs_pid_takes_late_is_the_jobs():
+    report = run([Holder(4242, 2)], [Holder(4242, 70)], [TENANT], ended_s=80)
+    assert used(report) == [True, True, False]
+
+
+def test_tenants_may_come_and_grow_once_a_pid_has_come_and_left_with_the_job():
+    others = [TENANT, Holder(None, 9)], [Holder(5001, 70)]
+    assert used(run([Holder(4242, 2, 80)], *others, ended_s=80)) == [True, False, False]
+
+
+@pytest.mark.parametrize(
+    ("gpus", "energies_j"),
+    [
+        ([[Holder(4242, 3)], [TENANT]], [600, None]),
+        ([[Holder(4242)], [TENANT]], [None, None]),
+        ([[Holder(4242)]], [600]),
+    ],
+    ids=["the job shows", "either may be the job", "the only one"],
+)
+def test_energy_that_may_be_a_tenants_is_unknown(gpus, energies_j):
+    report = run(*gpus, job_started_earlier=True)
+    assert [device.energy_j for device in report.devices] == energies_j
+    assert [each.energy_j for each in report.lines["a", 1].values()] == pytest.approx(energies_j)
+    assert {device.mean_power_w for device in report.devices} == {100}
+    assert any("energy" in warning for warning in report.warnings) == (None in energies_j)
+
+
 @pytest.mark.parametrize("doubt", [{"first_read_s": 2.5}, {"job_started_earlier": True}])
 def test_a_pid_that_was_there_first_may_be_the_jobs_if_the_start_was_not_seen(doubt):
     assert used(run([Holder(4242, 3)], [TENANT], **doubt)) == [True, None]
@@ -144,3 +194,12 @@ def test_an_underused_gpu_that_nothing_ties_to_the_job_gets_the_reason():
 def test_a_gpu_that_was_unseen_for_most_of_the_run_is_not_called_unused():
     report = run([Holder(JOB_PID)], [TENANT], first_read_s=5)
     assert [device.used_by_job for device in report.devices] == [True, None]
+
+
+@pytest.mark.parametrize(("first_list_s", "expected"), [(0.2, False), (0.6, None)])
+def test_a_list_that_comes_after_a_short_job_does_not_show_a_gpu_unused(first_list_s, expected):
+    ledger = Ledger(0.0, pids_are_comparable=True)
+    ledger.add_device(DeviceIdentity(id="nvidia:0"))
+    ledger.add_reading("nvidia:0", first_list_s, Reading(utilization_pct=0, processes=()), {})
+    ledger.finish(0.5)
+    assert ledger.report().devices[0].used_by_job is expected

@@ -79,6 +79,17 @@ def test_a_container_with_one_device_gets_its_cores(profile_source, tmp_path, fi
     assert busy["id"] in run.line("# step")["devices"]
 
 
+def test_a_chosen_core_that_turns_out_not_to_exist_gets_a_warning(profile_source, tmp_path):
+    variables = standin_neuron.environment(tmp_path / "n", first_core=2, period_s=0.2)
+    source = """
+        import time, standin_neuron
+        time.sleep(1.5); standin_neuron.set_core(3, 80); time.sleep(1.2)
+    """
+    run = profile_source(source, "--device", "neuron:0", env=variables)
+    [warning] = run.profile["warnings"]
+    assert warning.startswith("neuron:0 turned out not to exist at ")
+
+
 def test_a_slow_first_report_loses_only_the_time_before_it(profile_source, tmp_path):
     variables = standin_neuron.environment(tmp_path / "n", period_s=0.2, start_s=5)
     source = "import time, standin_neuron; standin_neuron.set_core(0, 80); time.sleep(7)"

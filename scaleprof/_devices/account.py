@@ -152,6 +152,8 @@ class Account:
 
     def _was_mostly_unlisted(self, ended_s: float) -> bool:
         """The job may have held the device before the first list, or taken it after the last."""
+        if ended_s < self._first_look_s < math.inf:
+            return True
         is_late = _LATE_S < self._first_look_s - self._started_s < math.inf
         seen_s = self._last_look_s - (self._first_look_s if is_late else self._started_s)
         return max(seen_s, FULL_POLL_PERIOD_S) < ended_s - self._started_s - seen_s < math.inf

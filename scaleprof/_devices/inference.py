@@ -29,10 +29,16 @@ class _Signs:
     has_other_cause_of_growth: bool
     listed: dict[int, bool] | None = None  # the unmatched pids, and whether each may be the job's
     early_pids: set[int] = field(default_factory=set)
-    has_late_pid: bool = False
+    has_other_new_pid: bool = False  # one that came late, or from another device
     left_s: dict[int, float] = field(default_factory=dict)  # of the pids that left last
     lowest_bytes: float = math.inf  # of the memory that no listed process accounts for
     first_rise_s: float = math.inf
+    lowest_total_bytes: float = math.inf
+    has_grown: bool = False  # in all of its memory
+
+    def note_total(self, memory_bytes: int) -> None:
+        self.lowest_total_bytes = min(self.lowest_total_bytes, memory_bytes)
+        self.has_grown |= memory_bytes - self.lowest_total_bytes >= _SMALLEST_CONTEXT_BYTES
 
 
 @dataclass(slots=True)
@@ -82,6 +88,8 @@ class Inference:
             has_context = (reading.memory_bytes or 0) >= _SMALLEST_CONTEXT_BYTES
             is_in_use = has_context and bool(reading.utilization_pct)
             signs = vendor.devices[device_id] = _Signs(time_s, is_in_use)
+        if reading.memory_bytes is not None:
+            signs.note_total(reading.memory_bytes)
         if reading.processes is not None:
             # A process whose own pid is known needs no inference.
             pids = [use.pid for use in reading.processes if use.own_pid is None]
@@ -110,12 +118,13 @@ class Inference:
             signs.has_other_cause_of_growth |= is_local or self._pids_are_comparable
             if signs.listed is None:
                 vendor.first_pids.add(pid)
-            elif not is_local and pid not in vendor.first_pids:
-                if time_s - self._started_s <= _ARRIVAL_S:
+            elif not is_local:
+                is_early = time_s - self._started_s <= _ARRIVAL_S and pid not in vendor.first_pids
+                if is_early or pid in vendor.early_pids:
                     signs.early_pids.add(pid)
                     vendor.early_pids[pid] = None
                 else:
-                    signs.has_late_pid = True
+                    signs.has_other_new_pid = True
         if left := [
             pid for pid, may_be_ours in before.items() if may_be_ours and pid not in listed
         ]:
@@ -124,7 +133,7 @@ class Inference:
         signs.listed = listed
 
     def early_pids(self, device_id: str) -> Collection[int]:
-        """The unmatched pids that came to the device just after the job started."""
+        """The device's unmatched pids that first showed just after the job started."""
         signs = self._signs(device_id)
         return signs.early_pids if signs else ()
 
@@ -135,23 +144,27 @@ class Inference:
     def used_by_job(self, device_id: str) -> bool | None:
         if (signs := self._signs(device_id)) is None:
             return None
+        vendor = self._vendors[vendor_of(device_id)]
+        # What was taken for the job elsewhere may be a tenant, and a device that is wrongly called
+        # unused loses all its figures. So any change leaves the question open.
+        has_changed = signs.has_other_new_pid or signs.has_grown
         if inferred := self._inferred_pids(device_id):
             if not inferred.isdisjoint(self._candidates(signs)):
                 return True
-            has_spare_process = len(self._job_pids) > len(inferred)
-            may_hold_job = signs.listed is None or (signs.has_late_pid and has_spare_process)
+            if confirmed := vendor.early_pids.keys() & self._all_left_with_job(vendor):
+                # A pid that both came and left with the job is no tenant's.
+                has_changed = signs.has_other_new_pid and len(self._job_pids) > len(confirmed)
+            may_hold_job = has_changed or signs.listed is None
         elif self._rose_early(signs):
             return True
-        elif any(map(self._rose_early, self._vendors[vendor_of(device_id)].devices.values())):
-            is_level = signs.lowest_bytes < math.inf and signs.first_rise_s == math.inf
-            may_hold_job = signs.has_late_pid or not is_level
+        elif any(map(self._rose_early, vendor.devices.values())):
+            may_hold_job = has_changed or signs.lowest_bytes == math.inf
         else:
             return None
-        # The job has shown itself on another device, so it would have on this one.
-        has_baseline = signs.first_read_s - self._started_s <= _BASELINE_S
-        if may_hold_job or signs.early_pids or self.job_started_earlier or not has_baseline:
+        if may_hold_job or self._candidates(signs) or device_id in self._assigned_ids:
             return None
-        return False
+        has_baseline = signs.first_read_s - self._started_s <= _BASELINE_S
+        return False if has_baseline and not self.job_started_earlier else None
 
     def _signs(self, device_id: str) -> _Signs | None:
         vendor = self._vendors.get(vendor_of(device_id))
@@ -160,7 +173,7 @@ class Inference:
     def _inferred_pids(self, device_id: str) -> set[int]:
         """No more than the job has processes, since other tenants come and go too."""
         vendor = self._vendors[vendor_of(device_id)]
-        left = (pid for signs in vendor.devices.values() for pid in self._left_with_job(signs))
+        left = sorted(self._all_left_with_job(vendor), key=lambda pid: pid not in vendor.early_pids)
         likeliest_first = list(dict.fromkeys(left) | vendor.early_pids)
         # Ranks that each have a launcher of their own come and go together.
         at_assigned = {
@@ -173,6 +186,9 @@ class Inference:
 
     def _candidates(self, signs: _Signs) -> set[int]:
         return signs.early_pids.union(self._left_with_job(signs))
+
+    def _all_left_with_job(self, vendor: _Vendor) -> list[int]:
+        return [pid for signs in vendor.devices.values() for pid in self._left_with_job(signs)]
 
     def _left_with_job(self, signs: _Signs) -> list[int]:
         return [pid for pid, s in signs.left_s.items() if s >= self.ended_s - _DEPARTURE_S]

@@ -13,7 +13,7 @@ from scaleprof._devices.inference import Inference
 from scaleprof._devices.notices import Notices, compact_ids
 from scaleprof._devices.report import DeviceReport
 from scaleprof._devices.stays import BATCH_S, StayLog, Stint
-from scaleprof._model import Device
+from scaleprof._model import Device, LineDevice
 
 # Who ran this early in the run is kept for the vendors that are slow to open.
 _DISCOVERY_S = 10.0
@@ -60,6 +60,11 @@ class Ledger:
 
     def remove_device(self, device_id: str) -> None:
         del self._accounts[device_id], self._ranks[device_id]
+
+    def add_absence(self, device_id: str, time_s: float) -> None:
+        """Takes a device that the user chose, and that its tool's reports have disproved."""
+        consequence = "; those in use have other numbers, which a run without --device shows"
+        self._notices.add(device_id, "absent", time_s, "turned out not to exist", consequence)
 
     def has_device(self, device_id: str) -> bool:
         return device_id in self._accounts
@@ -187,7 +192,7 @@ class Ledger:
         report, attribution = DeviceReport([], {}, self._notices.warnings()), self._attribution
         if self._ended_s == math.inf:
             attribution = attribution.provisional(self._accounts.values())
-        unmatched_ids = []
+        unmatched: list[Device] = []
         for account in self._in_order():
             device, sums = account.figures(self._ended_s)
             report.devices.append(device)
@@ -196,20 +201,17 @@ class Ledger:
                     report.lines.setdefault(line, {})[device.id] = figure
             if fault := account.utilization_fault:
                 _forget_utilization(report, device)
-                report.warnings.append(f"The utilization of {device.id} is unknown: {fault}.")
+                if device.used_by_job is not False:
+                    report.warnings.append(f"The utilization of {device.id} is unknown: {fault}.")
             if powers_w := account.energy_disagreement():
                 report.warnings.append(
                     f"The energy counter of {device.id} implies {powers_w[0]:.0f} W where its "
                     f"power read {powers_w[1]:.0f} W, so the two may cover different hardware."
                 )
-            if account.holders.has_unmatched_pids and _lacks_idle_finding(device):
-                unmatched_ids.append(device.id)
-        if unmatched_ids and report.lines:
-            report.warnings.append(
-                f"No line is blamed for the idle time of {compact_ids(unmatched_ids)}: the driver "
-                "lists pids that cannot be matched with the job's. In a container, --pid=host "
-                "makes them match."
-            )
+            if account.holders.has_unmatched_pids and device.used_by_job is not False:
+                unmatched.append(device)
+        if report.lines:
+            _withhold_guesses(report, unmatched)
         report.warnings.extend(filter(None, [attribution.fault]))
         return report
 
@@ -217,16 +219,36 @@ class Ledger:
         return map(self._accounts.__getitem__, sorted(self._ranks, key=self._ranks.__getitem__))
 
 
-def _lacks_idle_finding(device: Device) -> bool:
-    is_underused = 0 < (device.utilization_pct or 0) <= 100 - _NOTABLE_IDLE_PCT
-    return is_underused and device.used_by_job is None and not device.follows_job
+def _withhold_guesses(report: DeviceReport, unmatched: list[Device]) -> None:
+    """Takes the devices on which the driver lists pids that may or may not be the job's."""
+    doubtful = [each for each in unmatched if not (each.used_by_job or each.follows_job)]
+    losses = []
+    most_pct = 100 - _NOTABLE_IDLE_PCT
+    if idle_ids := [each.id for each in doubtful if 0 < (each.utilization_pct or 0) <= most_pct]:
+        losses.append(f"No line is blamed for the idle time of {compact_ids(idle_ids)}")
+    # The only device in use is taken to be the job's. Of several, any may be a tenant's.
+    metered = [each for each in doubtful if each.energy_j is not None]
+    if metered and len(unmatched) > 1:
+        losses.append(f"The job's energy on {compact_ids(each.id for each in metered)} is unknown")
+        for device in metered:
+            device.energy_j = None
+            for figure in _line_figures(report, device):
+                figure.energy_j = None
+    report.warnings.extend(
+        f"{loss}: the driver lists pids that cannot be matched with the job's. In a container, "
+        "--pid=host makes them match."
+        for loss in losses
+    )
 
 
 def _forget_utilization(report: DeviceReport, device: Device) -> None:
     device.utilization_pct = device.busy_s = device.idle_s = None
-    device.job_utilization_pct = device.window_s = device.delay_s = None
+    device.window_s = device.delay_s = None
     device.timeline["utilization_pct"] = [None] * len(device.timeline["time_s"])
-    for figures in report.lines.values():
-        if figure := figures.get(device.id):
-            figure.utilization_pct = figure.error_pct = figure.busy_s = figure.idle_s = None
-            figure.resolved, figure.group = False, None
+    for figure in _line_figures(report, device):
+        figure.utilization_pct = figure.error_pct = figure.busy_s = figure.idle_s = None
+        figure.resolved, figure.group = False, None
+
+
+def _line_figures(report: DeviceReport, device: Device) -> list[LineDevice]:
+    return [figures[device.id] for figures in report.lines.values() if device.id in figures]

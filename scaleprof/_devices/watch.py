@@ -214,6 +214,8 @@ class Watch:
                 watched = [identity for identity in identities if identity.id in wanted]
                 for gone_id in {each.id for each in vendor.watched} - {each.id for each in watched}:
                     self._ledger.remove_device(gone_id)
+                    if self._device_ids is not None:
+                        self._ledger.add_absence(gone_id, time.monotonic())
                 vendor.watched = watched
                 self._add_devices(vendor)
 
