@@ -58,7 +58,8 @@ def test_a_line_that_an_edit_moved_between_two_processes_keeps_one_row(profile_s
             subprocess.run([sys.executable, "worker.py"], check=True)
     """)
     assert_work_is_quoted(run, 0.6)
-    assert [row["line"] for row in run.profile["lines"] if "# work" in (row["source"] or "")] == [4]
+    rows = [row for row in run.profile["lines"] if (row["source"] or "").endswith("# work")]
+    assert [row["line"] for row in rows] == [4]
     assert cpu_by_text(run, "# nap") < 0.02
 
 
