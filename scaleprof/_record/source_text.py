@@ -1,6 +1,7 @@
 """One version of a source file, and whether it is the text that some code was compiled from."""
 
 import contextlib
+import contextvars
 import importlib.util
 import math
 import os
@@ -197,7 +198,10 @@ def _compile(text: str | None, level: int) -> _Compiled:
         return _Compiled(None, frozenset())
     try:
         with _own_warnings_ignored():  # the program has shown them
-            module = compile(text, _OWN_FILE_NAME, "exec", dont_inherit=True, optimize=level)
+            # A free-threaded Python can keep other filters in the thread's context.
+            module = contextvars.Context().run(
+                compile, text, _OWN_FILE_NAME, "exec", dont_inherit=True, optimize=level
+            )
     except SyntaxError:
         return _NOT_PYTHON
     except (ValueError, RecursionError, MemoryError):
