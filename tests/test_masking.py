@@ -59,6 +59,10 @@ def cases(text):
     wandb login --relogin ¶
     aws configure set aws_secret_access_key §
     openssl rsa -passin pass:§
+    serve --api-keys § '§' "§" --port 1 --passwords § § -v
+    serve --api-key ¶ ¶ model-name
+    train.py secrets.wandb=§ +api_keys.openai=§ --token_v2 § --opts MODEL.API_KEY § SOLVER.LR 1
+    get --auth § --db jdbc:oracle:thin:me/§@//db:1521/x
     python -c 'import os; key = f(x); os.environ["X_TOKEN"] = "§"; run(password="§")' arg
     python -c 'print(os.getenv("HF_TOKEN", "§"), ["--token", "§"])'
 """)
@@ -73,6 +77,8 @@ def test_a_command_loses_its_credentials_as_words_and_as_a_shell_script(case):
 @cases(r"""
     PGPASSWORD=§ sleep 0.5; true
     export HF_TOKEN="§" && TOKEN='§' run --password "§" --lr 1 | tee log
+    run --api-keys "§" § 2>log; ls there
+    echo § | docker login -u me --password-stdin && echo done | tee log
     (API_KEY=§; run --token=§)&&echo done
     run "--password=§" --flag "{\"token\": \"§\"}"
 """)
@@ -94,6 +100,15 @@ def test_a_password_may_hold_anything(value):
     )
 
 
+def test_a_password_after_a_user_may_be_a_plain_word():
+    assert mask_command(["get", "--auth", "me:swordfish"]) == ["get", "--auth", "me:***"]
+
+
+@pytest.mark.parametrize("argument", ["train.py", f"runs/{RANDOM}", f"run={RANDOM}"])
+def test_an_argument_after_a_key_stays(argument):
+    assert mask_command(["run", "--api-key", WEAK, argument])[2:] == ["***", argument]
+
+
 @pytest.mark.parametrize("password", ["p@ss", "pa/ss", "p%40ss", "p:ss", "p#s?s", "12345"])
 def test_a_password_in_a_url_need_not_be_escaped(password):
     assert mask_text(f"amqp://me@org:{password}@host/a") == "amqp://me@org:***@host/a"
@@ -107,6 +122,7 @@ def test_a_password_in_a_url_need_not_be_escaped(password):
     train.py --use-auth-token data.csv --use_auth_token=True --no-password host --token --verbose
     train.py --model-key resnet50 --drop-token 0.1 --cache-key 0a1b2c3d4e5f --password -h host
     train.py --hf-token
+    train.py secrets.backend=vault tokens.pad=x12345 keys.text=column1 MODEL.KEY name1 --auth basic
     train.py tokenizer.pad_token=eos data.key=image model.keys=[a,b] monkey=patch1 --passes 3
     train.py --keyword abc123 --author me --forward-pass fused --token_type_ids 1 --bypass cache1
     env TOKENIZERS_PARALLELISM=false PWD=/home/me SSH_AUTH_SOCK=/tmp/a HF_TOKEN= run
@@ -164,6 +180,12 @@ def test_a_well_known_token_is_masked_wherever_it_stands(parts):
     wandb.login(key="§"); session.config("fs.s3a.secret.key", "§").config("a", "b")
     if (secret := "§"): print("x")
     user, password, host = "me", "§", "db"
+    user, password = "me", "§"; password, user = "§", "me"
+    reader.option("user", "me").option("password", "§"); password = quote_plus("§")
+    AzureKeyCredential("§"); user.set_password("§"); API_KEYS = dict(openai="§")
+    env = [{"name": "HF_TOKEN", "value": "§"}, {"name": "MODE", "value": "fast1"}]
+    Variable(name="HF_TOKEN", value="§"); sql("CREATE SECRET (TYPE s3, SECRET '§')")
+    run(["serve", "--api-keys", "§", "§", "--name", "x"])
     saved = api_key = "§"
     API_KEYS = ["§", "§"]; PASSWORDS = {"me": "§"}
     secret_key = SecretStr("§"); api_key: str = Field(default="§", description="The key")
@@ -210,6 +232,7 @@ def test_a_literal_is_masked_and_its_code_stays(case):
     raise ValueError("pass --api-key or set --password to log in")
     max_tokens = "512"; tokenizer = "bert-base-2"; keyword = "abc123"; first_pass = "warm-up"
     api_key = getattr(args, "api_key", None); storage_key = "outputs"; line_token = "|NEWLINE|"
+    state.set_key("layer1"); tokenizer.set_pad_token("pad123"); row = {"token": a, "value": "word1"}
     password = compute(a, b)  # password = hunter2
 """)
 def test_ordinary_code_stays(case):
@@ -240,6 +263,7 @@ def test_a_file_keeps_its_lines(case):
 @cases(r'''
     client = connect(host, password="§",
     user="me", api_key="§")
+    host, password="§", port=5)
     "password": "§",
     "user": "me", "password": "§"}, timeout=3)
     PASSWORD = """§

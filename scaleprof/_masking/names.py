@@ -23,7 +23,7 @@ def _words(text: str) -> frozenset[str]:
 NAME_HINTS = ("key", "token", "pass", "pw", "secret", "auth", "cred", "cookie", "jwt", "bearer")
 
 _PASSWORDS = ("password", "passwd", "passphrase", "passcode", "secret", "sshpass", "requirepass")
-_LOOSE_NAMES = _words("auth bearer cookie cookies credential credentials creds jwt secrets")
+_LOOSE_NAMES = _words("auth cookie cookies credential credentials creds secrets")
 # What makes a key or a token a credential, when it stands just before that word.
 _CREDENTIAL_KINDS = _words(
     """access account admin anthropic api app application auth aws azure bearer bot client
@@ -55,7 +55,7 @@ _PASSWORD_OWNERS = _CREDENTIAL_KINDS | _words(
 # They leave the meaning of the word before them, as in SECRET_KEY_BASE or HF_TOKEN_PROD.
 _VARIANTS = _words(
     """b64 backup base base64 bytes default dev hash hex live new old pem prod production raw read
-    staging str string test value write"""
+    staging str string test v value write"""
 )
 _SWITCHES = _words("allow ask disable enable has hide is no prompt require show skip use with")
 
@@ -87,10 +87,13 @@ def suspicion_of(name: str, is_setting: bool = False) -> Suspicion:
     *before, last = words or [""]
     is_setting = is_setting or name.rpartition(".")[2].isupper()
     suspicion = _of_ending(before[-1] if before else "", last, is_setting)
-    if suspicion is None:  # as in OPENAI_API_KEY_ALICE, or key_file
-        pairs = zip(["", *before], before, strict=False)
-        return Suspicion(any(_of_ending(kind, word, False) for kind, word in pairs))
-    return suspicion
+    if suspicion is not None:
+        return suspicion
+    group = name.rpartition(".")[0].rpartition(".")[2]
+    if is_setting and is_plural(group) and suspicion_of(group):  # as in api_keys.openai
+        return Suspicion.FAIR
+    pairs = zip(["", *before], before, strict=False)  # as in OPENAI_API_KEY_ALICE, or key_file
+    return Suspicion(any(_of_ending(kind, word, False) for kind, word in pairs))
 
 
 def _of_ending(kind: str, word: str, is_setting: bool) -> Suspicion | None:
@@ -100,6 +103,8 @@ def _of_ending(kind: str, word: str, is_setting: bool) -> Suspicion | None:
     if word in ("pass", "pw", "pwd"):
         is_password = kind in _PASSWORD_OWNERS or (word != "pass" and not kind)
         return Suspicion.KEY if is_password or (is_setting and not kind) else Suspicion.SLIGHT
+    if word in ("bearer", "jwt"):
+        return Suspicion.KEY
     if word in _LOOSE_NAMES:
         return Suspicion.FAIR
     for noun in ("key", "token"):
@@ -114,6 +119,10 @@ def _of_ending(kind: str, word: str, is_setting: bool) -> Suspicion | None:
             return Suspicion.SLIGHT
         return Suspicion(Suspicion.SLIGHT + (noun == "token") + is_setting)
     return None
+
+
+def is_plural(name: str) -> bool:
+    return name.lower().endswith("s") and not name.lower().endswith("ss")
 
 
 def is_switch(option: str) -> bool:

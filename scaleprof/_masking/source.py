@@ -17,7 +17,7 @@ from scaleprof._masking.lexer import (
     tokens_of,
     with_blanks,
 )
-from scaleprof._masking.names import Suspicion, suspicion_of
+from scaleprof._masking.names import Suspicion, is_plural, suspicion_of
 from scaleprof._masking.text import (
     Span,
     compiled,
@@ -33,11 +33,17 @@ _AT_SIGN_OR_LONG_WORD = r"@|[\w/|:+=.-]{16}"  # nothing is unmistakable without 
 _DEEPEST = 2  # code within a comment or an f-string's field, within another
 
 # Calls whose result is their first argument, and calls that take a name and then its value.
-_WRAPPERS = r"(?i)str|bytes|bytearray|secret(?:str|bytes)?|\w*b64decode|fromhex|dedent|field|option"
-_ACCESSORS = r"[gs]et(?:attr|env)?|putenv|setdefault|pop|config|env|\w*header|DEFINE_string"
-_CLIENTS = (
-    r"(?i)\w*(?:login|client|api|connect|from_pretrained)"  # whose `key` or `token` is secret
+_WRAPPERS = (
+    r"(?i)str|bytes|bytearray|secret(?:str|bytes)?|\w*b64decode|fromhex|dedent|field|option"
+    r"|quote(?:_plus)?"
 )
+_ACCESSORS = (
+    r"[gs]et(?:attr|env|Property)?|putenv|setdefault|pop|config|env|option|\w*header|DEFINE_string"
+)
+# Calls whose `key` or `token` is secret.
+_CLIENTS = r"(?i)\w*(?:login|client|api|connect|from_pretrained)"
+_TAKES_A_KEY = r"\w*(?:Key|Sas)Credential|Fernet"
+_SETTERS = r"(?:set|with)[_A-Z]\w*"
 _LOGINS = r"\w*(?:Basic|Digest|Proxy)Auth|login|basic_auth|(?:\w*_)?auth"  # a user, then a password
 _OPTION_DECLARATIONS = r"(?i)\w*(?:argument|option)"
 _KEYWORDS = ("and", "for", "in", "is", "lambda", "not", "return")
@@ -92,6 +98,7 @@ class _Level:
     name: str = ""  # of what is called or subscripted, or of what the brackets are assigned to
     is_applied: bool = False  # a call or a subscript
     outer: Suspicion = Suspicion.NONE  # that of the name which its result is assigned to
+    outer_name: str = ""
     key: str = ""  # the last name among its strings, as in getenv("NAME", …) or environ["NAME"]
     index: int = 0  # of the present element
     target: Suspicion = Suspicion.NONE  # for the strings of the present element
@@ -119,11 +126,21 @@ class _Level:
             return max(self.outer, Suspicion.FAIR if is_pair else Suspicion.NONE)
         if not self.index and re.fullmatch(_WRAPPERS, self.callee):
             return self.outer
-        follows_name = self.index > self.callee.endswith("attr")  # which follows the object
+        if re.fullmatch(_TAKES_A_KEY, self.callee):
+            return Suspicion.KEY
+        if re.fullmatch(_SETTERS, self.callee) and suspicion_of(self.callee) >= Suspicion.KEY:
+            return suspicion_of(self.callee)
+        # The name is the first argument, or the second in getattr and setattr.
+        follows_name = self.index > self.callee.endswith("attr")
         is_help = self.callee == "DEFINE_string" and self.index > 1
-        if follows_name and re.fullmatch(_ACCESSORS, self.callee) and not is_help:
+        is_alias = self.key.startswith("-")  # as in click.option("--password", "secret")
+        if follows_name and re.fullmatch(_ACCESSORS, self.callee) and not (is_help or is_alias):
             return self.of_default()
         return min(self.of_default(), Suspicion.SLIGHT)
+
+    def of_entries(self) -> Suspicion:
+        """The entries of API_KEYS are keys, but those of a schema's "password" are not."""
+        return self.outer if is_plural(self.outer_name) else min(self.outer, Suspicion.SLIGHT)
 
     def of_default(self) -> Suspicion:
         return max(self.outer, suspicion_of(self.key, self.key.startswith("-")))
@@ -137,16 +154,16 @@ class _Reader:
         self._operand = ""  # the name of the latest one: a variable's, or a string's text
 
     def spans(self, tokens: list[str | String]) -> Iterator[Span]:
-        padded = ["", "", *tokens, "", ""]
+        padded = ["", "", *tokens, "", "", ""]
         for index, token in enumerate(tokens):
-            earlier, later = padded[index : index + 2], padded[index + 3 : index + 5]
+            earlier, later = padded[index : index + 2], padded[index + 3 : index + 6]
             level = self._levels[-1]
             if isinstance(token, String):
                 yield from self._string(token, level, earlier[1], later)
                 continue
             if level.words and (token != "," or not isinstance(earlier[1], String)):
                 yield from _searched(level)
-            self._step(token, level, earlier)
+            self._step(token, level, earlier, later)
         yield from _searched(self._levels[-1])
 
     def _string(
@@ -157,19 +174,22 @@ class _Reader:
             suspicion = _when_compared(self._operand)
         elif later[0] in ("==", "!=") and isinstance(later[1], str):
             suspicion = _when_compared(later[1])
-        elif level.in_condition or later in ([".", "join"], ["in", later[1]]):
+        elif level.in_condition or later[0] == "in" or later[:2] == [".", "join"]:
             suspicion = Suspicion.NONE
         else:
             suspicion = level.target
         if (start := credential_in(text, suspicion)) is not None:
             yield from placed([(start, len(text))], [string])
         self._operand = text if re.fullmatch(r"[\w.-]{1,200}", text) else ""
-        is_positional = previous in ("(", "[", ",")
-        if is_positional and (not level.key or suspicion_of(self._operand)):
+        may_be_name = previous in ("(", "[", ",") and later[0] != ":"
+        may_be_name |= level.target_name.lower() == "name"  # as in {"name": …, "value": …}
+        if may_be_name and (not level.key or suspicion_of(self._operand)):
             level.key = self._operand
         level.words.append(string)
 
-    def _step(self, token: str, level: _Level, earlier: list[str | String]) -> None:
+    def _step(
+        self, token: str, level: _Level, earlier: list[str | String], later: list[str | String]
+    ) -> None:
         previous = earlier[1]
         if token in ("(", "[", "{"):
             self._open(token, level, previous)
@@ -183,7 +203,7 @@ class _Reader:
         elif token == ";":
             self._levels[:] = [_Level()]
         elif token in ("=", ":=", "+="):
-            self._assign(level)
+            self._assign(level, has_two_strings=later[1] == "," and isinstance(later[2], String))
         elif token == ":":
             self._colon(level, earlier)
         elif token in ("if", "else"):
@@ -205,7 +225,7 @@ class _Reader:
         outer = Suspicion.NONE if level.in_condition else level.target
         if previous == "in":
             outer = _when_compared(self._operand)
-        self._levels.append(_Level(bracket, name, is_applied, outer))
+        self._levels.append(_Level(bracket, name, is_applied, outer, level.target_name))
         self._levels[-1].begin_element()
 
     def _next_element(self, level: _Level) -> None:
@@ -220,16 +240,20 @@ class _Reader:
             level.unpacked = []
             level.begin_element()
 
-    def _assign(self, level: _Level) -> None:
+    def _assign(self, level: _Level, has_two_strings: bool) -> None:
         name = level.annotated or self._operand
         if level.unpacked and not level.target_name and not level.annotated:
             level.unpacked.append(name)
-            level.index = 0
+            level.index, first = 0, level.unpacked[0]
+            # `host, password="…"` may also be a lone line of a call's arguments.
+            name = first if has_two_strings else max(first, name, key=suspicion_of)
         suspicion = suspicion_of(name)
         if level.callee and name in ("default", "value", "fallback"):
             suspicion = level.of_default()
         elif name in ("key", "token") and re.fullmatch(_CLIENTS, level.callee):
             suspicion = Suspicion.KEY
+        elif level.callee == "dict":
+            suspicion = max(suspicion, level.of_entries())
         elif not level.bracket and level.target_name:  # as in `a = b = …`
             suspicion = max(suspicion, level.target)
         level.target, level.target_name = suspicion, name or "?"
@@ -240,10 +264,8 @@ class _Reader:
         level.target, level.in_condition = Suspicion.NONE, False
         if level.bracket == "{" or (starts_element and isinstance(earlier[1], String)):
             own = suspicion_of if isinstance(earlier[1], String) else _when_compared
-            # The entries of API_KEYS are keys, but those of a schema's "password" are not.
-            is_plural = level.name.lower().endswith("s")
-            outer = level.outer if is_plural else min(level.outer, Suspicion.SLIGHT)
-            level.target = max(outer, own(self._operand))
+            name = level.key if self._operand.lower() == "value" else self._operand
+            level.target = max(level.of_entries(), own(name))
             level.target_name = self._operand or "?"
         elif starts_element:
             level.annotated = self._operand

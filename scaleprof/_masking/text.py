@@ -13,6 +13,7 @@ from scaleprof._masking.names import (
     NAME_HINTS,
     Suspicion,
     is_credential,
+    is_plural,
     is_switch,
     looks_random,
     suspicion_of,
@@ -49,21 +50,23 @@ _PRIVATE_KEY = r"(?s)PRIVATE KEY(?: BLOCK)?-----(.*?)(-----|\Z)"
 # The names of a trace's annotations have bars for slashes.
 _URL_USER = r"""(?x):(?://|\|\|)(?P<user>[^\s\0/:"'?\#\[]{0,200})(?:
     :(?P<password>[^\s\0/"]{1,2000}|(?!\d*[/?\#,])[^\s\0"@]{1,200})@(?!sha256:) | @)"""
-_BARE_USER = r"(?<![\w:/.-])[\w.-]{1,64}:([^\s\0/\"'@]{1,200})@(?:tcp\(|[\w.-]{1,200}:\d)"
+_BARE_USER = r"""(?x)(?:(?<![\w:/.-])[\w.-]{1,64}: | jdbc:oracle:\w{3,4}:\w{1,64}/)
+    ([^\s\0/"'@]{1,200})@(?:tcp\(|(?://)?[\w.-]{1,200}:\d)"""
 _BEARER = r"\b[Bb]earer +([\w.~+/=-]{8,})"
 
 _GAP = r"[ \t\0]"
 _LATER = rf"\b(?:[^\n;|&]{{0,300}}?){_GAP}"
 # What comes before a password that has no name of its own.
 _UNNAMED = rf"""(?x)(?<![\w-])(?:
-    (?:-[a-zA-Z]{{0,4}}[uU]|--(?:proxy-)?user)(?:{_GAP}{{1,9}}|=)?
+    (?:-[a-zA-Z]{{0,4}}[uU]|--(?:proxy-|basic-)?(?:user|auth))(?:{_GAP}{{1,9}}|=)?
         (?P<quote>["']?)(?!\d+:\d)[\w.@\\-]{{0,100}}:(?![/:])
   | (?:mysql\w{{0,9}}|mariadb){_LATER}-p
   | (?:sshpass|mongo\w{{0,9}}|login){_LATER}-p{_GAP}{{0,9}}
   | redis-cli{_LATER}-a{_GAP}{{1,9}}
   | wandb{_GAP}login(?:{_GAP}--\w{{1,20}}){{0,3}}{_GAP}(?=\w{{20}})
   | -pass(?:in|out)?{_GAP}pass:
-  | (?:PASSWORD|IDENTIFIED[ ]BY)[ ](?=')
+  | (?:PASSWORD|SECRET|IDENTIFIED[ ]BY)[ ](?=')
+  | echo[ ](?:-n[ ])?(?=[^\n\0|;&]{{1,2000}}\|[^\n\0|;&]{{0,200}}--(?:password-stdin|with-token))
 )"""
 
 # Each text in which something can be found holds one of these, in lower case.
@@ -102,6 +105,8 @@ _PROSE = (
     "|not|of|option|or|parameter|required|requires|should|the|to|was|when|which|will|with|without"
 )
 _OPTION = r"--|-[A-Za-z_]{0,12}(?![^\s\0=])|-[a-zA-Z]\d{1,4}\b"  # unlike a value that starts with -
+# From the end of an option's value to the next word, unless that is a shell's operator.
+_BETWEEN_VALUES = rf"""\0|(?:{_QUOTE})? +(?!\d[<>])(?=[\w"'\\])"""
 _BEFORE_A_NAME = 100  # characters that are looked at
 
 
@@ -217,6 +222,30 @@ def _values(
         if (offset := credential_in(judged, suspicion)) is not None:
             position = start + len(_extent(text, start, extent, len(text)))
             yield start + offset, position
+            if match.groupdict().get("name", "").startswith("--") and not match["sign"]:
+                for span in _further_values(text, position, match["name"]):
+                    position = span[1]
+                    yield span
+
+
+def _further_values(text: str, position: int, option: str) -> Iterator[Span]:
+    """As in `--api-keys A B`. A singular option may take several too, as vLLM's --api-key does.
+
+    There a value cannot be told from a positional argument, so it must look like a key.
+    """
+    while gap := compiled(_BETWEEN_VALUES).match(text, position):
+        start, extent = gap.end(), _TO_END_OF_WORD
+        if gap[0] != "\0":
+            start, extent = _quoted(text, start) or (start, _UNQUOTED)
+        value = _extent(text, start, extent, len(text))
+        if is_plural(option):
+            is_value = is_credential(value, suspicion_of(option, True))
+        else:
+            is_value = looks_random(value[:LONGEST_JUDGED]) and not re.search(r"[/.]|=\w", value)
+        if not is_value or value.startswith("-") or re.fullmatch(_PROSE, value):
+            return
+        position = start + len(value)
+        yield start, position
 
 
 def _extent(text: str, start: int, pattern: str, limit: int) -> str:
@@ -315,12 +344,16 @@ def _value_of_option(match: re.Match[str], before: str) -> _Value | None:
     """The word after --name or `set name`, or the default in getenv("NAME", "default")."""
     text, name, start = match.string, match["name"], match.end()
     is_getter = match["comma"] and re.search(r"(?:get|env|default)\(\W+\Z", before)
-    if not (name[0] == "-" or is_getter or re.search(r"\bset[ \0]\Z", before)):
-        return None
     suspicion = suspicion_of(name, True)
-    is_set = name[0] != "-" and not is_getter
-    if is_switch(name) or (is_set and "_" not in name):
-        suspicion = min(suspicion, Suspicion.SLIGHT)
+    if name[0] == "-" or is_getter:
+        limit = Suspicion.SLIGHT if is_switch(name) else suspicion
+    elif re.search(r"\bset[ \0]\Z", before):
+        limit = suspicion if "_" in name else Suspicion.SLIGHT
+    elif "." in name and name.isupper() and suspicion >= Suspicion.KEY:
+        limit = Suspicion.FAIR  # as yacs takes MODEL.API_KEY and its value
+    else:
+        return None
+    suspicion = min(suspicion, limit)
     if compiled(_OPTION).match(text, start):
         return None
     if match[0].endswith("\0"):
