@@ -63,12 +63,16 @@ def run(arguments: list[str]) -> int:
         let_go(programs_own)
         preloading.start()
 
+    def when_recorded() -> None:
+        files.replace_earlier()  # however short its --duration was
+        checkpoints.save_now()
+
     def before_delivery() -> None:
         checkpoints.stop()
         preloading.stop()
 
     profile = launcher.run(
-        stdout_to_stderr=options.json, when_started=when_started, when_recorded=checkpoints.save_now
+        stdout_to_stderr=options.json, when_started=when_started, when_recorded=when_recorded
     )
     profile = _as_asked(profile, options)
     profile.focus = options.process
