@@ -46,16 +46,20 @@ class Loops:
         return self._blocks[file]
 
 
-def _blocks(source: str) -> list[_Block]:
+def syntax_tree(source: str) -> ast.Module:
+    """Empty if the text cannot be parsed."""
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # they would land on the program's stderr
-            tree = ast.parse(source)
+            return ast.parse(source)
     except (SyntaxError, ValueError, RecursionError, MemoryError):
-        return []
+        return ast.Module([], [])
+
+
+def _blocks(source: str) -> list[_Block]:
     return [
         _Block(node.lineno, node.end_lineno or node.lineno, isinstance(node, _LOOPS))
-        for node in ast.walk(tree)
+        for node in ast.walk(syntax_tree(source))
         if isinstance(node, _FUNCTIONS) or (isinstance(node, _LOOPS) and not _yields(node))
     ]
 

@@ -5,11 +5,11 @@ line's temporaries, and resident memory grows on that other line, which needs fr
 """
 
 import ast
-import warnings
 from collections import defaultdict
 from collections.abc import Iterator
 
 from scaleprof._activity import LineKey
+from scaleprof._findings.loops import syntax_tree
 from scaleprof._model import Profile
 
 _SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
@@ -45,12 +45,7 @@ def _that_ran(profile: Profile) -> Iterator[LineKey]:
 
 def _scopes(source: str) -> list[list[ast.stmt]]:
     """The statements of the module and of each function and class, without those of inner ones."""
-    try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # they would land on the program's stderr
-            tree = ast.parse(source)
-    except (SyntaxError, ValueError, RecursionError, MemoryError):
-        return []
+    tree = syntax_tree(source)
     scopes = []
     for owner in (tree, *(node for node in ast.walk(tree) if isinstance(node, _SCOPES))):
         statements: list[ast.stmt] = []
