@@ -155,8 +155,9 @@ def test_two_threads_each_get_their_own_pool(profile_source, two_libraries):
     assert run.line("# more")["helper_s"] == pytest.approx(0.7, abs=0.08)
 
 
-def test_a_blocked_caller_is_found_where_no_stack_can_be_read(
-    run_in_folder, write_script, two_libraries
+@pytest.mark.parametrize("call", ["close_range", "process_vm_readv"])
+def test_a_blocked_caller_is_found_under_a_seccomp_filter(
+    run_in_folder, write_script, two_libraries, call
 ):
     source = """
         first.submit(300)
@@ -166,8 +167,6 @@ def test_a_blocked_caller_is_found_where_no_stack_can_be_read(
         first.run(400)  # blocked
     """
     write_script(script(two_libraries, source))
-    run = run_in_folder(
-        sys.executable, sandbox.__file__, "kill", "close_range", *SCALEPROF, "script.py"
-    )
+    run = run_in_folder(sys.executable, sandbox.__file__, "kill", call, *SCALEPROF, "script.py")
     assert run.line("# blocked")["helper_s"] == pytest.approx(0.4, abs=0.08)
     assert run.line("# computes")["helper_s"] < 0.05

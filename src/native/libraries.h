@@ -20,7 +20,7 @@ typedef struct {
 } Libraries;
 
 /* These add the libraries that words of memory point into. Frames are not unwound, so a word may
- * be left over from an earlier call. */
+ * be left over from an earlier call. Not for an errand: a read may need the process's descriptor. */
 void libraries_below(Libraries *found, uintptr_t top, size_t size);
 
 /* From a stack pointer up to the interpreter's innermost frame. */

@@ -25,7 +25,7 @@ enum { START_ROUTINE_WITHIN = 1024, OUTERMOST_FRAMES = 2048, SCANNED_STACK = 327
 typedef struct {
     pid_t tid;
     bool is_listed; /* it has called into Python, so the handler counts its frameless time */
-    uintptr_t pool, stack_top;
+    uintptr_t pool, robust_list, stack_top;
     int64_t cpu_ns, frameless_ns, unreported_ns;
 } Helper;
 
@@ -71,8 +71,9 @@ static bool is_news(uint64_t key)
 static void tell_once(PoolFactKind kind, uint64_t subject, uintptr_t address)
 {
     PoolFact fact = {kind, subject, address, 0, 0};
-    if (is_news(hash_with(hash_with(kind, subject), address >> 14)))
-        spool_write(RECORD_POOLS, &fact, sizeof fact);
+    uint64_t key = hash_with(hash_with(kind, subject), address >> 14);
+    if (is_news(key) && !spool_write(RECORD_POOLS, &fact, sizeof fact))
+        STORE(told[key % Py_ARRAY_LENGTH(told)], 0);
 }
 
 void pools_note_running(uint64_t stack, uintptr_t pc) { tell_once(POOLS_RUNS_IN, stack, pc); }
@@ -95,17 +96,24 @@ void pools_probe(void)
     syscall(SYS_getdents64, -1, NULL, 0);
 }
 
-/* Its pool is the outermost library on its stack. The same thread-local storage lies between
- * every thread's struct and its frames, so our own stack tells how much. */
+/* Errand, whose own frames are few. The same thread-local storage lies between every thread's
+ * struct and its frames, so our own stack tells how much. */
+static void find_stack(void *pointer)
+{
+    enum { OWN_OUTER_FRAMES = 768 };
+    Helper *helper = pointer;
+    uintptr_t own = robust_list_of(0), above = own - (uintptr_t)__builtin_frame_address(0);
+    helper->robust_list = own ? robust_list_of(helper->tid) : 0;
+    helper->stack_top = helper->robust_list - above + OWN_OUTER_FRAMES;
+}
+
+/* Its pool is the outermost library on its stack. */
 static void identify(Helper *helper)
 {
-    uintptr_t own = robust_list_of(0), head = robust_list_of(helper->tid);
-    if (!own || !head)
+    if (!helper->robust_list)
         return;
-    enum { OWN_OUTER_FRAMES = 768 };
-    helper->stack_top = head - (own - (uintptr_t)__builtin_frame_address(0)) + OWN_OUTER_FRAMES;
     Libraries found = {0};
-    libraries_below(&found, head + START_ROUTINE_WITHIN, START_ROUTINE_WITHIN);
+    libraries_below(&found, helper->robust_list + START_ROUTINE_WITHIN, START_ROUTINE_WITHIN);
     libraries_below(&found, helper->stack_top, OUTERMOST_FRAMES);
     helper->pool = found.starts[0];
 }
@@ -137,7 +145,7 @@ static void search(void *observer)
     if (helper_count > known_count)
         libraries_refresh();
     for (size_t i = known_count; i < helper_count; i++)
-        identify(&helpers[i]);
+        find_stack(&helpers[i]);
 }
 
 /* Runs it, and returns when the next of its kind may run. */
@@ -160,7 +168,10 @@ static void search_for_helpers(void)
             set_bit(is_python, python_tids[count++] = thread->tid, true);
     }
     threads_unlock();
+    size_t known_count = helper_count;
     next_search_ns = run_and_rest(search, &(pid_t){own_tid()}, 0);
+    for (size_t i = known_count; i < helper_count; i++)
+        identify(&helpers[i]);
     while (count > 0)
         set_bit(is_python, python_tids[--count], false);
 }
@@ -169,13 +180,13 @@ static void search_for_helpers(void)
 
 static void refresh(void *Py_UNUSED(nothing)) { libraries_refresh(); }
 
-static void identify_again(void *helper) { identify(helper); }
-
 /* One that was found before it reached its library's code has no pool yet. */
 static void scan_helper(Helper *helper)
 {
+    if (!helper->robust_list)
+        errand_run(find_stack, helper);
     if (!helper->pool)
-        errand_run(identify_again, helper);
+        identify(helper);
     Libraries found = {0};
     if (helper->pool)
         libraries_below(&found, helper->stack_top, SCANNED_STACK);
@@ -188,16 +199,23 @@ typedef struct {
         pid_t tid;
         uint64_t stack;
         int64_t cpu_ns;
+        SleepingCall call;
     } each[CALLERS_AT_ONCE];
     size_t count;
 } Callers;
 
-/* A library waits for its own threads in a futex, or polls them between sleeps. */
-static void scan_callers(void *pointer)
+static void read_calls(void *pointer)
 {
-    const Callers *callers = pointer;
+    Callers *callers = pointer;
+    for (size_t i = 0; i < callers->count; i++)
+        callers->each[i].call = sleeping_call(callers->each[i].tid);
+}
+
+/* A library waits for its own threads in a futex, or polls them between sleeps. */
+static void scan_callers(const Callers *callers)
+{
     for (size_t i = 0; i < callers->count; i++) {
-        SleepingCall call = sleeping_call(callers->each[i].tid);
+        SleepingCall call = callers->each[i].call;
         Libraries found = {0};
         if (call.number == SYS_futex || call.number == SYS_nanosleep ||
             call.number == SYS_clock_nanosleep)
@@ -236,8 +254,8 @@ static void look_at_libraries(Helper *running, int64_t time_ns)
         if (thread_in_slot(slot))
             note_caller(&callers, thread_in_slot(slot), time_ns);
     threads_unlock();
-    if (callers.count > 0)
-        errand_run(scan_callers, &callers);
+    if (callers.count > 0 && errand_run(read_calls, &callers))
+        scan_callers(&callers);
 }
 
 /* ---- Their CPU time ---- */
