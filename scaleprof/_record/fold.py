@@ -322,10 +322,11 @@ class Fold:
             waits_for_others = still_drives or (is_wait and node.waits_for_others)
             self.spans.append(Span(start_s, end_s, thread.key, line, waits_for_others, is_wait))
 
-    def _standing(self, since_ns: int, until_ns: int) -> Iterator[Stay]:
+    def _standing(self, until_ns: int) -> Iterator[Stay]:
         for number, thread in self._threads.items():
             if (node := thread.standing) and not node.waits_for_others:
-                yield Stay(until_ns, until_ns - since_ns, number, thread.group, node, True)
+                length_ns = thread.open_wait_ns + until_ns - thread.reported_until_ns
+                yield Stay(until_ns, length_ns, number, thread.group, node, True)
 
 
 def _stops_driving(node: StackNode) -> bool:

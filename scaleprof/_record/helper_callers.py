@@ -53,6 +53,9 @@ class Stay(NamedTuple):
     node: StackNode
     is_wait: bool
 
+    def part_after(self, since_ns: int) -> int:
+        return max(1, min(self.length_ns, self.end_ns - since_ns + _LAG_NS))
+
 
 class _Library(NamedTuple):
     start: int
@@ -101,14 +104,14 @@ class HelperCallers:
         for pool in self._pools.values():
             pool.charged_ns.clear()
 
-    def feed(self, record: bytes, standing: Callable[[int, int], Iterable[Stay]]) -> None:
-        """`standing` gives the waits that still last, as stays from one time to another."""
+    def feed(self, record: bytes, standing: Callable[[int], Iterable[Stay]]) -> None:
+        """`standing` gives the waits that still last, as stays that end at a given time."""
         if len(record) < _FACT.size:
             raise ValueError("a record has the wrong length")
         kind, first, second, third, fourth = _FACT.unpack_from(record)
         if kind == _CPU:
             check_amount(second | third | fourth)
-            self._charge(first, second, third, fourth, standing(third, fourth))
+            self._charge(first, second, third, fourth, standing(fourth))
         elif kind == _LIBRARY:
             self._sends_libraries = True
             path = os.fsdecode(record[_FACT.size :].rstrip(b"\0"))
@@ -130,18 +133,14 @@ class HelperCallers:
         while self._recent and self._recent[0].end_ns < since_ns - _LAG_NS:
             self._recent.popleft()
         pool = self._pool_at(address)
-        stays = [
-            stay._replace(length_ns=max(1, min(stay.length_ns, stay.end_ns - since_ns + _LAG_NS)))
-            for stay in (*self._recent, *standing)
-            if self._is_in(pool, stay)
-        ]
+        stays = [stay for stay in (*self._recent, *standing) if self._is_in(pool, stay)]
         self._follow(pool, since_ns, until_ns, has_caller=bool(stays))
-        stays = [] if pool.is_background else _of_one_caller(stays)
+        stays = [] if pool.is_background else _of_one_caller(stays, since_ns)
         if not stays and cpu_ns >= _LAG_NS // 2:
             self._growth.note_helpers(None, since_ns)
-        total_ns = sum(stay.length_ns for stay in stays)
+        total_ns = sum(stay.part_after(since_ns) for stay in stays)
         for stay in stays:
-            part_ns = cpu_ns * stay.length_ns / total_ns
+            part_ns = cpu_ns * stay.part_after(since_ns) / total_ns
             _add_helper_time(stay.group.costs[stay.node], part_ns)
             if self._is_blocked(stay):
                 self._growth.note_helpers((stay.group, stay.node.charged_frame), since_ns)
@@ -185,7 +184,9 @@ class HelperCallers:
 
     def _is_blocked(self, stay: Stay) -> bool:
         cost = stay.group.costs[stay.node]
-        return stay.is_wait and cost.cpu_s - cost.helper_s <= _MOST_CPU_PER_WAIT * cost.wait_s
+        # A wait that still lasts reaches the cost up to a second late.
+        wait_s = max(cost.wait_s - cost.waits_s.get("core", 0.0), stay.length_ns * _NANOSECOND)
+        return stay.is_wait and cost.cpu_s - cost.helper_s <= _MOST_CPU_PER_WAIT * wait_s
 
     def _pool_at(self, address: int) -> _Pool:
         path = library.path if (library := self._library_at(address)) else ""
@@ -231,14 +232,18 @@ class HelperCallers:
             self._add_library(_Library(int(start, 16), int(end, 16), path, is_runtime=False))
 
 
-def _of_one_caller(stays: list[Stay]) -> list[Stay]:
+def _of_one_caller(stays: list[Stay], since_ns: int) -> list[Stay]:
     """Those of one thread, or of one line. Between others it cannot be told whose work it is."""
-    least_ns = _CLEAR_MAJORITY * sum(stay.length_ns for stay in stays)
+
+    def length_ns(some: list[Stay]) -> int:
+        return sum(stay.part_after(since_ns) for stay in some)
+
+    least_ns = _CLEAR_MAJORITY * length_ns(stays)
     alike: defaultdict[object, list[Stay]] = defaultdict(list)
     for stay in stays:
         alike[stay.thread].append(stay)
         alike[stay.node.charged_line].append(stay)
-    clear = (some for some in alike.values() if sum(each.length_ns for each in some) >= least_ns)
+    clear = (some for some in alike.values() if length_ns(some) >= least_ns)
     return max(clear, key=len, default=[])
 
 
