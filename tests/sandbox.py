@@ -10,12 +10,14 @@ import types
 
 _NUMBERS = {
     "x86_64": {
+        "openat": 257,
         "process_vm_readv": 310,
         "perf_event_open": 298,
         "timer_create": 222,
         "close_range": 436,
     },
     "aarch64": {
+        "openat": 56,
         "process_vm_readv": 270,
         "perf_event_open": 241,
         "timer_create": 107,

@@ -78,6 +78,17 @@ def test_a_filter_that_the_program_installs_itself(profile_source, verdict, way)
     checked(profile_source(script(JOB, source), env={"PYTHONPATH": str(Path(__file__).parent)}))
 
 
+@pytest.mark.parametrize("way", ["syscall", "prctl", "unseen"])
+def test_a_program_that_forbids_itself_to_open_files_ends_as_usual(profile_source, way):
+    source = f"""
+        import sandbox
+        sandbox.confine("kill", "openat", {way!r})
+        spin(0.3)
+    """
+    run = profile_source(script(JOB, source), env={"PYTHONPATH": str(Path(__file__).parent)})
+    assert run.returncode == 0, run.stderr
+
+
 def test_a_filter_that_compiled_code_installs_and_that_refuses(profile_source):
     source = """
         import sandbox

@@ -5,6 +5,7 @@
 
 #include "basics.h"
 #include "proc_text.h"
+#include "settings.h"
 #include "spool.h"
 
 #define SHORTEST_PERIOD (10 * MILLISECOND)
@@ -31,7 +32,8 @@ void resident_write_last(void)
 {
     int saved_errno = errno;
     Reading own = {0};
-    if (read_pages(&own)) {
+    /* The program may have installed a seccomp filter that kills for opening a file. */
+    if (may_try(settings.filter_allows_own_table) && read_pages(&own)) {
         long long page = sysconf(_SC_PAGESIZE);
         LastResidentRecord record = {own.resident_pages * page, own.shared_pages * page};
         spool_write(RECORD_LAST_RESIDENT, &record, sizeof record);
