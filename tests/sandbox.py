@@ -11,6 +11,7 @@ import types
 _NUMBERS = {
     "x86_64": {
         "openat": 257,
+        "prctl": 157,
         "process_vm_readv": 310,
         "perf_event_open": 298,
         "timer_create": 222,
@@ -18,6 +19,7 @@ _NUMBERS = {
     },
     "aarch64": {
         "openat": 56,
+        "prctl": 167,
         "process_vm_readv": 270,
         "perf_event_open": 241,
         "timer_create": 107,

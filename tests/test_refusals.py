@@ -89,6 +89,19 @@ def test_a_program_that_forbids_itself_to_open_files_ends_as_usual(profile_sourc
     assert run.returncode == 0, run.stderr
 
 
+@pytest.mark.parametrize("way", ["syscall", "prctl"])
+def test_a_program_whose_filter_kills_for_asking_about_filters_ends_as_usual(profile_source, way):
+    source = f"""
+        import sandbox
+        sandbox.confine("kill", "prctl", {way!r})
+        for _ in range(4):
+            time.sleep(0.05)
+            spin(0.03)
+    """
+    run = profile_source(script(JOB, source), env={"PYTHONPATH": str(Path(__file__).parent)})
+    assert run.returncode == 0, run.stderr
+
+
 def test_a_filter_that_compiled_code_installs_and_that_refuses(profile_source):
     source = """
         import sandbox

@@ -22,7 +22,11 @@ int filter_count(void)
     return found ? atoi(found + strlen(field)) : 1;
 }
 
-bool may_try(bool is_known_to_pass) { return is_known_to_pass || prctl(PR_GET_SECCOMP) <= 0; }
+/* The program's filter may kill for prctl too, or arrive just after the kernel has answered. */
+bool may_try(bool is_known_to_pass)
+{
+    return !settings.program_adds_filter && (is_known_to_pass || prctl(PR_GET_SECCOMP) <= 0);
+}
 
 void settings_read(const char *text)
 {

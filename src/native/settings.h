@@ -8,9 +8,10 @@
 typedef struct {
     int64_t period_ns, tick_ns;
     bool samples_allocations;
-    /* What the launcher has found out about the seccomp filter that it passes on. They
-     * change if the program adds one. */
-    _Atomic bool filter_allows_perf, filter_allows_own_table, filter_forbids_reads;
+    /* What the launcher has found out about the seccomp filter that it passes on. */
+    bool filter_allows_perf, filter_allows_own_table;
+    /* These change just before the program adds a filter. */
+    _Atomic bool filter_forbids_reads, program_adds_filter;
 } Settings;
 
 extern Settings settings;

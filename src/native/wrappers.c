@@ -54,7 +54,7 @@ PyObject *without_observer(Call call)
 PyObject *with_filter_expected(Call call)
 {
     observer_pause();
-    settings.filter_allows_perf = settings.filter_allows_own_table = false;
+    settings.program_adds_filter = true;
     if (memory_file_keep_open())
         settings.filter_forbids_reads = true;
     handler_await_others();
