@@ -72,6 +72,40 @@ def test_mapped_pages_have_a_ledger_of_their_own():
     assert in_mib(run.growth.mapped.bytes_by_place) == {"scan": 400, "both": 7}
 
 
+@pytest.mark.parametrize("after", [[], [("build", 5)], [("nap",)] * 30 + [("build", 5)] * 3])
+def test_a_scan_with_no_system_time_keeps_its_mapped_pages(after):
+    run = Run().step("write", 10).steps([("scan", 0, 20, False)] * 15).steps(after)
+    run.end()
+    assert in_mib(run.growth.mapped.bytes_by_place) == {"scan": 300}
+
+
+def test_a_later_line_that_maps_pages_gets_only_its_own():
+    run = Run().step("write", 10).steps([("scan", 0, 20, False)] * 15)
+    run.steps([("import", 0, 3)] * 3).end()
+    assert in_mib(run.growth.mapped.bytes_by_place) == {"scan": 300, "import": 9}
+
+
+def test_a_line_with_no_system_time_does_not_take_its_neighbours_mapped_pages():
+    loop = [("scan", 0, 2), *[("compute", 0, 2, False)] * 9]
+    run = Run().steps(loop * 20).step("scan", mapped=2)
+    run.end()
+    assert in_mib(run.growth.mapped.bytes_by_place) == {"scan": 386, "compute": 16}
+
+
+def test_a_stray_sample_does_not_take_the_mapped_pages_of_a_loop_that_mostly_sleeps():
+    run = Run().step("write", 10).steps([("nap", 0, 1)] * 40).step("for", 0, 1, False)
+    run.step("scan", mapped=1).end()
+    assert in_mib(run.growth.mapped.bytes_by_place) == {"scan": 42}
+
+
+@pytest.mark.parametrize("after", [[], [("nap",)] * 30 + [("build", 5)]])
+def test_a_loop_that_is_never_sampled_in_the_kernel_keeps_its_mapped_pages(after):
+    loop = [*[("nap", 0, 1)] * 19, ("scan", 0, 1, False)]
+    run = Run().step("write", 10).steps(loop * 6).steps(after)
+    run.end()
+    assert in_mib(run.growth.mapped.bytes_by_place) == {"scan": 120}
+
+
 def test_a_sample_on_a_sleep_leaves_its_faults_to_the_line_that_works():
     assert Run().steps([*[("nap", 1)] * 150, ("work", 1)] * 2).end() == {"work": 302}
 

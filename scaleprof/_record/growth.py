@@ -1,6 +1,6 @@
 """Charges the changes in one process's resident memory to the places that ran meanwhile."""
 
-from collections import defaultdict, deque
+from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, field
 from typing import Generic
@@ -21,6 +21,7 @@ _UNSEEN_FAULTS_BYTES = 16 << 20
 _LONGEST_WAIT_FOR_FAULTS_NS = 1_000_000_000
 # After so long, a fall that no line ran for is on no line, and so is a rise by native threads.
 _LONGEST_WAIT_FOR_A_LINE_NS = 100_000_000
+_STEADY_RUN_NS = 15_000_000  # more than one stray sample
 _HELPERS_STAY_NS = 5_000_000
 _MOST_STAYS = 2048
 _RECENT_HOLDERS = 8
@@ -38,6 +39,9 @@ class _Stay(Generic[Place]):
     weight: float  # 0 where the thread only waits
     has_faults: bool
     is_in_kernel: bool
+
+    def length_within(self, since_ns: int, until_ns: int) -> int:
+        return min(self.end_ns, until_ns) - max(self.start_ns, since_ns)
 
 
 @dataclass(eq=False, repr=False, slots=True)
@@ -108,8 +112,7 @@ class Ledger(Generic[Place]):
         weights: defaultdict[Place | None, float] = defaultdict(float)
         for stay in stays:
             if stay.weight and self._could_cause(stay, change, waited_ns):
-                length_ns = min(stay.end_ns, time_ns) - max(stay.start_ns, since_ns)
-                weights[stay.place] += stay.weight * length_ns
+                weights[stay.place] += stay.weight * stay.length_within(since_ns, time_ns)
         if change < 0 and not weights and waited_ns >= _LONGEST_WAIT_FOR_A_LINE_NS:
             weights[None] = 1.0
         if not (total := sum(weights.values())):
@@ -194,6 +197,75 @@ class Ledger(Generic[Place]):
         self.bytes_by_place[freer] -= amount
 
 
+class MappedLedger(Ledger[Place]):
+    """Where the page cache has large folios, 300 MiB can be mapped with no sample in the kernel.
+
+    So a rise that no place has the system time for is set aside for those that had page faults:
+    at once if they ran steadily, or else when it has ended. They get it unless one place maps
+    pages in the kernel both before and after it, as in a loop.
+    """
+
+    def __init__(self, system_ns: dict[Place, int]) -> None:
+        super().__init__(_MOST_MAPPED_BYTES_PER_NS, system_ns)
+        self._set_aside: defaultdict[Place, int] = defaultdict(int)
+        self._passed_over: Counter[Place] = Counter()  # for the rise that is still on no line
+        self._last_in_kernel: list[Place] = []
+        self._ran_ns: dict[Place, int] = {}  # since the last reading that a place did not run for
+        self._read_level = self._moved_ns = 0
+
+    def start(self, time_ns: int, level: int) -> None:
+        super().start(time_ns, level)
+        self._set_aside.clear()
+        self._passed_over.clear()
+
+    def take(self, since_ns: int, time_ns: int, level: int, stays: list[_Stay[Place]]) -> None:
+        self._follow_runs(since_ns, time_ns, stays)
+        if level != self._read_level:
+            self._read_level, self._moved_ns = level, time_ns
+        elif time_ns - self._moved_ns >= _LONGEST_WAIT_FOR_A_LINE_NS:
+            self._put_aside(level, self._passed_over)
+        change = level - self._level
+        if change <= -_LEAST_CHANGE_BYTES:
+            self._hand_out(time_ns)
+        elif change >= _LEAST_CHANGE_BYTES:
+            faulted = [(s.place, s) for s in stays if s.has_faults and s.place is not None]
+            if in_kernel := [place for place, stay in faulted if stay.is_in_kernel]:
+                in_loop = (place for place in in_kernel if place in self._last_in_kernel)
+                self._hand_out(time_ns, next(in_loop, None))
+                self._last_in_kernel = in_kernel
+            elif not any(self._could_cause(stay, change, 0) for _, stay in faulted):
+                places = [place for place, _ in faulted]
+                self._passed_over.update(places)
+                steady = Counter(place for place in places if self._ran_ns[place] >= _STEADY_RUN_NS)
+                self._put_aside(level, steady)
+        super().take(since_ns, time_ns, level, stays)
+        if level - self._level < _LEAST_CHANGE_BYTES:
+            self._passed_over.clear()
+
+    def close(self, time_ns: int, level: int, stays: list[_Stay[Place]]) -> None:
+        self._put_aside(min(level, self._read_level), self._passed_over)
+        self._hand_out(time_ns)
+        super().close(time_ns, level, stays)
+
+    def _follow_runs(self, since_ns: int, time_ns: int, stays: list[_Stay[Place]]) -> None:
+        ran_before, self._ran_ns = self._ran_ns, {}
+        for stay in stays:
+            if stay.weight and stay.place is not None:
+                so_far_ns = self._ran_ns.get(stay.place, ran_before.get(stay.place, 0))
+                self._ran_ns[stay.place] = so_far_ns + stay.length_within(since_ns, time_ns)
+
+    def _put_aside(self, level: int, samples: Counter[Place]) -> None:
+        if samples and level > self._level:
+            for place, count in samples.items():
+                self._set_aside[place] += (level - self._level) * count // samples.total()
+            self._level = level
+
+    def _hand_out(self, time_ns: int, taker: Place | None = None) -> None:
+        for place, amount in self._set_aside.items():
+            self._rise(amount, place if taker is None else taker, time_ns)
+        self._set_aside.clear()
+
+
 class Growth(Generic[Place]):
     """Matches readings with samples, for private memory and for mapped pages apart."""
 
@@ -201,7 +273,7 @@ class Growth(Generic[Place]):
         self._only_waits = only_waits
         self._system_ns: defaultdict[Place, int] = defaultdict(int)  # in samples with faults
         self.private = Ledger(_MOST_PRIVATE_BYTES_PER_NS, self._system_ns)
-        self.mapped = Ledger(_MOST_MAPPED_BYTES_PER_NS, self._system_ns)
+        self.mapped = MappedLedger(self._system_ns)
         self._stays: deque[_Stay[Place]] = deque(maxlen=_MOST_STAYS)
         self._readings: deque[tuple[int, Resident]] = deque(maxlen=_MOST_STAYS)
         self._latest: Resident | None = None  # of those that have been matched
