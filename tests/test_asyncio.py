@@ -402,6 +402,7 @@ def test_blocks_are_measured_by_their_length(profile_source, runner):
     assert set(findings(run)) <= {"once", "often", "spinning", "built-in"}
     assert run.line("# once")["longest_block_s"] == pytest.approx(0.3, abs=0.08)
     assert run.line("# built-in")["longest_block_s"] == pytest.approx(0.4, abs=0.08)
+    assert run.line("# built-in")["loop_blocked_s"] == pytest.approx(0.4, abs=0.08)
     for marker in ("# often", "# spinning"):
         assert run.line(marker)["long_blocks_s"] > 0.15
         assert 0.015 < run.line(marker)["longest_block_s"] < 0.15

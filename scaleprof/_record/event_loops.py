@@ -186,7 +186,10 @@ class EventLoops:
             )
             if is_of_callback and is_compiled:
                 wait.is_of_callback = True
+                wait.uncounted_s = min(wait.uncounted_s, wait.seen_s)  # the rest was idle time
             wait.count()
+        elif steps.wait and steps.wait.is_of_callback:
+            steps.wait = None  # the loop idles on the same stack
 
     def _watch(self, thread: int) -> _Steps:
         self.wants_samples = True

@@ -118,6 +118,8 @@ static void report_wait(Watch *watch, Sighting *seen)
 {
     int64_t time_ns = now_ns();
     if (seen->standing_at != watch->wait || watch->step != watch->wait_step) {
+        if (watch->told_wait_ns)
+            watch->reported_wait = NO_STACK; /* the launcher must hear that the long one is over */
         watch->wait = seen->standing_at;
         watch->wait_step = watch->step;
         watch->wait_seen_ns = time_ns;
