@@ -163,3 +163,18 @@ def test_real_runs_that_did_not_do_their_work(scaleprof, write_script, tmp_path)
         good, other = (load_profile(str(tmp_path / f"{name}.json")) for name in ("good", "other"))
         with pytest.raises(UsageError, match=cause):
             judge(compared(good, other), 10)
+
+
+def test_a_very_busy_machine_does_not_hide_more_work():
+    """From real runs, twelve at once on one core. The start-up's queueing is on no line."""
+
+    def crowded(steady_s, core_s, import_wait_s, elapsed_s):
+        imports = {"python_s": 0.65, "import_cpu_s": 0.65}
+        imports |= {"wait_s": import_wait_s, "import_wait_s": import_wait_s}
+        profile = job(steady_s, core_s=core_s)
+        profile.lines.append(make_line(50, "import pandas", samples=160, **imports))
+        return replace(profile, cpu_s=steady_s + 1.27, unattributed_cpu_s=0.62, elapsed_s=elapsed_s)
+
+    old, new = crowded(2.46, 34.1, 12.3, 53.3), crowded(2.99, 38.3, 11.9, 55.8)
+    assert judge(compared(old, new), 10).status in (1, 3)
+    assert judge(compared(old, old), 10).status == 0

@@ -142,12 +142,29 @@ class Run:
 
         The rest may be the job's own: it waited for its helper threads, or slept in an import.
         """
-        lines = self.profile.lines
-        core_s, steady_s = self.waits_for("core"), sum(line.steady_cpu_s for line in lines)
-        rate = core_s / steady_s if steady_s else 0.0
+        lines, core_s, rate = self.profile.lines, self.waits_for("core"), self._core_wait_rate
         importing_s = sum(min(line.import_wait_s, rate * line.import_cpu_s) for line in lines)
         others_s = core_s + importing_s - sum(line.helper_s for line in lines)
         return min(self.queued_s, max(0.0, others_s))
+
+    @cached_property
+    def unnamed_queueing_s(self) -> float:
+        """What `queued_s` lacks on a very busy machine: the rest of the imports' waits for a core,
+        and those of start-up and shutdown, which are on no line."""
+        lines, rate = self.profile.lines, self._core_wait_rate
+        importing_s = sum(
+            max(0.0, min(x.import_wait_s, rate * x.import_cpu_s) - _IMPORT_STRETCH * x.import_cpu_s)
+            for x in lines
+        )
+        lineless_cpu_s = self.profile.unattributed_cpu_s or 0.0
+        lineless_s = (self.profile.elapsed_s or 0.0) - sum(line.wall_s for line in lines)
+        return importing_s + max(0.0, min(lineless_s - lineless_cpu_s, rate * lineless_cpu_s))
+
+    @cached_property
+    def _core_wait_rate(self) -> float:
+        """For each second on a CPU, outside imports."""
+        steady_s = sum(line.steady_cpu_s for line in self.profile.lines)
+        return self.waits_for("core") / steady_s if steady_s else 0.0
 
     @cached_property
     def crowding(self) -> float:

@@ -106,6 +106,7 @@ class Totals:
     def _unqueued_s(self, run: Run) -> float | None:
         """Where the sides took turns, a doubtful wait that only one of them has is its own."""
         lost_s = run.preempted_s if self._took_turns else run.queued_s
+        lost_s += run.unnamed_queueing_s
         return run.profile.elapsed_s and max(0.0, run.profile.elapsed_s - lost_s)
 
     def _quicker_first(self, old: float, new: float) -> tuple[Run, Run]:

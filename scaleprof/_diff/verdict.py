@@ -68,7 +68,7 @@ def _slowdowns(comparison: Comparison) -> list[_Slowdown]:
     elapsed = totals[change.ELAPSED]
     if change.UNQUEUED in totals:
         duration = _whole(comparison, change.UNQUEUED)
-        is_faster = duration.pct < 0
+        is_faster = duration.pct < 0 and elapsed.amount < 0  # an estimate alone excuses nothing
     elif took_turns(old, new):
         duration = _whole(comparison, change.ELAPSED)
         is_faster = duration.pct < 0
