@@ -9,6 +9,7 @@ from diff_profiles import compared, job, traced
 from helpers import SPIN, assert_refused, script
 from profiles import TRAIN, make_line, make_profile
 
+from scaleprof._diff.change import UNQUEUED
 from scaleprof._diff.inputs import check_is_latest
 from scaleprof._diff.run import Run
 from scaleprof._diff.verdict import judge
@@ -176,5 +177,8 @@ def test_a_very_busy_machine_does_not_hide_more_work():
         return replace(profile, cpu_s=steady_s + 1.27, unattributed_cpu_s=0.62, elapsed_s=elapsed_s)
 
     old, new = crowded(2.46, 34.1, 12.3, 53.3), crowded(2.99, 38.3, 11.9, 55.8)
-    assert judge(compared(old, new), 10).status in (1, 3)
+    verdict = judge(compared(old, new), 10)
+    assert verdict.status in (1, 3)
+    assert verdict.rise_pct == pytest.approx(14, abs=3)
+    assert compared(old, new).totals[UNQUEUED].amount > 0
     assert judge(compared(old, old), 10).status == 0
