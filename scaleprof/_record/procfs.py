@@ -31,8 +31,13 @@ def _read(path: str) -> bytes:
         return b""
 
 
+def _stat_fields(pid: int) -> list[bytes]:
+    """Those after the name, which can hold anything."""
+    return _read(f"{pid}/stat").rpartition(b")")[2].split()
+
+
 def stat(pid: int) -> Stat | None:
-    fields = _read(f"{pid}/stat").rpartition(b")")[2].split()  # the name can hold anything
+    fields = _stat_fields(pid)
     if len(fields) < 13:
         return None
     return Stat(int(fields[1]), (int(fields[11]) + int(fields[12])) / _TICKS_PER_SECOND)
@@ -40,7 +45,7 @@ def stat(pid: int) -> Stat | None:
 
 def started_unix_s(pid: int) -> float | None:
     """Early by up to a clock tick."""
-    fields = _read(f"{pid}/stat").rpartition(b")")[2].split()
+    fields = _stat_fields(pid)
     if len(fields) < 20:
         return None
     age_s = time.clock_gettime(time.CLOCK_BOOTTIME) - int(fields[19]) / _TICKS_PER_SECOND

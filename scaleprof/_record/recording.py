@@ -175,7 +175,7 @@ class Recording:
             profile.peak_private_bytes = self.collector.resident.peak_private_bytes(processes)
             attributed_s = sum(line.cpu_s for line in profile.lines)
             gaps = gap_warnings(processes, attributed_s, profile.cpu_s or 0.0)
-            when_read = dict(self.collector.sources.restrictions)
+            when_read = self.collector.sources.restrictions
         profile.restrictions = _restrictions_on_text(profile, when_read)
         profile.sample_rate_hz = sample_rate_hz(profile.lines)
         profile.sampled_on_ticks = bool(self.collector.refusals & REFUSED_FINE_TIMERS)
