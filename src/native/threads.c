@@ -43,10 +43,27 @@ void threads_drop_all(void)
 
 void threads_expect_own(void) { hosts_own_threads = true; }
 
+static Thread *slot_of_own_pthread(void)
+{
+    unsigned long own = (unsigned long)pthread_self();
+    static _Atomic uint16_t hints[SLOT_HINTS];
+    _Atomic uint16_t *hint = &hints[hash_with(0, own) % SLOT_HINTS];
+    Thread *likely = &slots[LOAD(*hint)];
+    if (atomic_load(&likely->pthread) == own)
+        return likely;
+    for (int slot = 0, count = LOAD(slot_count); slot < count; slot++) {
+        if (atomic_load(&slots[slot].pthread) == own) {
+            STORE(*hint, (uint16_t)slot);
+            return &slots[slot];
+        }
+    }
+    return NULL;
+}
+
 Thread *thread_of_signal(const siginfo_t *signal)
 {
     if (signal->si_code == POLL_IN) /* from a fine timer */
-        return (Thread *)thread_own();
+        return slot_of_own_pthread();
     uintptr_t offset = (uintptr_t)signal->si_value.sival_ptr - (uintptr_t)slots;
     if (signal->si_code != SI_TIMER || offset >= sizeof slots || offset % sizeof *slots != 0)
         return NULL;
@@ -56,19 +73,9 @@ Thread *thread_of_signal(const siginfo_t *signal)
 
 const Thread *thread_own(void)
 {
-    unsigned long own = (unsigned long)pthread_self();
-    static _Atomic uint16_t hints[SLOT_HINTS];
-    _Atomic uint16_t *hint = &hints[hash_with(0, own) % SLOT_HINTS];
-    const Thread *likely = &slots[LOAD(*hint)];
-    if (LOAD(likely->pthread) == own)
-        return likely;
-    for (int slot = 0, count = LOAD(slot_count); slot < count; slot++) {
-        if (LOAD(slots[slot].pthread) == own) {
-            STORE(*hint, (uint16_t)slot);
-            return &slots[slot];
-        }
-    }
-    return NULL;
+    /* A new thread can have the pthread_t of one that has gone, whose slot is about to be reused. */
+    const Thread *thread = slot_of_own_pthread();
+    return thread && thread->tid == own_tid() ? thread : NULL;
 }
 
 int threads_slot_count(void) { return slot_count; }
@@ -94,6 +101,61 @@ Mark thread_read_clocks(const Thread *thread)
         .user_ticks_ns = read_clock(thread_clock(thread->tid, CPU_USER_TICKS)),
         .voluntary_switches = -1,
     };
+}
+
+/* `mark`, moved on by the time between the other two. */
+static Mark moved_on(Mark mark, Mark from, Mark until)
+{
+    mark.wall_ns += until.wall_ns - from.wall_ns;
+    mark.cpu_ns += until.cpu_ns - from.cpu_ns;
+    mark.all_ticks_ns += until.all_ticks_ns - from.all_ticks_ns;
+    mark.user_ticks_ns += until.user_ticks_ns - from.user_ticks_ns;
+    return mark;
+}
+
+/* The wall clock is stored last and loaded first, so the other clocks are at least as new. */
+static void store_mark(SharedMark *shared, Mark mark)
+{
+    STORE(shared->cpu_ns, mark.cpu_ns);
+    STORE(shared->all_ticks_ns, mark.all_ticks_ns);
+    STORE(shared->user_ticks_ns, mark.user_ticks_ns);
+    atomic_store_explicit(&shared->wall_ns, mark.wall_ns, memory_order_release);
+}
+
+static Mark load_mark(const SharedMark *shared)
+{
+    Mark mark = {.wall_ns = atomic_load_explicit(&shared->wall_ns, memory_order_acquire)};
+    mark.cpu_ns = LOAD(shared->cpu_ns);
+    mark.all_ticks_ns = LOAD(shared->all_ticks_ns);
+    mark.user_ticks_ns = LOAD(shared->user_ticks_ns);
+    return mark;
+}
+
+void thread_skip(Thread *thread, Mark from, Mark until)
+{
+    store_mark(&thread->skipped, moved_on(load_mark(&thread->skipped), from, until));
+}
+
+void thread_begin_signal(Thread *thread)
+{
+    Mark skipped = load_mark(&thread->skipped);
+    if (skipped.wall_ns == thread->skipped_seen.wall_ns)
+        return;
+    thread->sampled = moved_on(thread->sampled, thread->skipped_seen, skipped);
+    thread->sampled.voluntary_switches = -1;
+    thread->skipped_seen = skipped;
+}
+
+void thread_end_signal(Thread *thread)
+{
+    store_mark(&thread->sampled_less_skipped,
+               moved_on(thread->sampled, thread->skipped_seen, (Mark){0}));
+}
+
+Mark thread_last_sampled(const Thread *thread)
+{
+    Mark skipped = load_mark(&thread->skipped);
+    return moved_on(load_mark(&thread->sampled_less_skipped), (Mark){0}, skipped);
 }
 
 int64_t thread_owed_wait(Thread *thread, int64_t wall_ns, int64_t cpu_ns)
@@ -144,42 +206,6 @@ int64_t thread_observe(Thread *thread, int64_t cpu_ns)
 
 /* ---- Coming and going ---- */
 
-static Thread *add_thread(pid_t tid, unsigned long pthread, const PyThreadState *state,
-                          const char *name, uint32_t flags)
-{
-    int64_t cpu_ns = read_clock(thread_clock(tid, CPU_EXACT)), wall_ns = now_ns();
-    Thread *thread = thread_with_tid(0);
-    if (cpu_ns < 0 || (!thread && slot_count == MAX_THREADS))
-        return NULL;
-    for (int slot = 0; slot < slot_count; slot++)
-        if (slots[slot].pthread == pthread &&
-            read_clock(thread_clock(slots[slot].tid, CPU_EXACT)) < 0)
-            slots[slot].pthread = 0; /* a native thread that has gone; a signal must not find it */
-    if (!thread)
-        thread = &slots[slot_count++];
-    *thread = (Thread){
-        .tid = tid,
-        .number = ++threads_ever,
-        .pthread = pthread,
-        .is_own = hosts_own_threads && strncmp(name, OWN_PREFIX, strlen(OWN_PREFIX)) == 0,
-        .first_state = state,
-        .state = state,
-        .observed_wall_ns = wall_ns,
-        .observed_cpu_ns = cpu_ns,
-        .mask_read_cpu_ns = cpu_ns,
-        .fine_since_cpu_ns = cpu_ns,
-        .charged_off_cpu_ns = wall_ns - cpu_ns,
-    };
-
-    ThreadStartRecord record = {.thread = thread->number, .flags = flags};
-    memcpy(record.name, name, strnlen(name, sizeof record.name));
-    if (!thread->is_own)
-        spool_write(RECORD_THREAD_START, &record, sizeof record);
-
-    timer_add(thread);
-    return thread;
-}
-
 static Range own_machine_stack(void)
 {
     pthread_attr_t attributes;
@@ -194,18 +220,52 @@ static Range own_machine_stack(void)
     return (Range){size > LARGEST_TRUSTED_STACK ? end - LARGEST_TRUSTED_STACK : end - size, end};
 }
 
+static Thread *add_thread(pid_t tid, unsigned long pthread, const PyThreadState *state,
+                          const char *name, uint32_t flags, bool is_foreign)
+{
+    int64_t cpu_ns = read_clock(thread_clock(tid, CPU_EXACT)), wall_ns = now_ns();
+    Thread *thread = thread_with_tid(0);
+    if (cpu_ns < 0 || (!thread && slot_count == MAX_THREADS))
+        return NULL;
+    for (int slot = 0; slot < slot_count; slot++)
+        if (slots[slot].pthread == pthread &&
+            read_clock(thread_clock(slots[slot].tid, CPU_EXACT)) < 0)
+            slots[slot].pthread = 0; /* a native thread that has gone; a signal must not find it */
+    if (!thread)
+        thread = &slots[slot_count++];
+    /* Not by assignment: handlers read the first two fields of every slot at any time. */
+    memset(&thread->number, 0, sizeof *thread - offsetof(Thread, number));
+    thread->number = ++threads_ever;
+    thread->is_foreign = is_foreign;
+    thread->is_own = hosts_own_threads && strncmp(name, OWN_PREFIX, strlen(OWN_PREFIX)) == 0;
+    thread->machine_stack = is_foreign ? (Range){0} : own_machine_stack();
+    thread->first_state = thread->state = state;
+    thread->observed_wall_ns = wall_ns;
+    thread->observed_cpu_ns = thread->mask_read_cpu_ns = thread->fine_since_cpu_ns = cpu_ns;
+    thread->charged_off_cpu_ns = wall_ns - cpu_ns;
+    thread->tid = tid;
+    thread->pthread = pthread;
+
+    ThreadStartRecord record = {.thread = thread->number, .flags = flags};
+    memcpy(record.name, name, strnlen(name, sizeof record.name));
+    if (!thread->is_own)
+        spool_write(RECORD_THREAD_START, &record, sizeof record);
+
+    timer_add(thread);
+    return thread;
+}
+
 Thread *thread_add_self(const char *name, uint32_t flags)
 {
     pid_t tid = own_tid();
     Thread *thread = thread_with_tid(tid);
     if (thread) /* the observer got here first, or a thread that has gone had this id */
         thread_remove(thread);
-    thread = add_thread(tid, (unsigned long)pthread_self(), PyThreadState_Get(), name, flags);
+    thread = add_thread(tid, (unsigned long)pthread_self(), PyThreadState_Get(), name, flags, false);
     if (!thread)
         return NULL;
     if (!(flags & THREAD_IS_MAIN))
         observed_cpu_ns += thread->observed_cpu_ns; /* its start-up was no helper's work */
-    thread->machine_stack = own_machine_stack();
     thread_follow_mask(thread);
     return thread;
 }
@@ -213,10 +273,9 @@ Thread *thread_add_self(const char *name, uint32_t flags)
 void thread_add_foreign(pid_t tid, unsigned long pthread, const PyThreadState *state,
                         const char *name, bool blocks_signal)
 {
-    Thread *thread = add_thread(tid, pthread, state, name, 0);
+    Thread *thread = add_thread(tid, pthread, state, name, 0, true);
     if (!thread)
         return;
-    thread->is_foreign = true;
     thread->blocks_signal = blocks_signal;
     timer_update(thread);
 }

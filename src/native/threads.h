@@ -14,6 +14,11 @@ typedef struct {
     long page_faults;
 } Mark;
 
+/* The same for another thread to read. Each clock is sound alone; two may be a sample apart. */
+typedef struct {
+    _Atomic int64_t wall_ns, cpu_ns, all_ticks_ns, user_ticks_ns;
+} SharedMark;
+
 /* For weights.c. */
 typedef struct {
     int64_t balance_ns; /* CPU time up to the last sample that no sample has stood for */
@@ -28,10 +33,11 @@ enum { MAX_THREADS = 16384 };
 #define CPU_TIMER_PERIOD (4 * MILLISECOND)
 
 typedef struct {
-    /* Fixed while the thread is listed */
-    pid_t tid; /* 0 in a free slot */
-    uint32_t number;
+    /* Read in any slot, with no lock. Storing `pthread` publishes the rest to the thread itself. */
     _Atomic unsigned long pthread;
+    _Atomic pid_t tid; /* 0 in a free slot */
+    /* Fixed while the thread is listed */
+    uint32_t number;
     bool is_foreign;     /* started by native code, or before the sampler was */
     bool is_own;         /* one of the Python API's, which is only counted */
     Range machine_stack; /* empty if unknown */
@@ -49,12 +55,15 @@ typedef struct {
     int64_t scanned_cpu_ns; /* its CPU clock when pools.c last read its machine stack */
     bool stands_with_gil;
     uint64_t standing_at; /* the stack on which the observer last saw it wait, or NO_STACK */
-    /* The thread's own handler's, while its timer is armed */
+    /* The thread's own handler's, even with no timer armed: a signal may still be on its way */
     Mark sampled;
+    Mark skipped_seen; /* the part of `skipped` by which `sampled` has been moved on */
     Tally tally;
     StepTest step_test;
     int64_t rests_until_cpu_ns;
     /* Shared */
+    SharedMark skipped;                   /* all that has passed with the timer disarmed */
+    SharedMark sampled_less_skipped;      /* from the handler, for thread_last_sampled */
     _Atomic int64_t fine_period_ns;       /* 0 with no fine timer */
     _Atomic int64_t signalled_cpu_ns;     /* its CPU clock when the handler last ran */
     _Atomic int64_t frameless_cpu_ns;     /* of a foreign thread, between its calls of Python */
@@ -71,6 +80,10 @@ void threads_forget_all(void);
 
 /* Handler. The calling thread, if `signal` came from one of its timers. */
 Thread *thread_of_signal(const siginfo_t *signal);
+
+/* Handler. Around all use of the fields that are its own. */
+void thread_begin_signal(Thread *thread);
+void thread_end_signal(Thread *thread);
 
 /* Any thread, with no lock. NULL if the calling thread is not listed. */
 const Thread *thread_own(void);
@@ -101,6 +114,12 @@ Thread *thread_add_self(const char *name, uint32_t flags);
 void thread_add_foreign(pid_t tid, unsigned long pthread, const PyThreadState *state,
                         const char *name, bool blocks_signal);
 void thread_remove(Thread *thread);
+
+/* The clocks from which its next sample will count. */
+Mark thread_last_sampled(const Thread *thread);
+
+/* Leaves the time between the two marks out of its next sample. */
+void thread_skip(Thread *thread, Mark from, Mark until);
 
 /* Notes the thread's CPU clock and returns how far it moved since the last call. */
 int64_t thread_observe(Thread *thread, int64_t cpu_ns);
