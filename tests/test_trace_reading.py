@@ -183,6 +183,16 @@ def test_the_limit_on_an_events_size(read):
         read(text.replace("gemm", "g" * (MOST_EVENT_BYTES + 100_000)))
 
 
+@pytest.mark.parametrize("place", ['"stream": 7', '"schemaVersion": 1'])
+def test_the_limit_on_the_values_of_an_event_or_the_metadata(read, place):
+    def with_lists(count):
+        return one_step().text().replace(place, f'"x": [{"[]," * count}[]], {place}', 1)
+
+    assert len(read(with_lists(10_000)).kernels) == 2
+    with pytest.raises(UsageError, match="larger than the limit of 500,000 values"):
+        read(with_lists(10**6))
+
+
 @repeatable
 @given(st.lists(st.dictionaries(st.sampled_from(["name", "args"]), values), max_size=4))
 def test_valid_json_keeps_its_value_whether_or_not_it_is_mended(tmp_path, monkeypatch, items):

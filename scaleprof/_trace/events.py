@@ -12,7 +12,14 @@ import ijson
 
 from scaleprof._errors import UsageError
 from scaleprof._trace.mending import Mender
-from scaleprof._trace.source import MOST_EVENT_BYTES, MOST_NESTING, PROFILE_START, NotATrace, Source
+from scaleprof._trace.source import (
+    MAX_EVENT_VALUES,
+    MOST_EVENT_BYTES,
+    MOST_NESTING,
+    PROFILE_START,
+    NotATrace,
+    Source,
+)
 
 _BATCH_BYTES = 1 << 16
 _EVENTS_KEY = re.compile(rb'"traceEvents"\s*:\s*\[')
@@ -96,6 +103,7 @@ class EventStream:
 
     def _read_metadata(self, text: bytearray) -> None:
         """Each key by itself, since the log lines among them may be malformed."""
+        self._check_values(text, "metadata")
         self._check_nesting(_depths(bytes(text))[0])
         self.is_kineto |= bool(_KINETO_KEY.search(text))
         decoded = text.decode(errors="replace")
@@ -109,6 +117,7 @@ class EventStream:
     def _next_batch(self) -> bytes | None:
         buffer = self._buffer
         while not (gap := _END_OF_EVENT.search(buffer, _BATCH_BYTES)):
+            self._check_values(buffer, "an event")
             if not self._read_more("an event"):
                 break
         batch = bytes(buffer[: gap.start() + 1 if gap else None])
@@ -142,6 +151,11 @@ class EventStream:
         self.unreadable_count += parsed.count(None)
         return [event for events in parsed for event in events or ()]
 
+    def _check_values(self, text: bytearray, what: str) -> None:
+        """Three bytes of `[],` take 64 once they are parsed, so a limit on bytes is not enough."""
+        if len(text) > MAX_EVENT_VALUES and sum(map(text.count, b",[{")) > MAX_EVENT_VALUES:
+            raise self._too_large(what, f"{MAX_EVENT_VALUES:,} values")
+
     def _check_nesting(self, depth: int) -> None:
         if depth > MOST_NESTING:
             raise UsageError(
@@ -149,10 +163,10 @@ class EventStream:
                 "give a trace as torch.profiler wrote it"
             )
 
-    def _too_large(self, what: str) -> UsageError:
+    def _too_large(self, what: str, limit: str = f"{MOST_EVENT_BYTES >> 20} MiB") -> UsageError:
         return UsageError(
-            f"{self._source.path} has {what} larger than the limit of {MOST_EVENT_BYTES >> 20} "
-            "MiB; give a trace as torch.profiler wrote it"
+            f"{self._source.path} has {what} larger than the limit of {limit}; "
+            "give a trace as torch.profiler wrote it"
         )
 
 

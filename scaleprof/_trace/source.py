@@ -13,6 +13,7 @@ from scaleprof._errors import UsageError
 
 MOST_NESTING = 100
 MOST_EVENT_BYTES = 16 << 20
+MAX_EVENT_VALUES = 500_000
 MOST_UNPACKED_GB = 16.0
 
 PROFILE_START = re.compile(rb'\s*\{\s*"format"\s*:\s*"scaleprof"')
