@@ -2,7 +2,6 @@
 
 import io
 import json
-import os
 import re
 import zlib
 
@@ -10,13 +9,7 @@ from scaleprof._errors import NotAProfile, UsageError
 from scaleprof._exports import split_ending
 
 _START_BYTES = 4096
-_CHUNK_BYTES = 1 << 22
 _GZIP_START = b"\x1f"
-
-# Profiles shrink 10 to 60 times, and a file made to fill the memory about 1,000 times.
-_MOST_EXPANSION = 250
-_ALWAYS_UNPACKED_BYTES = 1 << 26
-_MOST_UNPACKED_BYTES = 1 << 31
 
 _ONE_WAY = "it cannot be loaded again, so give the run's .json or .json.gz"
 _PYTORCH_TRACE = ("a PyTorch or Chrome trace", "make a profile of it with `scaleprof import`")
@@ -42,6 +35,7 @@ _BY_ENDING = {
 
 def read_document(path: str) -> object:
     """Plain or gzipped, in any encoding of JSON. A pipe will do."""
+    data: bytes | str
     try:
         with open(path, "rb") as stream:
             if stream.peek(1).startswith(_GZIP_START):
@@ -83,26 +77,21 @@ def _checked_start(path: str, stream: io.BufferedIOBase) -> bytes:
     return start
 
 
-def _unpacked(path: str, packed: io.BufferedReader) -> bytes:
+def _unpacked(path: str, packed: io.BufferedReader) -> str:
     import gzip
 
-    size = os.fstat(packed.fileno()).st_size or _MOST_UNPACKED_BYTES  # a pipe tells none
-    limit = min(max(_MOST_EXPANSION * size, _ALWAYS_UNPACKED_BYTES), _MOST_UNPACKED_BYTES)
+    from scaleprof._expansion import Expansion
+
+    expansion = Expansion(path, packed)
     try:
-        with gzip.GzipFile(fileobj=packed) as stream:
-            unpacked = io.BytesIO()
-            unpacked.write(_checked_start(path, stream))
-            while unpacked.write(stream.read(_CHUNK_BYTES)):
-                if unpacked.tell() > limit:
-                    raise UsageError(
-                        f"{path} unpacks to over {limit >> 20:,} MiB, which could fill the "
-                        "memory; if you trust it, unpack it with gunzip first"
-                    )
+        with gzip.GzipFile(fileobj=expansion) as stream:
+            return "".join(expansion.texts(_checked_start(path, stream), stream))
     except EOFError:
         raise damaged(path, "its gzip data ends early") from None
     except (gzip.BadGzipFile, zlib.error):
         raise damaged(path, "it cannot be unpacked as gzip") from None
-    return unpacked.getvalue()
+    except UnicodeError:
+        raise damaged(path, "it is not JSON text") from None
 
 
 def foreign(path: str, document: object = None, *, is_json: bool = True) -> UsageError:

@@ -2,16 +2,19 @@
 
 import gzip
 import json
+import random
 import subprocess
 from pathlib import Path
 
 import pytest
+from fuzzing import capped
 from helpers import SPIN, assert_refused
 from profiles import ranks_profile
 
 from scaleprof._errors import UsageError
 from scaleprof._exports import PROFILE_FORMATS, render
 from scaleprof._merge.reading import load_profiles
+from scaleprof._profile_file import read_document
 from scaleprof._profile_json import load_profile, to_json
 
 VERSION_1 = Path(__file__).parent / "saved_profiles" / "version_1.json"
@@ -143,6 +146,53 @@ def test_a_bad_profile_is_refused_and_no_file_is_touched(scaleprof, tmp_path, ca
     (tmp_path / "page.html").write_text("precious")
     assert_refused(scaleprof("view", "bad.json", "-o", "page.html"), "bad.json", cause)
     assert (tmp_path / "page.html").read_text() == "precious"
+
+
+NOISE = b'"%b",' % random.Random(0).randbytes(100_000).hex().encode()
+
+
+@pytest.mark.parametrize(
+    ("start", "item", "what"),
+    [
+        (b"", b"[],", "lists and objects"),
+        (NOISE, b"[],", "lists and objects"),
+        (b'"\\"\\\\",', b"[[[[]]]],", "lists and objects"),
+        (b"", b'{"file":"a","line":1,"function":"f"},', "lists and objects"),
+        (NOISE, b'"ab",', "values"),
+        (b'"\\ud83d\\ude00', b"a", "characters"),
+    ],
+    ids=["lists", "after noise", "after escapes", "lines", "texts", "one text"],
+)
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
+def test_a_small_file_that_would_fill_the_memory_is_refused(tmp_path, start, item, what, encoding):
+    head = (b'{"format":"scaleprof","version":1,"lines":[' + start).decode().encode(encoding)
+    body = (item * (2**20 // len(item))).decode().encode(encoding.replace("16", "16-le"))
+    path = tmp_path / "small.json.gz"
+    path.write_bytes(gzip.compress(head) + gzip.compress(body) * 60 + bytes(10**6))
+    with capped(cpu_s=2, more_bytes=200 << 20), pytest.raises(UsageError, match=what):
+        load_profile(str(path))
+
+
+def test_a_pipe_has_the_same_limit(scaleprof, tmp_path):
+    (tmp_path / "in.gz").write_bytes(gzip.compress(b'{"lines":[' + b"[]," * 10**6))
+    with subprocess.Popen(["cat", tmp_path / "in.gz"], stdout=subprocess.PIPE) as cat:
+        assert_refused(scaleprof("view", "/dev/stdin", stdin=cat.stdout), "could fill the memory")
+
+
+@pytest.mark.parametrize("shift", range(9))
+def test_brackets_in_source_text_do_not_count_wherever_it_is_cut(tmp_path, shift):
+    source = "#" * shift + '["\\",' * 400_000
+    path = tmp_path / "table.json.gz"
+    path.write_bytes(gzip.compress(changed(["sources"], {"/table.txt": source})))
+    assert read_document(str(path))["sources"] == {"/table.txt": source}
+
+
+def test_a_large_and_regular_profile_opens(tmp_path):
+    document = json.loads(VERSION_1.read_bytes())
+    document["lines"] = [document["lines"][0] | {"line": n} for n in range(1, 60_001)]
+    path = tmp_path / "large.json.gz"
+    path.write_bytes(gzip.compress(json.dumps(document).encode()))
+    assert read_document(str(path)) == document
 
 
 def test_a_profile_cut_off_anywhere_is_refused(tmp_path):
