@@ -4,7 +4,7 @@ import os
 import socket
 import struct
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 _MESSAGE_START = struct.Struct("<ii")  # outcome and parent pid; see src/native/sampler.c
@@ -28,6 +28,9 @@ class Greeting(NamedTuple):
     command: list[str]
     spool_descriptor: int | None  # for the receiver to close
     refusal: str | None  # why there is no spool
+    was_running: bool = False  # before its sampling began, as under the Python API
+    knocked_s: float | None = None  # if it had to wait for the collector to start
+    early_readings: Sequence[tuple[int, int, int]] = ()  # of that wait: time_ns, resident, shared
 
 
 class Doorway:
@@ -97,4 +100,5 @@ class Doorway:
         outcome, parent_pid = _MESSAGE_START.unpack_from(message)
         refusal = _REFUSALS.get(outcome, "its spool did not arrive") if spool is None else None
         _, folder, standard_library, scripts, *command = fields
-        return Greeting(pid, parent_pid, folder, standard_library, scripts, command, spool, refusal)
+        facts = pid, parent_pid, folder, standard_library, scripts, command, spool, refusal
+        return Greeting(*facts, was_running=pid == os.getpid())
