@@ -1,8 +1,12 @@
-"""Parses the records of a spool, which src/native/spool_format.h lays out."""
+"""Parses the records of a spool, which src/native/spool_format.h lays out.
+
+Each public integer here is the C constant of that name. `layout_differences` checks that, and
+every field of every record, against the compiled sampler.
+"""
 
 import os
 import struct
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from enum import IntEnum
 from typing import Any
 
@@ -21,6 +25,13 @@ SAMPLE_RUN_DELAY = 32
 THREAD_IS_MAIN = 1
 THREAD_IS_JOINED = 2
 
+POOLS_CPU, POOLS_LIBRARY, POOLS_HELPER_IN, POOLS_RUNS_IN, POOLS_BLOCKED_IN = range(1, 6)
+TASKS_AWAIT, TASKS_LOOP, TASKS_WAIT, TASKS_LONG_STEP, TASKS_CALLBACK_WAITS = range(1, 6)
+
+HEAP_IS_WHOLE = 1
+HEAP_IS_LAST = 2
+SAMPLE_BYTES = 512 << 10
+
 REFUSED_OBSERVER = 1
 REFUSED_READS = 2
 REFUSED_FINE_TIMERS = 4
@@ -28,13 +39,21 @@ REFUSED_FINE_TIMERS = 4
 OWN_WORK = "the observer thread used it"
 NO_TIMER = "the kernel refused a timer (see `ulimit -i`)"
 # In the order of the header's lost_cpu_ns.
-LOSS_CAUSES = (
-    "the program took SIGURG, the sampler's signal, for itself",
-    "a thread blocked SIGURG, the sampler's signal",
-    NO_TIMER,
-    "the launcher did not keep up",
-    OWN_WORK,
-)
+_LOSSES = {
+    "LOSS_SIGNAL_TAKEN": "the program took SIGURG, the sampler's signal, for itself",
+    "LOSS_SIGNAL_BLOCKED": "a thread blocked SIGURG, the sampler's signal",
+    "LOSS_NO_TIMER": NO_TIMER,
+    "LOSS_RING_FULL": "the launcher did not keep up",
+    "LOSS_OBSERVER": OWN_WORK,
+}
+LOSS_CAUSES = tuple(_LOSSES.values())
+
+# In the order of their bits.
+_TROUBLES = {
+    "TROUBLE_HEAP_LOCK": "a thread stalled while it noted an allocation, so others went unseen",
+    "TROUBLE_LOADER_LOCK": "the dynamic loader stayed locked, so some allocations may be unseen",
+    "TROUBLE_LINGERING_THREAD": "a thread of the sampler was slow to end before a fork or unshare",
+}
 
 
 class Kind(IntEnum):
@@ -63,21 +82,69 @@ LOAD_TEXT_LEFT_OUT = 2
 
 CODE_KINDS = frozenset({Kind.FUNCTION, Kind.LOAD})  # for the table of stacks
 
+_FIELD_LAYOUT: dict[str, str] = {}
+
+
+def _record(name: str, fields: str) -> struct.Struct:
+    """Declares a C struct. Each field is a name and a `struct` type, and there is no padding."""
+    types = "<"
+    for field in fields.split():
+        field_name, field_type = field.split(":")
+        _FIELD_LAYOUT[f"{name}.{field_name}"] = f"{struct.calcsize(types)}{field_type[-1]}"
+        types += field_type
+    _FIELD_LAYOUT[name] = str(struct.calcsize(types))
+    return struct.Struct(types)
+
+
+POOL_FACT = _record("PoolFact", "kind:Q first:Q second:Q third:Q fourth:Q")
+TASK_FACT = _record("TaskFact", "kind:I thread:I first:Q second:Q")
+HEAP_HEADER = _record("HeapRecord", "time_ns:q flags:Q")
+HEAP_CHANGE = _record("HeapChange", "origin.stack:Q origin.thread:I origin.is_borrowed:I bytes:q")
+
 _TAG = struct.Struct("<HH4x")
 _LAYOUTS: dict[int, struct.Struct] = {
-    Kind.FUNCTION: struct.Struct("<QQqHHHH"),
-    Kind.STACK: struct.Struct("<QQQq"),
-    Kind.SAMPLE: struct.Struct("<qQIIqqq"),
-    Kind.THREAD_START: struct.Struct("<II120s"),
-    Kind.THREAD_END: struct.Struct("<Qqq"),
+    Kind.FUNCTION: _record(
+        "FunctionRecord",
+        "id:Q fingerprint:Q first_line:q name_bytes:H file_bytes:H name_width:H file_width:H",
+    ),
+    Kind.STACK: _record("StackRecord", "id:Q caller:Q function:Q line:q"),
+    Kind.SAMPLE: _record(
+        "SampleRecord", "time_ns:q stack:Q thread:I flags:I user_ns:q system_ns:q wait_ns:q"
+    ),
+    Kind.THREAD_START: _record("ThreadStartRecord", "thread:I flags:I name:120s"),
+    Kind.THREAD_END: _record("ThreadEndRecord", "thread:Q cpu_ns:q wait_ns:q"),
     Kind.POOLS: struct.Struct(""),
     Kind.HEAP: struct.Struct(""),
     Kind.TASKS: struct.Struct(""),
-    Kind.LAST_RESIDENT: struct.Struct("<qq"),
-    Kind.LOAD: struct.Struct("<QQIHBB"),
+    Kind.LAST_RESIDENT: _record("LastResidentRecord", "resident_bytes:q shared_bytes:q"),
+    Kind.LOAD: _record(
+        "LoadRecord", "stack:Q fingerprint:Q text_bytes:I file_bytes:H kind:B flags:B"
+    ),
 }
 _MOST_AMOUNT = 1 << 55  # over a year, or 32 PiB
 _ENCODING_BY_WIDTH = {1: "latin-1", 2: "utf-16-le", 4: "utf-32-le"}
+
+
+def layout_differences(compiled: Mapping[str, str]) -> list[str]:
+    """The names on which this module and `SpoolReader.layout()` disagree."""
+    constants = {
+        **{name: value for name, value in globals().items() if name[0] != "_"},
+        **{f"RECORD_{kind.name}": kind.value for kind in Kind},
+        **{f"LOAD_{kind.name}": kind.value for kind in LoadKind},
+        **{name: index for index, name in enumerate([*_LOSSES, "LOSS_COUNT"])},
+        **{name: 1 << index for index, name in enumerate(_TROUBLES)},
+    }
+    del constants["SPOOL_VERSION"]
+    expected = {name: str(value) for name, value in constants.items() if isinstance(value, int)}
+    return sorted({name for name, _ in (expected | _FIELD_LAYOUT).items() ^ compiled.items()})
+
+
+def describe_troubles(bits: int, lost_records: int) -> str | None:
+    """Why a process is only partly profiled, from `SpoolReader.troubles()`."""
+    reasons = [text for index, text in enumerate(_TROUBLES.values()) if bits >> index & 1]
+    if lost_records:
+        reasons.append(f"at least {lost_records} of its records went unfinished or were damaged")
+    return "; ".join(reasons) or None
 
 
 def parse_records(data: bytes) -> Iterator[tuple[int, tuple[Any, ...]]]:

@@ -15,6 +15,9 @@ int spool_create(void);
 /* Hands `message`, and `descriptor` unless it is -1, to the launcher. Never blocks. */
 bool spool_announce(const char *address, const void *message, size_t size, int descriptor);
 
+/* Safe in the signal handler. The profile gets a warning for each TROUBLE_ bit. */
+static inline void spool_note_trouble(uint64_t bit) { atomic_fetch_or(&spool->troubles, bit); }
+
 /* Safe in the signal handler. False if the ring is full. */
 bool spool_write(RecordType type, const void *record, size_t size);
 

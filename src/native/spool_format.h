@@ -1,5 +1,6 @@
 /* The memory that a profiled process shares with the launcher: a header and a ring of records.
- * scaleprof/_record/spool.py parses the records; change the two together, and SPOOL_VERSION. */
+ * scaleprof/_record/spool.py parses the records. Each record and constant that it needs is listed
+ * in spool_layout.c, and the launcher does not start unless the two agree. */
 #ifndef SCALEPROF_SPOOL_FORMAT_H
 #define SCALEPROF_SPOOL_FORMAT_H
 
@@ -24,6 +25,9 @@ typedef enum {
 /* What the kernel has refused, as bits. */
 enum { REFUSED_OBSERVER = 1, REFUSED_READS = 2, REFUSED_FINE_TIMERS = 4 };
 
+/* Waits that the sampler gave up, so as not to hang the program. As bits. */
+enum { TROUBLE_HEAP_LOCK = 1, TROUBLE_LOADER_LOCK = 2, TROUBLE_LINGERING_THREAD = 4 };
+
 typedef struct {
     union {
         struct {
@@ -33,6 +37,7 @@ typedef struct {
             _Atomic int64_t peak_rss_bytes; /* 0 while unknown */
             _Atomic int64_t lost_cpu_ns[LOSS_COUNT];
             _Atomic uint64_t refusals;
+            _Atomic uint64_t troubles;
             _Atomic uint64_t reader_has_left;
             _Atomic uint64_t wants_open_waits;    /* the reader asks, and a writer clears it */
             _Atomic uint64_t times_waits_closely; /* set by the reader while it drives a device */
@@ -51,7 +56,7 @@ typedef enum {
     RECORD_THREAD_START,
     RECORD_THREAD_END,
     RECORD_POOLS, /* laid out by pool_records.h */
-    RECORD_HEAP,  /* laid out by heap_blocks.c */
+    RECORD_HEAP,  /* laid out by heap_records.h */
     RECORD_TASKS, /* laid out by task_records.h */
     RECORD_LAST_RESIDENT,
     RECORD_LOAD,

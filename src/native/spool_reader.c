@@ -5,12 +5,14 @@
 
 #include "basics.h"
 #include "spool_format.h"
+#include "spool_layout.h"
 
 /* The program can scribble on its spool, so nothing read from it is trusted as a bound. */
 typedef struct {
     PyObject_HEAD
     Spool *spool;
     uint64_t tail, given_back;
+    Py_ssize_t lost_records;
     pid_t pid; /* under the Python API, a forked child drops its copy */
 } SpoolReader;
 
@@ -103,15 +105,40 @@ static PyObject *reader_take(PyObject *object, PyObject *is_last)
 static PyObject *reader_status(PyObject *object, PyObject *Py_UNUSED(ignored))
 {
     Spool *spool = ((SpoolReader *)object)->spool;
-    _Static_assert(LOSS_COUNT == 5, "list every loss below");
-    return Py_BuildValue("LLL(LLLLL)L", (long long)LOAD(spool->heartbeat_ns),
+    PyObject *losses = PyTuple_New(LOSS_COUNT);
+    for (int cause = 0; losses && cause < LOSS_COUNT; cause++) {
+        PyObject *lost_ns = PyLong_FromLongLong(LOAD(spool->lost_cpu_ns[cause]));
+        if (lost_ns)
+            PyTuple_SET_ITEM(losses, cause, lost_ns);
+        else
+            Py_CLEAR(losses);
+    }
+    return Py_BuildValue("LLLNL", (long long)LOAD(spool->heartbeat_ns),
                          (long long)LOAD(spool->cpu_ns), (long long)LOAD(spool->peak_rss_bytes),
-                         (long long)LOAD(spool->lost_cpu_ns[0]),
-                         (long long)LOAD(spool->lost_cpu_ns[1]),
-                         (long long)LOAD(spool->lost_cpu_ns[2]),
-                         (long long)LOAD(spool->lost_cpu_ns[3]),
-                         (long long)LOAD(spool->lost_cpu_ns[4]),
-                         (long long)LOAD(spool->refusals));
+                         losses, (long long)LOAD(spool->refusals));
+}
+
+static PyObject *reader_troubles(PyObject *object, PyObject *Py_UNUSED(ignored))
+{
+    SpoolReader *self = (SpoolReader *)object;
+    return Py_BuildValue("Kn", (unsigned long long)LOAD(self->spool->troubles), self->lost_records);
+}
+
+static PyObject *reader_layout(PyObject *Py_UNUSED(type), PyObject *Py_UNUSED(ignored))
+{
+    PyObject *layout = PyDict_New();
+    for (const LayoutEntry *entry = spool_layout; layout && entry->name; entry++) {
+        PyObject *text = PyUnicode_FromFormat("%lld%s", (long long)entry->value, entry->type);
+        if (!text || PyDict_SetItemString(layout, entry->name, text) != 0)
+            Py_CLEAR(layout);
+        Py_XDECREF(text);
+    }
+    return layout;
+}
+
+static PyObject *reader_layout_id(PyObject *Py_UNUSED(type), PyObject *Py_UNUSED(ignored))
+{
+    return PyLong_FromUnsignedLongLong(spool_layout_id());
 }
 
 static PyObject *reader_time_waits_closely(PyObject *object, PyObject *is_wanted)
@@ -142,6 +169,12 @@ static PyMethodDef reader_methods[] = {
      "take(is_last): the finished records since the last call; if is_last, past any gaps."},
     {"status", reader_status, METH_NOARGS,
      "status(): (heartbeat_ns, cpu_ns, peak_rss_bytes, lost ns by cause, refusals)."},
+    {"troubles", reader_troubles, METH_NOARGS,
+     "troubles(): (the TROUBLE_ bits, how many records were unfinished or damaged)."},
+    {"layout", reader_layout, METH_NOARGS | METH_STATIC,
+     "layout(): by name, each constant, each record's size, and each field's offset and type."},
+    {"layout_id", reader_layout_id, METH_NOARGS | METH_STATIC,
+     "layout_id(): a hash of that, with which a spool begins."},
     {NULL, NULL, 0, NULL},
 };
 
