@@ -13,11 +13,14 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from scaleprof._record.shelf import Shelf
 from scaleprof._record.source_text import Code, SourceText, is_same_text
 from scaleprof._record.spool import LoadKind
 
 _MAX_LOADS_OF_A_FILE = 8
 _MAX_ANCESTORS = 16
+# Of the texts that were made while the process ran. Those that it was sampled in are kept anyway.
+_MOST_NEW_BYTES = 3 << 20
 
 
 @dataclass(slots=True)
@@ -48,6 +51,7 @@ class Loads:
         self.paths: dict[str, str] = {}  # that relative names stood for when they were loaded
         self._by_file: defaultdict[str, list[Load]] = defaultdict(list)
         self._tables = [self._by_file]
+        self._new_files: Shelf[str] = Shelf(_MOST_NEW_BYTES)
         if forked_from:
             self.started_s = min(started_s, forked_from.started_s)
             self.has_gaps |= forked_from.has_gaps
@@ -69,6 +73,11 @@ class Loads:
             # Python checks a .pyc file by the source's size and second at most, or not at all.
             load.is_certain = load.source.changed_s < min(_cache_time(file), self.started_s)
         self._add(file, load)
+        if load.source and load.source.changed_s > self.started_s:
+            size = sum(each.source.held_bytes for each in self._by_file[file] if each.source)
+            for forgotten in self._new_files.put(file, size):
+                del self._by_file[forgotten]
+                self.has_gaps = True
 
     def is_generated(self, file: str, source: SourceText | None) -> bool:
         """A library may compile a text of its own under the name of one of the user's files."""

@@ -5,9 +5,11 @@ import linecache
 import math
 import os
 import re
+import time
 from collections.abc import Iterable, Iterator
 from itertools import chain, islice
 from typing import NamedTuple
+from weakref import WeakKeyDictionary
 
 from scaleprof._record import procfs, python_command
 from scaleprof._record.border import Border, absolute_file, is_pseudo_file
@@ -40,6 +42,7 @@ class _Process(NamedTuple):
     loads: Loads
     command: list[str]
     parents_loads: Loads | None  # if its parent is a Python process
+    script: str | None = None
 
 
 class Origins:
@@ -48,7 +51,10 @@ class Origins:
         self._sources = sources
         self._processes: dict[int, _Process] = {}
         self._unknown_process = _Process(Loads(math.inf, has_gaps=True), [], None)
-        self._user_texts: dict[SourceText, str] = {}  # that have run, and their files
+        # Those that have run, and their files.
+        self._user_texts: WeakKeyDictionary[SourceText, str] = WeakKeyDictionary()
+        self._started_s = time.time()
+        self._first_process: _Process | None = None
 
     def add_process(self, greeting: Greeting) -> None:
         parent = self._processes.get(greeting.parent_pid)
@@ -59,10 +65,11 @@ class Origins:
             forked_from=parent.loads if parent and may_be_fork else None,
         )
         parents_loads = parent.loads if parent else None
-        self._processes[greeting.pid] = _Process(loads, greeting.command, parents_loads)
         if script := python_command.parse(greeting.command).script:
-            file = absolute_file(script, greeting.folder)
-            loads.add_script(file, self._sources.on_disk(file, is_needed=True))
+            script = absolute_file(script, greeting.folder)
+            loads.add_script(script, self._sources.on_disk(script, is_needed=True))
+        self._processes[greeting.pid] = _Process(loads, greeting.command, parents_loads, script)
+        self._first_process = self._first_process or self._processes[greeting.pid]
 
     def remove_process(self, pid: int) -> None:
         self._processes.pop(pid, None)
@@ -115,7 +122,8 @@ class Origins:
         is_generated = process.loads.is_generated(file, source) or (
             source is None and _is_template(file, on_disk)
         )
-        return self._origin(file, source, is_generated)
+        is_transient = not is_library and self._is_transient(process, file, source or on_disk)
+        return self._origin(file, source, is_generated, is_transient)
 
     def runs_a_librarys_command(self, pid: int) -> bool:
         """Whether it is a `python -c` that a library has started, as execnet starts its workers."""
@@ -132,13 +140,26 @@ class Origins:
     def _process(self, pid: int) -> _Process:
         return self._processes.get(pid, self._unknown_process)
 
-    def _origin(self, file: str, source: SourceText | None, is_generated: bool = False) -> Origin:
+    def _is_transient(self, process: _Process, file: str, source: SourceText | None) -> bool:
+        if source is None or source.changed_s > self._started_s:
+            return not self._border.is_standard_library(file)  # its frozen modules have no file
+        first = self._first_process
+        return file == process.script and not (first and file == first.script)
+
+    def _origin(
+        self,
+        file: str,
+        source: SourceText | None,
+        is_generated: bool = False,
+        is_transient: bool = False,
+    ) -> Origin:
         in_user_file = self._border.is_user_file(file, is_generated)
         if in_user_file and source:
             in_user_file = self._border.is_user_file(file, _says_it_is_generated(source))
-        if in_user_file and source:
-            self._user_texts.setdefault(source, file)
-        return Origin(file, self._sources.version(file, source), in_user_file)
+        version = self._sources.version(file, source, is_transient)
+        if in_user_file and version.source:
+            self._user_texts.setdefault(version.source, file)
+        return Origin(file, version, in_user_file)
 
     def _find_in_memory(self, file: str) -> tuple[str, SourceText] | None:
         if not (found := self._sources.find_in_memory(file)):
@@ -222,7 +243,8 @@ def _is_template(file: str, on_disk: SourceText | None) -> bool:
 
 def _says_it_is_generated(source: SourceText) -> bool:
     """As protoc's files do. Those of nbdev are the user's notebooks, and name the file to edit."""
-    head = " ".join(line.lower() for line in source.lines[:5] if line.startswith("#"))
+    lines = (source.line(number) or "" for number in range(1, 6))
+    head = " ".join(line.lower() for line in lines if line.startswith("#"))
     is_marked = "@generated" in head or (
         "generated" in head and bool(re.search("do not (edit|modify|make changes)", head))
     )

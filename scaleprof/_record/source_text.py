@@ -8,9 +8,10 @@ import os
 import re
 import stat
 import warnings
+from array import array
 from collections.abc import Iterator
 from functools import cached_property
-from itertools import zip_longest
+from itertools import accumulate, zip_longest
 from types import CodeType
 from typing import Any, NamedTuple
 
@@ -18,6 +19,7 @@ from scaleprof._permissions import Restriction, Restrictions, restrictions_of
 from scaleprof._record.extension import load_extension
 
 _MAX_FILE_BYTES = 4 << 20
+_OVERHEAD_BYTES = 3 << 10  # of the objects that describe a text
 _MAX_COMPILED_CHARACTERS = 1 << 20  # about half a second's work
 _OWN_FILE_NAME = "<scaleprof>"  # the sampler does not report what is compiled under it
 _OPTIMIZATION_LEVELS = (0, 1, 2)
@@ -96,10 +98,24 @@ class SourceText:
         is_unchanged = self.is_same_file(self.on_disk(self._file))
         return decode(data) if data is not None and is_unchanged else None
 
-    @cached_property
-    def lines(self) -> list[str]:
+    @property
+    def held_bytes(self) -> int:
+        """Roughly what it takes up now. A file that has not been read stays so."""
+        return _OVERHEAD_BYTES + len(vars(self).get("text") or "")
+
+    def split(self) -> list[str]:
         # Not splitlines: the compiler does not end a line at a form feed.
         return [] if self.text is None else self.text.split("\n")
+
+    def line(self, number: int) -> str | None:
+        if self.text is None or not 0 < number < len(self._line_starts):
+            return None
+        return self.text[self._line_starts[number - 1] : self._line_starts[number] - 1]
+
+    @cached_property
+    def _line_starts(self) -> "array[int]":
+        """And where one more would start. A list of short lines takes five times their text."""
+        return array("I", accumulate((len(line) + 1 for line in self.split()), initial=0))
 
     def defines(self, code: Code) -> bool:
         # Optimizing adds no function, so most texts that lack this one are compiled only once.
@@ -111,7 +127,7 @@ class SourceText:
         names = filter(str.isidentifier, code.name.split("."))
         if not all(name in (self.text or "") for name in names):
             return False
-        line = "".join(self.lines[code.first_line - 1 : code.first_line])
+        line = self.line(code.first_line) or ""
         if code.short_name == "<lambda>":
             return "lambda" in line
         if code.short_name.startswith("<"):  # a comprehension starts at its bracket
@@ -125,7 +141,7 @@ class SourceText:
         """
         if self.text is None or text == self.text:
             return self.text is not None
-        pairs = zip_longest(text.removeprefix("\ufeff").split("\n"), self.lines, fillvalue="")
+        pairs = zip_longest(text.removeprefix("\ufeff").split("\n"), self.split(), fillvalue="")
         return all(theirs.strip() in ("", own.strip()) for theirs, own in pairs)
 
     @property

@@ -1,18 +1,26 @@
 """The source text that the profile shows, under a name for each version of a file that ran."""
 
-from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
-from functools import cached_property
 from typing import NamedTuple
+from weakref import WeakValueDictionary
 
 from scaleprof._activity import LineKey
 from scaleprof._permissions import Restrictions
+from scaleprof._record.shelf import Shelf
 from scaleprof._record.source_text import SourceText, is_same_text
 
 _LONGEST_LINE = 1000
 _MAX_MATCHED_LINES = 5000  # difflib's time can grow with the square of the edited part
-_MAX_VERSIONS = 200
+_MAX_COMPARED_LINES = 100_000  # and with its cube, where it passes over the lines again and again
+_MAX_VERSIONS = 200  # of one file at a time
+
+_MOST_RECENT_BYTES = 2 << 20
+_MOST_NEW_TRANSIENT_TEXTS = 64
+_MOST_NEW_TRANSIENT_BYTES = 2 << 20
+# The profile holds whole texts, and masking takes about a second for each few megabytes.
+_LARGE_TEXT_BYTES = 128 << 10
+_MOST_LARGE_BYTES = 16 << 20
 
 
 class _Block(NamedTuple):
@@ -25,11 +33,22 @@ class _Block(NamedTuple):
 
 @dataclass(eq=False)
 class Version:
-    """`source` is None for code whose text could not be had."""
+    """`source` is None for code whose text could not be had.
+
+    A transient text is one of those that a job can bring without end: it was made during the run,
+    or it is the script of a child process.
+    """
 
     name: str
     source: SourceText | None
     previous: "Version | None" = None
+    number: int = 1
+    is_transient: bool = False
+    _unchanged_blocks: list[_Block] | None = None
+
+    def follow(self, previous: "Version | None") -> None:
+        if previous is not self.previous:
+            self.previous, self._unchanged_blocks = previous, None
 
     def place(self, line: int) -> LineKey:
         """A line that an edit has only moved stays with the first version that had it."""
@@ -39,30 +58,38 @@ class Version:
         return version.name, line
 
     def _line_in_previous(self, line: int) -> int | None:
+        if self._unchanged_blocks is None:
+            old, new = (
+                each.source.split() if each and each.source else []
+                for each in (self.previous, self)
+            )
+            self._unchanged_blocks = _matching_blocks(old, new)
         for block in self._unchanged_blocks:
             if 0 < line - block.new_start <= block.size:
                 return line - block.new_start + block.old_start
         return None
 
-    @cached_property
-    def _unchanged_blocks(self) -> list[_Block]:
-        old, new = (
-            each.source.lines if each and each.source else [] for each in (self.previous, self)
-        )
-        return _matching_blocks(old, new)
-
 
 def _matching_blocks(old: list[str], new: list[str]) -> list[_Block]:
-    from difflib import SequenceMatcher  # few jobs need it, and all would wait for it
-
     head = _count_same_at_start(old, new)
     tail = _count_same_at_start(old[head:][::-1], new[head:][::-1])
     old_end, new_end = len(old) - tail, len(new) - tail
-    between: list[_Block] = []
-    if max(old_end, new_end) - head <= _MAX_MATCHED_LINES:
-        blocks = SequenceMatcher(None, old[head:old_end], new[head:new_end]).get_matching_blocks()
-        between = [_Block(head + a, head + b, size) for a, b, size in blocks]
-    return [_Block(0, 0, head), *between, _Block(old_end, new_end, tail)]
+    blocks = [_Block(0, 0, head), _Block(old_end, new_end, tail)]
+    if max(old_end, new_end) - head > _MAX_MATCHED_LINES:
+        return blocks
+
+    from difflib import SequenceMatcher  # few jobs need it, and all would wait for it
+
+    matcher = SequenceMatcher(None, old[head:old_end], new[head:new_end])
+    unmatched, compared = [(0, old_end - head, 0, new_end - head)], 0
+    while unmatched and compared < _MAX_COMPARED_LINES:
+        old_from, old_to, new_from, new_to = unmatched.pop()
+        compared += old_to - old_from
+        a, b, size = matcher.find_longest_match(old_from, old_to, new_from, new_to)
+        if size:
+            blocks.append(_Block(head + a, head + b, size))
+            unmatched += (old_from, a, new_from, b), (a + size, old_to, b + size, new_to)
+    return blocks
 
 
 def _count_same_at_start(old: list[str], new: list[str]) -> int:
@@ -71,17 +98,48 @@ def _count_same_at_start(old: list[str], new: list[str]) -> int:
 
 
 class Sources:
+    """Holds a text for as long as the table of stacks has a use for it."""
+
     def __init__(self) -> None:
         # From a file's name in Python, its name in the profile and its text, if it has no file.
         self.find_in_memory: Callable[[str], tuple[str, str] | None] = lambda file: None
-        self._on_disk: dict[str, SourceText] = {}
-        self._versions: defaultdict[str, list[Version]] = defaultdict(list)
+        self._on_disk: WeakValueDictionary[str, SourceText] = WeakValueDictionary()
+        # Children that come one after another import the same files, which are read only once.
+        self._recent: Shelf[SourceText] = Shelf(_MOST_RECENT_BYTES)
+        self._versions: dict[str, list[Version]] = {}
         self._by_name: dict[str, Version] = {}
+        self._large_bytes = 0
+        self._new_transient_count = self._new_transient_bytes = 0
 
     @property
     def restrictions(self) -> dict[str, Restrictions]:
         named = self._by_name.items()
         return {name: each.source.restrictions for name, each in named if each.source}
+
+    @property
+    def is_crowded(self) -> bool:
+        """Whether enough transient texts have come since `keep_only` to call it again."""
+        return (
+            self._new_transient_count > _MOST_NEW_TRANSIENT_TEXTS
+            or self._new_transient_bytes > _MOST_NEW_TRANSIENT_BYTES
+        )
+
+    def is_transient(self, name: str) -> bool:
+        return name in self._by_name and self._by_name[name].is_transient
+
+    def keep_only(self, names: Collection[str]) -> None:
+        """Forgets the versions that have any other name."""
+        self._by_name = {name: each for name, each in self._by_name.items() if name in names}
+        for file, versions in list(self._versions.items()):
+            versions[:] = [each for each in versions if each.name in self._by_name]
+            if not versions:
+                del self._versions[file]
+            previous = None
+            for version in versions:
+                version.follow(previous)
+                previous = version if version.source else previous
+        self._large_bytes = sum(_large_bytes(each.source) for each in self._by_name.values())
+        self._new_transient_count = self._new_transient_bytes = 0
 
     def on_disk(self, file: str, is_needed: bool) -> SourceText | None:
         """The file as it is now. One that is needed is read at once, since a job may outlive it."""
@@ -96,24 +154,32 @@ class Sources:
             known.restrictions |= source.restrictions
             source = known
         self._on_disk[file] = source
+        if source is known:  # most texts that are asked for once never are again
+            self._recent.put(source, source.held_bytes)
         return source
 
     def known_texts(self, file: str) -> Iterator[SourceText]:
         """Those that have run, the latest first."""
         return (each.source for each in reversed(self._versions.get(file, [])) if each.source)
 
-    def version(self, file: str, source: SourceText | None) -> Version:
-        versions = self._versions[file]
-        if len(versions) >= _MAX_VERSIONS and source not in list(self.known_texts(file)):
-            source = None
-        for version in versions:
-            if is_same_text(version.source, source):
-                return version
-        name = f"{file} (version {len(versions) + 1})" if versions else file
+    def version(self, file: str, source: SourceText | None, is_transient: bool = False) -> Version:
+        versions = self._versions.setdefault(file, [])
+        known = next((each for each in versions if is_same_text(each.source, source)), None)
+        if known:
+            return known
+        is_too_large = self._large_bytes + _large_bytes(source) > _MOST_LARGE_BYTES
+        if source and (is_too_large or len(versions) >= _MAX_VERSIONS):
+            return self.version(file, None, is_transient)
+        number = versions[-1].number + 1 if versions else 1
+        name = f"{file} (version {number})" if versions else file
         previous = next((each for each in reversed(versions) if each.source), None)
-        versions.append(Version(name, source, previous))
-        self._by_name[name] = versions[-1]
-        return versions[-1]
+        version = self._by_name[name] = Version(name, source, previous, number, is_transient)
+        versions.append(version)
+        self._large_bytes += _large_bytes(source)
+        if is_transient:
+            self._new_transient_count += 1
+            self._new_transient_bytes += source.held_bytes if source else 0
+        return version
 
     def source(self, name: str) -> SourceText | None:
         version = self._by_name.get(name)
@@ -121,5 +187,9 @@ class Sources:
 
     def line(self, name: str, number: int) -> str | None:
         source = self.source(name)
-        lines = source.lines if source else []
-        return lines[number - 1][:_LONGEST_LINE] if 0 < number <= len(lines) else None
+        line = source.line(number) if source else None
+        return line and line[:_LONGEST_LINE]
+
+
+def _large_bytes(source: SourceText | None) -> int:
+    return source.held_bytes if source and source.held_bytes > _LARGE_TEXT_BYTES else 0
