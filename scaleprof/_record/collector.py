@@ -44,6 +44,8 @@ class Collector:
         self.refusals = 0  # of all processes, as the spool's bits
         self.span_sink: Callable[[list[Span]], None] | None = None
         self.drives_a_device: Callable[[int], bool] = lambda pid: False
+        # The recording ended before the collector had started, so /proc tells only of later times.
+        self.is_late = False
         self._doorway = doorway
         self._stirred_s = started_s
         self._border = border
@@ -67,12 +69,13 @@ class Collector:
         # In this order, a process that has ended has nothing left at the door.
         ended = self.processes.find_ended()
         self.admit()
-        self.resident.read_all(self.processes.alive)
+        if not self.is_late:
+            self.resident.read_all(self.processes.alive)
         for process in list(self._spools):
             self._drain(process, is_last or process in ended)
         for process in ended:
             self.processes.retire(process)
-        self.processes.refresh(everything=is_last)
+        self.processes.refresh(everything=is_last, reads_proc=not self.is_late)
 
     def restart(self, started_s: float) -> None:
         self.processes.restart(started_s)
@@ -92,6 +95,8 @@ class Collector:
     def _admit(self, greeting: Greeting) -> None:
         process = self.processes.add(greeting.pid, greeting.parent_pid, greeting.command)
         process.command = greeting.command
+        if greeting.knocked_s is not None:
+            process.note_seen(greeting.knocked_s)
         if process in self._spools:  # it has exec'ed another Python
             self._drain(process, is_last=True)
         if greeting.spool_descriptor is None:
@@ -110,7 +115,9 @@ class Collector:
         is_first = process is self._first_sampled
         fold = Fold(process.pid, greeting.folder, is_first, self._stacks, process.history)
         process.folds.append(fold)
-        self.resident.read(process)
+        self.resident.note_earlier(process, greeting.early_readings)
+        if not self.is_late:
+            self.resident.read(process)
         self._spools[process] = _OpenSpool(reader, fold)
 
     def _drain(self, process: JobProcess, is_last: bool) -> None:

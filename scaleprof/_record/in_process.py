@@ -60,7 +60,9 @@ class InProcess:
         _current.append(self)
         try:
             self._refuse_a_second()
-            recording.collector.sources.find_in_memory = _source_in_memory
+            recording.collector.sources.in_memory = {
+                file: found for file in list(linecache.cache) if (found := _source_in_memory(file))
+            }
             recording.companion.start()
             if recording.companion.wait_for_discovery():
                 load_fit()  # now, since a fork in mid-import would leave NumPy locked in the child

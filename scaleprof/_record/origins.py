@@ -1,7 +1,6 @@
 """Where each sampled function comes from: its file, its source text, and who wrote it."""
 
 import contextlib
-import linecache
 import math
 import os
 import re
@@ -61,7 +60,7 @@ class Origins:
         may_be_fork = parent and parent.command == greeting.command
         loads = Loads(
             procfs.started_unix_s(greeting.pid) or 0.0,
-            has_gaps=greeting.pid == os.getpid(),
+            has_gaps=greeting.was_running,
             forked_from=parent.loads if parent and may_be_fork else None,
         )
         parents_loads = parent.loads if parent else None
@@ -162,14 +161,14 @@ class Origins:
         return Origin(file, version, in_user_file)
 
     def _find_in_memory(self, file: str) -> tuple[str, SourceText] | None:
-        if not (found := self._sources.find_in_memory(file)):
+        if not (found := self._sources.in_memory.get(file)):
             return None
         name, text = found
         known = (each for each in self._sources.known_texts(name) if each.text == text)
         return name, next(known, None) or SourceText.in_memory(name, text)
 
     def _find_pickled(self, code: Code) -> tuple[str, SourceText] | None:
-        cells = filter(None, map(self._find_in_memory, list(linecache.cache)))
+        cells = filter(None, map(self._find_in_memory, self._sources.in_memory))
         loaded = self._texts_known_to(each.loads for each in self._processes.values())
         likely = (
             (file, source)

@@ -90,9 +90,15 @@ class JobProcess:
         if peak_rss_bytes and peak_rss_bytes > self.earlier_peak_bytes:
             self.peak_rss_bytes = max(peak_rss_bytes, self.peak_rss_bytes or 0)
 
-    def begin_at(self, cpu_s: float) -> None:
-        """Takes a count of its CPU time so far that is finer than the ticks in /proc."""
-        self.earlier_cpu_s, self.cpu_s = cpu_s, None
+    def begin_at(self, cpu_s: float, peak_bytes: int = 0) -> None:
+        """Takes the kernel's figures from the start of the recording, if it ran before that."""
+        self.earlier_cpu_s, self.earlier_peak_bytes, self.cpu_s = cpu_s, peak_bytes, None
+
+    def note_seen(self, time_s: float) -> None:
+        """It was there at that time, which may be before the collector was."""
+        self.first_seen_s = min(self.first_seen_s, time_s)
+        if self.cpu_s is None:
+            self.cpu_known_s = min(self.cpu_known_s, time_s)
 
     def note_resident(self, time_ns: int, size: procfs.Resident) -> None:
         self.history.add_resident(time_ns * NANOSECOND, size.total_bytes, size.private_bytes)
@@ -141,8 +147,9 @@ class ProcessTable:
             self.alive[pid].given_rank = rank_in(environment)
         return self.alive[pid]
 
-    def ignore_existing(self) -> None:
-        self._known_pids = procfs.all_pids()
+    def ignore_existing(self, pids: set[int]) -> None:
+        """Takes those that were there when the recording began. Any other may be the job's."""
+        self._known_pids = pids
 
     def restart(self, started_s: float) -> None:
         self.refresh(everything=True)
@@ -159,11 +166,12 @@ class ProcessTable:
         process.ended_s = time.monotonic()
         self._has_retired = True
 
-    def refresh(self, everything: bool = False) -> None:
-        self._find_descendants()
+    def refresh(self, everything: bool = False, reads_proc: bool = True) -> None:
+        if reads_proc:
+            self._find_descendants()
         now_s = time.monotonic()
         for process in self.alive.values():
-            if everything or now_s >= process.next_refresh_s:
+            if reads_proc and (everything or now_s >= process.next_refresh_s):
                 process.refresh(now_s)
         if self._has_retired or everything:
             self._has_retired = False

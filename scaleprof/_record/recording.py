@@ -11,6 +11,7 @@ from scaleprof._findings import find_all
 from scaleprof._masking.profiles import Masker
 from scaleprof._model import Profile, sample_rate_hz, total_energy_j
 from scaleprof._permissions import Restrictions, restrictions_of
+from scaleprof._record import procfs
 from scaleprof._record.assemble import Assembler
 from scaleprof._record.border import Border
 from scaleprof._record.collector import Collector
@@ -72,10 +73,10 @@ class Recording:
     def follow_this_process(self) -> None:
         """Counts from now, and leaves out the children that it has already."""
         processes = self.collector.processes
-        processes.ignore_existing()
+        processes.ignore_existing(procfs.all_pids())
         own = processes.add(os.getpid(), os.getppid(), self._command)
         self.restart()
-        own.begin_at(time.process_time())
+        own.begin_at(time.process_time(), own.earlier_peak_bytes)
         self.guarded(self._start_collecting)
 
     def admit_now(self) -> None:

@@ -2,7 +2,7 @@
 
 import time
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 from scaleprof._record import procfs
 from scaleprof._record.extension import load_extension
@@ -51,6 +51,11 @@ class ResidentWatch:
         if size:
             self._note(process, time.monotonic_ns(), size)
         return size
+
+    def note_earlier(self, process: JobProcess, readings: Iterable[tuple[int, int, int]]) -> None:
+        """Takes those from before the collector ran. They come before any other of the process."""
+        for time_ns, total_bytes, shared_bytes in readings:
+            self._note(process, time_ns, procfs.Resident(total_bytes, shared_bytes))
 
     def hand_over(self, alive: Mapping[int, JobProcess]) -> None:
         """Gives each process what `watch` has read of it."""

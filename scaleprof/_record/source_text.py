@@ -1,11 +1,8 @@
 """One version of a source file, and whether it is the text that some code was compiled from."""
 
-import contextlib
-import contextvars
 import importlib.util
 import math
 import os
-import re
 import stat
 import warnings
 from array import array
@@ -13,7 +10,7 @@ from collections.abc import Iterator
 from functools import cached_property
 from itertools import accumulate, zip_longest
 from types import CodeType
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from scaleprof._permissions import Restriction, Restrictions, restrictions_of
 from scaleprof._record.extension import load_extension
@@ -213,11 +210,9 @@ def _compile(text: str | None, level: int) -> _Compiled:
     if text is None or len(text) > _MAX_COMPILED_CHARACTERS:
         return _Compiled(None, frozenset())
     try:
-        with _own_warnings_ignored():  # the program has shown them
-            # A free-threaded Python can keep other filters in the thread's context.
-            module = contextvars.Context().run(
-                compile, text, _OWN_FILE_NAME, "exec", dont_inherit=True, optimize=level
-            )
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # the program has shown them
+            module = compile(text, _OWN_FILE_NAME, "exec", dont_inherit=True, optimize=level)
     except SyntaxError:
         return _NOT_PYTHON
     except (ValueError, RecursionError, MemoryError):
@@ -232,22 +227,6 @@ def _compile(text: str | None, level: int) -> _Compiled:
         for each in _nested(module)
     )
     return _Compiled(fingerprint(module, True), frozenset(codes))
-
-
-@contextlib.contextmanager
-def _own_warnings_ignored() -> Iterator[None]:
-    """Under the Python API this runs in the program, on a thread of ours.
-
-    The functions of `warnings` would make it forget which of its own warnings it has shown.
-    """
-    filters: Any = warnings.filters
-    own = ("ignore", None, Warning, re.compile(_OWN_FILE_NAME), 0)
-    filters.insert(0, own)
-    try:
-        yield
-    finally:
-        with contextlib.suppress(ValueError):  # the program has reset them
-            filters.remove(own)
 
 
 def _nested(module: CodeType) -> Iterator[CodeType]:

@@ -1,6 +1,6 @@
 """The source text that the profile shows, under a name for each version of a file that ran."""
 
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 from weakref import WeakValueDictionary
@@ -101,8 +101,8 @@ class Sources:
     """Holds a text for as long as the table of stacks has a use for it."""
 
     def __init__(self) -> None:
-        # From a file's name in Python, its name in the profile and its text, if it has no file.
-        self.find_in_memory: Callable[[str], tuple[str, str] | None] = lambda file: None
+        # Cells and the like. By its name in Python: that in the profile, and its text.
+        self.in_memory: dict[str, tuple[str, str]] = {}
         self._on_disk: WeakValueDictionary[str, SourceText] = WeakValueDictionary()
         # Children that come one after another import the same files, which are read only once.
         self._recent: Shelf[SourceText] = Shelf(_MOST_RECENT_BYTES)
