@@ -5,7 +5,7 @@ import json
 import math
 
 import pytest
-from fuzzing import JSON_PIECES, capped, edited, examples, spliced
+from fuzzing import JSON_PIECES, capped, counted, edited, examples, spliced
 from hypothesis import given
 from hypothesis import strategies as st
 from test_amd_rocm_smi import NEW_CARD, OLD_CARD
@@ -53,33 +53,33 @@ def assert_size(size):
     assert size is None or (type(size) is int and 0 <= size < 2**63)
 
 
-@examples(300)
+@examples(300, accepted=0.4)
 @given(printed(NEURON), st.booleans())
 def test_neuron_monitor(output, is_first):
     with capped():
         for line in LineSplitter().feed(output + b"\n"):
-            if report := parse_report(line, our_tag="job", is_first=is_first):
+            if report := counted(parse_report(line, our_tag="job", is_first=is_first)):
                 assert 0 <= report.hardware.core_count <= 4096
                 assert_size(report.hardware.core_memory_bytes)
                 for reading in (report.other_cores, *report.readings.values()):
                     assert_sound(reading)
 
 
-@examples(300)
+@examples(300, accepted=0.4)
 @given(printed(ROCM))
 def test_rocm_smi(output):
     with capped():
-        for card in parse_reports(output.decode(errors="replace")):
+        for card in counted(parse_reports(output.decode(errors="replace"))):
             assert_size(card.total_memory_bytes)
             assert_sound(card.reading)
 
 
-@examples(300)
+@examples(300, accepted=0.4)
 @given(spliced([FDINFO], FDINFO_PIECES))
 def test_fdinfo(text):
     with capped():
         client = parse_client(text.decode(errors="replace"))
-    if client:
+    if counted(client):
         assert client.memory_bytes is None or client.memory_bytes >= 0
         assert all(each.busy >= 0 and each.capacity >= 1 for each in client.engines.values())
 

@@ -9,7 +9,7 @@ import types
 from pathlib import Path
 
 import pytest
-from fuzzing import SCALE, examples, spliced
+from fuzzing import SCALE, counted, examples, spliced
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -81,14 +81,14 @@ def test_far_jumps_and_long_lines(decode, parts):
 ENDLESS_NUMBER = [b"\xe8" + b"\x7f" * 500 + b"\x3f", b"\xf7" + b"\x7e" * 6 + b"\x3e"]
 
 
-@examples(300)
+@examples(300, accepted=0.4)
 @given(
     st.binary() | spliced([assert_agrees.__code__.co_linetable], ENDLESS_NUMBER),
     st.sampled_from([0, 1, 2**31 - 1]),
     st.data(),
 )
 def test_any_bytes_give_lines_that_later_bytes_do_not_change(decode, table, first_line, data):
-    lines = decode(table, first_line)
+    lines = counted(decode(table, first_line))
     assert len(lines) <= len(table) * (8 if sys.version_info >= (3, 11) else MOST_UNITS_PER_BYTE)
     earlier = decode(table[: data.draw(st.integers(0, len(table)))], first_line)
     assert earlier == lines[: len(earlier)]

@@ -3,10 +3,12 @@
 import dataclasses
 import gzip
 import json
+import tempfile
+from pathlib import Path
 
 import pytest
 from export_profiles import full_profile_with_text, two_rank_profile
-from fuzzing import JSON_PIECES, capped, edited, examples, spliced
+from fuzzing import JSON_PIECES, capped, counted, edited, examples, spliced
 from fuzzing.reports import (
     assert_loads_again,
     diff_every_way,
@@ -18,8 +20,8 @@ from hypothesis import given
 from profiles import idling_profile, loop_profile, ranks_profile
 
 from scaleprof._errors import UsageError
-from scaleprof._model import Profile, Statistics
-from scaleprof._profile_json import BadValue, load_profile, reader_of, to_json
+from scaleprof._model import Statistics
+from scaleprof._profile_json import load_profile, to_json
 
 
 def _samples():
@@ -37,14 +39,14 @@ DOCUMENTS = list(map(json.loads, TEXTS))
 FILES = [pack(text.encode()) for text in TEXTS[:2] for pack in (bytes, gzip.compress)]
 
 
-def has_right_types(document):
-    try:
-        return reader_of(Profile)(document) and document.get("format") == "scaleprof"
-    except BadValue:
-        return False
+def does_load(document):
+    with tempfile.TemporaryDirectory() as folder:
+        return loaded(Path(folder, "edited.json"), document) is not None
 
 
-LOADABLE = edited(DOCUMENTS, strangeness=0, most_edits=20, is_kept=has_right_types)
+LOADABLE = edited(DOCUMENTS, strangeness=0, most_edits=20, is_kept=does_load)
+DAMAGED = spliced(FILES, JSON_PIECES) | edited(DOCUMENTS, strangeness=0.8, most_edits=2)
+DAMAGED |= edited(DOCUMENTS, strangeness=0, most_edits=2)
 
 
 def loaded(path, data):
@@ -57,33 +59,35 @@ def loaded(path, data):
     return None
 
 
-@examples(150)
-@given(spliced(FILES, JSON_PIECES) | edited(DOCUMENTS, strangeness=0.8, most_edits=2))
+@examples(200, accepted=0.2)
+@given(DAMAGED)
 def test_a_damaged_file_is_refused_by_view_and_merge_alike(tmp_path, data):
     with capped():
-        is_loaded = loaded(tmp_path / "damaged.json", data) is not None
+        is_loaded = counted(loaded(tmp_path / "damaged.json", data)) is not None
         assert (merged(tmp_path / "damaged.json") is not None) == is_loaded
 
 
-@examples(25)
+@examples(25, accepted=0.5)
 @given(LOADABLE)
 def test_what_loads_can_be_reported(tmp_path, document):
     with capped():
-        if profile := loaded(tmp_path / "odd.json", document):
-            report_every_way(profile)
-            assert_loads_again(profile, tmp_path)
-            report_one_process(profile)
+        profile = loaded(tmp_path / "odd.json", document)
+        counted(document not in DOCUMENTS)
+        report_every_way(profile)
+        assert_loads_again(profile, tmp_path)
+        report_one_process(profile)
 
 
-@examples(15)
+@examples(20, accepted=0.3)
 @given(LOADABLE, LOADABLE)
 def test_what_loads_can_be_merged_and_compared(tmp_path, first, second):
     paths = tmp_path / "first.json", tmp_path / "second.json"
     with capped():
-        if loaded(paths[0], first) and loaded(paths[1], second):
-            diff_every_way(*paths)
-            if profile := merged(*paths):
-                report_every_way(profile)
+        assert loaded(paths[0], first)
+        assert loaded(paths[1], second)
+        diff_every_way(*paths)
+        if profile := counted(merged(*paths)):
+            report_every_way(profile)
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,7 @@ import os
 import time
 
 import pytest
-from fuzzing import capped, examples, spliced
+from fuzzing import capped, counted, examples, spliced
 from fuzzing.reports import assert_loads_again, report_every_way
 from fuzzing.spools import RANDOMS, RING_WORDS, Spool, greeting_for, knock, make_records
 from hypothesis import given
@@ -44,24 +44,26 @@ def with_damaged_spool(random):
                 recording.collector.collect()
                 recording.collector.settle()
 
-    return recorded(act)
+    profile = recorded(act)
+    counted(profile.lines)
+    return profile
 
 
-@examples(150)
+@examples(150, accepted=0.4)
 @given(RANDOMS)
 def test_a_damaged_spool_gives_a_profile_that_loads(tmp_path, random):
     with capped():
         assert_loads_again(with_damaged_spool(random), tmp_path)
 
 
-@examples(10)
+@examples(10, accepted=0.4)
 @given(RANDOMS)
 def test_that_profile_can_be_reported(random):
     with capped():
         report_every_way(with_damaged_spool(random))
 
 
-@examples(100)
+@examples(100, accepted=0.2)
 @given(st.data(), st.integers(0, 3), st.booleans())
 def test_a_damaged_greeting_leaves_no_descriptor_open(tmp_path, data, count, is_spool):
     def act(recording, spool):
@@ -75,7 +77,9 @@ def test_a_damaged_greeting_leaves_no_descriptor_open(tmp_path, data, count, is_
             assert len(os.listdir("/proc/self/fd")) <= before
 
     with capped():
-        assert_loads_again(recorded(act), tmp_path)
+        profile = recorded(act)
+        assert_loads_again(profile, tmp_path)
+    counted(profile.processes)
 
 
 @examples(60)
@@ -90,7 +94,7 @@ def test_the_reader_gives_back_what_was_written_lap_after_lap(random):
             assert reader.take(random.random() < 0.5) == b"".join(written)
 
 
-@examples(200)
+@examples(200, accepted=0.4)
 @given(RANDOMS)
 def test_the_reader_keeps_within_a_spool_that_is_written_over(random):
     with capped(), Spool() as spool, contextlib.suppress(ValueError):
@@ -98,7 +102,7 @@ def test_the_reader_keeps_within_a_spool_that_is_written_over(random):
         for data in make_records(random):
             spool.write(data)
             spool.scribble(random)
-            taken = reader.take(random.random() < 0.5)
+            taken = counted(reader.take(random.random() < 0.5))
             assert len(taken) % 8 == 0
             assert len(taken) <= 8 * RING_WORDS
 

@@ -3,7 +3,7 @@
 import gzip
 import json
 
-from fuzzing import JSON_PIECES, capped, edited, examples, spliced
+from fuzzing import JSON_PIECES, capped, counted, edited, examples, spliced
 from fuzzing.reports import report_every_way
 from hypothesis import given
 from trace_builder import AUTOGRAD, imported, one_step
@@ -38,21 +38,23 @@ EDITED = edited([DOCUMENT], most_edits=8).map(lambda document: json.dumps(docume
 DAMAGED = EDITED | spliced([TEXTS[0], gzip.compress(TEXTS[0])], JSON_PIECES)
 
 
-@examples(200)
+@examples(200, accepted=0.4)
 @given(DAMAGED)
 def test_a_damaged_trace_gives_a_profile_that_loads(tmp_path, data):
     (tmp_path / "damaged.json").write_bytes(data)
     with capped():
-        _imported_or_refused(tmp_path / "damaged.json")
+        profile = _imported_or_refused(tmp_path / "damaged.json")
+    counted(profile and profile.kernels)
 
 
-@examples(15)
+@examples(15, accepted=0.4)
 @given(EDITED)
 def test_it_can_be_reported_beside_a_sound_one(tmp_path, data):
     (tmp_path / "damaged.json").write_bytes(data)
     (tmp_path / "sound.json").write_bytes(TEXTS[1])
     with capped():
-        if profile := _imported_or_refused(tmp_path / "damaged.json", tmp_path / "sound.json"):
+        paths = tmp_path / "damaged.json", tmp_path / "sound.json"
+        if profile := counted(_imported_or_refused(*paths)):
             report_every_way(profile)
 
 

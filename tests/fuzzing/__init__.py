@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+import functools
 import os
 import resource
 import signal
@@ -18,14 +19,40 @@ MOST_CPU_S = 10
 MOST_BYTES = 1 << 30
 
 
-def examples(count):
-    return settings(
+_accepted = []
+
+
+def examples(count, accepted=None):
+    """`accepted` is the least share of the inputs that must get past the first checks.
+
+    A test that says so of each input through `counted` fails if its generator makes only rubbish.
+    """
+    configure = settings(
         max_examples=round(count * (SCALE or 1)),
         derandomize=not SCALE,
         database=None,
         deadline=None,
         suppress_health_check=list(HealthCheck),
     )
+
+    def decorate(test):
+        test = configure(test)
+
+        @functools.wraps(test)
+        def run(*arguments, **keywords):
+            _accepted.clear()
+            test(*arguments, **keywords)
+            assert sum(_accepted) >= accepted * len(_accepted) > 0
+
+        return test if accepted is None else run
+
+    return decorate
+
+
+def counted(result):
+    """Returns what a reader made of one input, which is empty or None if it was refused."""
+    _accepted.append(bool(result))
+    return result
 
 
 @contextlib.contextmanager
