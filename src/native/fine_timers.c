@@ -55,7 +55,7 @@ bool fine_timers_are_on_trial(void) { return settings.period_ns >= settings.tick
 static bool has_met_no_tick(const Thread *thread)
 {
     int64_t ticks_ns = read_clock(thread_clock(thread->tid, CPU_ALL_TICKS));
-    return ticks_ns - thread->sampled.all_ticks_ns < LONGEST_WITHOUT_SIGNAL / 2;
+    return ticks_ns - thread_last_sampled(thread).all_ticks_ns < LONGEST_WITHOUT_SIGNAL / 2;
 }
 
 static bool is_wanted(const Thread *thread)

@@ -205,8 +205,11 @@ static void on_signal(int Py_UNUSED(number), siginfo_t *signal, void *context)
     int64_t began_ns = now_ns();
     atomic_fetch_add(&handlers_running, 1);
     Thread *thread = has_valid_arguments() ? thread_of_signal(signal) : NULL;
-    if (thread && sample_unless_resting(thread, signal, context))
-        ADD(samples_taken, 1);
+    if (thread) {
+        thread_begin_signal(thread);
+        ADD(samples_taken, sample_unless_resting(thread, signal, context));
+        thread_end_signal(thread);
+    }
     ADD(time_taken_ns, now_ns() - began_ns);
     atomic_fetch_sub(&handlers_running, 1);
     errno = saved_errno;

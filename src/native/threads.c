@@ -283,6 +283,7 @@ void thread_add_foreign(pid_t tid, unsigned long pthread, const PyThreadState *s
 void thread_remove(Thread *thread)
 {
     timer_remove(thread);
+    Mark sampled = thread_last_sampled(thread); /* also orders its last signal before any reuse */
 
     ThreadEndRecord record = {.thread = thread->number};
     int64_t cpu_ns = read_clock(thread_clock(thread->tid, CPU_EXACT)), wall_ns = now_ns();
@@ -291,7 +292,7 @@ void thread_remove(Thread *thread)
         if (thread->standing_at)
             thread_report_wait(thread, wall_ns, INT64_MAX, wall_ns - ran, 0);
         if (!thread->is_foreign) {
-            int64_t owed_ns = cpu_ns - thread->sampled.cpu_ns + thread->tally.balance_ns;
+            int64_t owed_ns = cpu_ns - sampled.cpu_ns + thread->tally.balance_ns;
             record.cpu_ns = thread->is_armed ? larger(owed_ns, 0) : 0;
             record.wait_ns = thread_claim_wait(thread, wall_ns, cpu_ns, INT64_MAX);
         }

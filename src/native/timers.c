@@ -75,16 +75,11 @@ void timer_update(Thread *thread)
     bool wanted = thread->has_timer && signal_is_ours && !thread->blocks_signal;
     if (wanted == thread->is_armed)
         return;
-    Mark now = thread_read_clocks(thread), *sampled = &thread->sampled;
-    if (wanted) { /* what ran unsampled must not land on the next line that is sampled */
-        sampled->wall_ns += now.wall_ns - thread->disarmed.wall_ns;
-        sampled->cpu_ns += now.cpu_ns - thread->disarmed.cpu_ns;
-        sampled->all_ticks_ns += now.all_ticks_ns - thread->disarmed.all_ticks_ns;
-        sampled->user_ticks_ns += now.user_ticks_ns - thread->disarmed.user_ticks_ns;
-        sampled->voluntary_switches = -1;
-    } else {
+    Mark now = thread_read_clocks(thread);
+    if (wanted) /* what ran unsampled must not land on the next line that is sampled */
+        thread_skip(thread, thread->disarmed, now);
+    else
         thread->disarmed = now;
-    }
     thread->is_armed = wanted;
     set_timer(thread, wanted && !thread->is_held); /* else thread_follow_mask starts it */
 }
@@ -122,9 +117,9 @@ static void give_way_late(Thread *thread)
 {
     thread->blocks_signal = true;
     timer_update(thread);
-    thread->disarmed = thread->sampled;
+    thread->disarmed = thread_last_sampled(thread);
     ADD(spool->lost_cpu_ns[LOSS_SIGNAL_BLOCKED],
-        larger(thread->observed_cpu_ns - thread->sampled.cpu_ns, 0));
+        larger(thread->observed_cpu_ns - thread->disarmed.cpu_ns, 0));
 }
 
 /* A thread's own queue is served before the process's, so ours comes first if it is there. */
@@ -173,7 +168,7 @@ void thread_follow_mask(Thread *own)
 static bool has_missed_signals(const Thread *thread)
 {
     int64_t user_ns = read_clock(thread_clock(thread->tid, CPU_USER_TICKS));
-    return user_ns - thread->sampled.user_ticks_ns > LONGEST_SIGNAL_SILENCE;
+    return user_ns - thread_last_sampled(thread).user_ticks_ns > LONGEST_SIGNAL_SILENCE;
 }
 
 bool thread_follow_native_mask(Thread *thread)
