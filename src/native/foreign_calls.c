@@ -101,7 +101,7 @@ static void redirect_calls(PyTypeObject *type)
 {
     if (!type->tp_call || !type->tp_as_buffer || !(get_buffer = type->tp_as_buffer->bf_getbuffer))
         return;
-    data_type = (PyTypeObject *)Py_NewRef(type->tp_base);
+    Py_XSETREF(data_type, (PyTypeObject *)Py_NewRef(type->tp_base));
     find_addresses(RTLD_DEFAULT);
     slot_redirect(type, "__call__", offsetof(PyTypeObject, tp_call), call_foreign,
                   (void **)&original_call);
@@ -109,7 +109,7 @@ static void redirect_calls(PyTypeObject *type)
 
 void foreign_calls_watch(PyObject *ctypes_module)
 {
-    PyObject *type = original_call ? NULL : PyObject_GetAttrString(ctypes_module, "CFuncPtr");
+    PyObject *type = PyObject_GetAttrString(ctypes_module, "CFuncPtr");
     if (type && PyType_Check(type))
         redirect_calls((PyTypeObject *)type);
     Py_XDECREF(type);
