@@ -14,7 +14,7 @@ from scaleprof._record.greeting import Doorway, Greeting
 from scaleprof._record.processes import JobProcess, ProcessTable
 from scaleprof._record.resident import ResidentWatch
 from scaleprof._record.sources import Sources
-from scaleprof._record.spool import LOSS_CAUSES, REFUSED_OBSERVER
+from scaleprof._record.spool import LOSS_CAUSES, REFUSED_OBSERVER, describe_troubles
 from scaleprof._record.stacks import StackTable
 
 if TYPE_CHECKING:
@@ -32,6 +32,7 @@ class _OpenSpool:
     reader: "SpoolReader"
     fold: Fold
     lost_ns: tuple[int, ...] = (0,) * len(LOSS_CAUSES)
+    trouble: str | None = None  # as last described; its count can grow
 
 
 class Collector:
@@ -136,6 +137,8 @@ class Collector:
         self.refusals |= refusals
         if refusals & REFUSED_OBSERVER:
             process.trouble = process.trouble or _NO_OBSERVER
+        if process.trouble in (None, spool.trouble):
+            process.trouble = spool.trouble = describe_troubles(*reader.troubles())
         process.note_usage(heartbeat_ns * NANOSECOND, cpu_ns * NANOSECOND, peak_rss_bytes)
         for cause, total_ns, known_ns in zip(LOSS_CAUSES, lost_ns, spool.lost_ns, strict=True):
             if total_ns != known_ns:
