@@ -2,6 +2,7 @@
 
 import json
 import os
+import signal
 import subprocess
 import sys
 import sysconfig
@@ -11,8 +12,14 @@ from functools import cached_property
 from pathlib import Path
 
 import pytest
+import reruns
 
 SCALEPROF = [sys.executable, "-m", "scaleprof"]
+CRASHES = {signal.SIGSEGV, signal.SIGBUS, signal.SIGILL, signal.SIGABRT}
+
+
+def pytest_configure(config):
+    config.pluginmanager.register(reruns.FailureLog())
 
 
 @dataclass
@@ -38,7 +45,7 @@ class Run:
 
 
 @pytest.fixture
-def run_in_folder(tmp_path):
+def run_in_folder(tmp_path, request):
     def run(*command, env=None, **keywords):
         done = subprocess.run(
             command,
@@ -50,6 +57,8 @@ def run_in_folder(tmp_path):
             timeout=120,
             **keywords,
         )
+        if -done.returncode in CRASHES or "scaleprof failed with" in done.stderr:
+            request.node.user_properties.append(reruns.CRASHED)
         return Run(done.returncode, done.stdout, done.stderr, tmp_path)
 
     return run

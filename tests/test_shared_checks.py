@@ -22,19 +22,17 @@ def check(script, *arguments):
     return done
 
 
-def score(*workloads):
+def score():
     """Returns the misplaced percentage by workload, and the workloads that missed a limit."""
-    output = check("accuracy/score.py", *workloads).stdout
+    output = check("accuracy/score.py").stdout
     misplaced = re.findall(r"^(\w+) +misplaced +([\d.]+)%", output, re.MULTILINE)
     short = re.search(r"short: (.*)", output)[1].split(", ")
     return {name: float(pct) for name, pct in misplaced}, [n for n in short if n != "none"]
 
 
+@pytest.mark.timing
 def test_line_attribution_is_accurate():
     misplaced, short = score()
-    if short:  # the scores are statistical, so a workload that misses gets one more run
-        again, short = score(*(SHARED / "accuracy" / "workloads" / f"{n}.py" for n in short))
-        misplaced.update(again)
     assert short == []
     assert sum(misplaced.values()) / len(misplaced) <= MOST_MEAN_MISPLACED_PCT
 
