@@ -9,8 +9,9 @@ import pytest
 
 from scaleprof._findings.memory_leak import leaks
 from scaleprof._model import Cost, Line, Process, Profile
-from scaleprof._record.heap import CHANGE, HEADER, IS_LAST, IS_WHOLE, Heap
+from scaleprof._record.heap import Heap
 from scaleprof._record.heap_trend import SAMPLE_BYTES
+from scaleprof._record.spool import HEAP_CHANGE, HEAP_HEADER, HEAP_IS_LAST, HEAP_IS_WHOLE
 from scaleprof._record.stacks import Function, StackNode
 
 MIB = 1 << 20
@@ -30,12 +31,12 @@ class Job:
         self.heap = Heap(lambda thread, stack: (nodes[stack], self.costs[stack]))
         self.report(0)
 
-    def report(self, time_s, *changes, flags=IS_WHOLE, thread=1):
-        body = b"".join(CHANGE.pack(stack, thread, 0, size) for stack, size in changes)
-        self.heap.feed(HEADER.pack(round(time_s * 1e9), flags) + body)
+    def report(self, time_s, *changes, flags=HEAP_IS_WHOLE, thread=1):
+        body = b"".join(HEAP_CHANGE.pack(stack, thread, 0, size) for stack, size in changes)
+        self.heap.feed(HEAP_HEADER.pack(round(time_s * 1e9), flags) + body)
 
     def piled_mib(self, end_s):
-        self.report(end_s, flags=IS_WHOLE | IS_LAST)
+        self.report(end_s, flags=HEAP_IS_WHOLE | HEAP_IS_LAST)
         self.heap.settle()
         return sum(cost.memory_piled_bytes or 0 for cost in self.costs.values()) / MIB
 
@@ -160,7 +161,7 @@ def test_a_restart_forgets_the_peak_of_the_warm_up():
 
 def test_a_damaged_record_is_refused():
     with pytest.raises(ValueError, match="damaged"):
-        Job().heap.feed(bytes(HEADER.size + 8))
+        Job().heap.feed(bytes(HEAP_HEADER.size + 8))
 
 
 def test_a_week_of_short_threads_takes_little_memory():

@@ -1,17 +1,21 @@
 """Follows one process's asyncio tasks and event loops, from the facts of task_records.h."""
 
-import struct
 from collections import deque
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from scaleprof._model import Cost
 from scaleprof._record.parking import is_idle_loop
-from scaleprof._record.spool import check_amount
+from scaleprof._record.spool import (
+    TASK_FACT,
+    TASKS_AWAIT,
+    TASKS_CALLBACK_WAITS,
+    TASKS_LONG_STEP,
+    TASKS_LOOP,
+    TASKS_WAIT,
+    check_amount,
+)
 from scaleprof._record.stacks import CostAt, StackNode
-
-_FACT = struct.Struct("<IIQQ")
-_AWAIT, _LOOP, _WAIT, _LONG_STEP, _CALLBACK_WAITS = range(1, 6)
 
 _NANOSECOND = 1e-9
 _MOST_WATCHED_THREADS = 1024
@@ -118,18 +122,18 @@ class EventLoops:
         self._blockers: dict[int, _Blocker] = {}  # by the identity of the cost
 
     def feed(self, record: bytes) -> None:
-        if len(record) % _FACT.size:
+        if len(record) % TASK_FACT.size:
             raise ValueError("a record has the wrong length")
-        for kind, thread, first, second in _FACT.iter_unpack(record):
-            if kind == _AWAIT:
+        for kind, thread, first, second in TASK_FACT.iter_unpack(record):
+            if kind == TASKS_AWAIT:
                 if found := self._cost_at(thread, first):
                     found[1].await_s = (found[1].await_s or 0.0) + second * _NANOSECOND
-            elif kind in (_WAIT, _CALLBACK_WAITS):
+            elif kind in (TASKS_WAIT, TASKS_CALLBACK_WAITS):
                 if found := self._cost_at(thread, first):
-                    self._wait_in_loop(thread, *found, second, kind == _CALLBACK_WAITS)
-            elif kind == _LOOP:
+                    self._wait_in_loop(thread, *found, second, kind == TASKS_CALLBACK_WAITS)
+            elif kind == TASKS_LOOP:
                 self._watch(thread)
-            elif kind == _LONG_STEP:
+            elif kind == TASKS_LONG_STEP:
                 self._long_step(self._watch(thread), first, second)
 
     def note_run(self, thread: int, node: StackNode, cost: Cost, end_ns: int, cpu_ns: int) -> None:

@@ -109,6 +109,8 @@ class Fold:
                 self._thread_start(*fields)
             elif kind == Kind.THREAD_END:
                 self._thread_end(*fields)
+            else:
+                raise ValueError(f"a record of kind {kind} has no reader")
         self.growth.charge()
 
     def settle(self) -> None:

@@ -7,15 +7,17 @@ from dataclasses import dataclass
 
 from scaleprof._activity import LineKey
 from scaleprof._model import Cost
-from scaleprof._record.heap_trend import SAMPLE_BYTES, Trend
-from scaleprof._record.spool import NO_STACK, check_amount
+from scaleprof._record.heap_trend import Trend
+from scaleprof._record.spool import (
+    HEAP_CHANGE,
+    HEAP_HEADER,
+    HEAP_IS_LAST,
+    HEAP_IS_WHOLE,
+    NO_STACK,
+    SAMPLE_BYTES,
+    check_amount,
+)
 from scaleprof._record.stacks import CostAt
-
-# As in src/native/heap_blocks.c. A report lists the changes since the last, in one record or more.
-HEADER = struct.Struct("<qQ")  # time_ns, flags
-CHANGE = struct.Struct("<QIIq")  # stack, thread, is_borrowed, bytes
-IS_WHOLE = 1
-IS_LAST = 2
 
 # The most resident memory that a byte asked for takes. A float of 24 bytes takes 32, and small
 # blocks are only estimated. A large one is rounded up to pages, which may be huge ones.
@@ -72,16 +74,16 @@ class Heap:
 
     def feed(self, record: bytes) -> None:
         try:
-            time_ns, flags = HEADER.unpack_from(record)
-            changes = CHANGE.iter_unpack(record[HEADER.size :])
+            time_ns, flags = HEAP_HEADER.unpack_from(record)
+            changes = HEAP_CHANGE.iter_unpack(record[HEAP_HEADER.size :])
         except struct.error:
             raise ValueError("a record is damaged") from None
         for stack, thread, is_borrowed, change_bytes in changes:
             check_amount(abs(change_bytes))
             self._note((stack, thread, is_borrowed), change_bytes)
-        if flags & IS_WHOLE:
+        if flags & HEAP_IS_WHOLE:
             self._apply(time_ns / 1e9)
-            self._has_ended = bool(flags & IS_LAST)
+            self._has_ended = bool(flags & HEAP_IS_LAST)
 
     def restart(self) -> None:
         """Forgets the peak and the trends so far. What is live stays on its lines."""

@@ -3,8 +3,7 @@
 import math
 from itertools import accumulate, pairwise
 
-# As in src/native/heap_countdown.h.
-SAMPLE_BYTES = 512 << 10
+from scaleprof._record.spool import SAMPLE_BYTES
 
 _FIRST_SLICE_S = 0.02
 _MOST_SLICES = 200

@@ -8,7 +8,6 @@ import bisect
 import functools
 import os
 import re
-import struct
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
@@ -17,12 +16,17 @@ from typing import NamedTuple
 from scaleprof._model import Cost
 from scaleprof._record.groups import Group, ThreadPlace
 from scaleprof._record.growth import Growth
-from scaleprof._record.spool import check_amount
+from scaleprof._record.spool import (
+    POOL_FACT,
+    POOLS_BLOCKED_IN,
+    POOLS_CPU,
+    POOLS_HELPER_IN,
+    POOLS_LIBRARY,
+    POOLS_RUNS_IN,
+    check_amount,
+)
 from scaleprof._record.stacks import StackNode
 from scaleprof._record.wait_kinds import ALONE, waits_for
-
-_FACT = struct.Struct("<QQQQQ")
-_CPU, _LIBRARY, _HELPER_IN, _RUNS_IN, _BLOCKED_IN = range(1, 6)
 
 _NANOSECOND = 1e-9
 # A running thread's CPU clock reaches the process's clock up to a scheduler tick late.
@@ -106,22 +110,22 @@ class HelperCallers:
 
     def feed(self, record: bytes, standing: Callable[[int], Iterable[Stay]]) -> None:
         """`standing` gives the waits that still last, as stays that end at a given time."""
-        if len(record) < _FACT.size:
+        if len(record) < POOL_FACT.size:
             raise ValueError("a record has the wrong length")
-        kind, first, second, third, fourth = _FACT.unpack_from(record)
-        if kind == _CPU:
+        kind, first, second, third, fourth = POOL_FACT.unpack_from(record)
+        if kind == POOLS_CPU:
             check_amount(second | third | fourth)
             self._charge(first, second, third, fourth, standing(fourth))
-        elif kind == _LIBRARY:
+        elif kind == POOLS_LIBRARY:
             self._sends_libraries = True
-            path = os.fsdecode(record[_FACT.size :].rstrip(b"\0"))
+            path = os.fsdecode(record[POOL_FACT.size :].rstrip(b"\0"))
             self._add_library(_Library(first, second, path, bool(third)))
-        elif kind == _HELPER_IN and (library := self._library_at(second)):
+        elif kind == POOLS_HELPER_IN and (library := self._library_at(second)):
             self._pool_at(first).runs.add(library.path)
-        elif kind == _BLOCKED_IN and first in self._nodes:
+        elif kind == POOLS_BLOCKED_IN and first in self._nodes:
             if library := self._library_at(second):
                 self._blocked_in[self._nodes[first]].add(library.path)
-        elif kind == _RUNS_IN and (node := self._nodes.get(first)):
+        elif kind == POOLS_RUNS_IN and (node := self._nodes.get(first)):
             self._note_address(node, second)
 
     def _charge(
