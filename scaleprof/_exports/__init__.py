@@ -1,10 +1,14 @@
 """A profile in each format that `-o` can name. A format's module loads only when it is used."""
 
+from __future__ import annotations
+
 import os
 from collections.abc import Callable
 from functools import partial
+from typing import TYPE_CHECKING
 
-from scaleprof._model import Profile
+if TYPE_CHECKING:  # checking a name must not load the model, which takes 30 ms
+    from scaleprof._model import Profile
 
 WHOLE_PROFILE_FORMATS = (".json", ".json.gz")
 PROFILE_FORMATS = (
