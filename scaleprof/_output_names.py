@@ -3,7 +3,6 @@
 import itertools
 import os
 import re
-import socket
 from collections.abc import Mapping, Sequence
 
 from scaleprof._errors import UsageError
@@ -23,7 +22,11 @@ _NODE_COUNT_VARIABLES = ("GROUP_WORLD_SIZE", "PET_NNODES")
 def filled_in(name: str, environment: Mapping[str, str], arguments: Sequence[str]) -> str:
     """With {host}, {rank} and {pid} replaced. A process that is no rank counts as rank 0."""
     number, _ = _place(environment, arguments)
-    values = {"host": _host(), "rank": str(number), "pid": str(os.getpid())}
+    values = {
+        "host": _host() if "{host}" in name else "",
+        "rank": str(number),
+        "pid": str(os.getpid()),
+    }
     for word in _PLACEHOLDER.findall(name):
         if word not in values:
             raise UsageError(
@@ -66,6 +69,8 @@ def _tagged(name: str, tags: list[str]) -> str:
 
 
 def _host() -> str:
+    import socket  # it takes 7 ms
+
     return re.sub(r"[^\w.-]", "_", socket.gethostname()).strip(".") or "localhost"
 
 

@@ -7,14 +7,18 @@ import os
 import stat
 import sys
 from collections.abc import Callable
-from typing import BinaryIO
+from typing import TYPE_CHECKING, BinaryIO
 
 from scaleprof._errors import UsageError
 from scaleprof._exports import PROFILE_FORMATS, WHOLE_PROFILE_FORMATS, render, split_ending
-from scaleprof._model import Profile
 from scaleprof._output_claims import Claim
 from scaleprof._output_names import filled_in, kept_apart, private_name
 from scaleprof._permissions import Restrictions, limited_mode, not_enforced_at, restrictions_of
+
+if (
+    TYPE_CHECKING
+):  # the Python API checks its outputs in the program, where the model is slow to load
+    from scaleprof._model import Profile
 
 DEFAULT_OUTPUTS = ("scaleprof.json", "scaleprof.html")
 
@@ -60,7 +64,7 @@ class Output:
         """Whether the file can be loaded again, so that no choice of a report may narrow it."""
         return self.extension in WHOLE_PROFILE_FORMATS
 
-    def save(self, profile: Profile, top: int | None = None) -> None:
+    def save(self, profile: "Profile", top: int | None = None) -> None:
         self.replace_with(render(profile, self.extension, top), restrictions=profile.restrictions)
 
     def replace_with(
