@@ -4,20 +4,10 @@
 #include <sys/mman.h>
 
 #include "heap_countdown.h"
+#include "heap_records.h"
 #include "spool.h"
 
-enum { BITS_PER_BUCKET = 16, FIRST_ARRAY_BYTES = 1 << 16, CHANGES_PER_RECORD = 128 };
-
-/* scaleprof/_record/heap.py parses this. Only a whole report is a true state of the heap. */
-enum { REPORT_IS_WHOLE = 1, REPORT_IS_LAST = 2 };
-typedef struct {
-    int64_t time_ns;
-    uint64_t flags;
-    struct {
-        Origin origin;
-        int64_t bytes;
-    } changes[CHANGES_PER_RECORD]; /* only the used part is written */
-} HeapRecord;
+enum { BITS_PER_BUCKET = 16, FIRST_ARRAY_BYTES = 1 << 16 };
 
 /* In pages of its own, since the program's allocator is what we are inside of. */
 typedef struct {
@@ -119,13 +109,13 @@ bool blocks_report(int64_t time_ns, bool is_last)
     BlockId next = pool.items ? block(0)->later_change : 0;
     do {
         size_t count = 0;
-        for (; next && count < CHANGES_PER_RECORD; next = block(next)->later_change, count++) {
+        for (; next && count < MAX_HEAP_CHANGES; next = block(next)->later_change, count++) {
             const Block *changed = block(next);
             record.changes[count].origin = changed->origin;
             record.changes[count].bytes = (int64_t)(changed->bytes - changed->reported_bytes);
         }
         record.time_ns = time_ns;
-        record.flags = next ? 0 : is_last ? REPORT_IS_WHOLE | REPORT_IS_LAST : REPORT_IS_WHOLE;
+        record.flags = next ? 0 : is_last ? HEAP_IS_WHOLE | HEAP_IS_LAST : HEAP_IS_WHOLE;
         size_t size = offsetof(HeapRecord, changes) + count * sizeof *record.changes;
         if (!spool_write(RECORD_HEAP, &record, size))
             return false;
