@@ -28,6 +28,12 @@ static uint64_t command_hash;
 /* Moves with any generation and with the spool, and so voids all recent sites at once. */
 static _Atomic uint64_t epoch;
 
+/* The launcher forgets a rare generated function after two eras, so each era defines its own. */
+enum { FUNCTIONS_PER_ERA = 1024 };
+static _Atomic uint64_t functions_defined;
+
+static uint64_t function_era(void) { return LOAD(functions_defined) / FUNCTIONS_PER_ERA; }
+
 static _Atomic uint32_t *generation_of(const void *code)
 {
     return &generations[hash_with(0, (uintptr_t)code) % GENERATIONS];
@@ -128,8 +134,14 @@ static Lookup define_function(const PyCodeObject *copy, FunctionRecord *record, 
     id = hash_with(id, record->name_width * 8u + record->file_width);
     record->id = id = hash_bytes(id, record->text, text_size);
     size_t size = offsetof(FunctionRecord, text) + text_size;
-    bool is_defined = spool_has_defined(id) || spool_define(id, RECORD_FUNCTION, record, size);
-    return is_defined ? LOOKUP_OK : LOOKUP_RING_FULL;
+    uint64_t key = hash_with(id, function_era());
+    if (spool_has_defined(key))
+        return LOOKUP_OK;
+    if (!spool_define(key, RECORD_FUNCTION, record, size))
+        return LOOKUP_RING_FULL;
+    if ((atomic_fetch_add(&functions_defined, 1) + 1) % FUNCTIONS_PER_ERA == 0)
+        atomic_fetch_add(&epoch, 1);
+    return LOOKUP_OK;
 }
 
 /* `position` may be at the jump, at a prefix that widens its argument, or just before those. */
@@ -227,7 +239,7 @@ static Lookup look_up_original(Frame frame, SiteScratch *scratch, Site *site)
 static Lookup look_up_shared(Frame frame, SiteScratch *scratch, Site *site)
 {
     bool is_in_copy = IS_FREE_THREADED && frame.bytecode_copy != 0;
-    uint64_t era = spool_number << 32 | LOAD(*generation_of(frame.code));
+    uint64_t era = (spool_number + function_era()) << 32 | LOAD(*generation_of(frame.code));
     uint64_t identity = hash_with((uintptr_t)frame.code, era);
     uint64_t key = hash_with(identity, (uint64_t)frame.position);
     if (is_in_copy)
