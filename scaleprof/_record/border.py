@@ -6,6 +6,7 @@ from collections.abc import Iterable
 
 import scaleprof
 from scaleprof._generated_paths import is_generated_path
+from scaleprof._record.file_access import patiently
 
 _PACKAGE_FOLDERS = ("/site-packages/", "/dist-packages/")
 
@@ -18,7 +19,9 @@ def absolute_file(file: str, folder: str) -> str:
     path = os.path.join(folder, file)
     try:
         # Dropping "x/.." is wrong where x is a link.
-        return os.path.realpath(path) if "/../" in path else os.path.abspath(path)
+        if "/../" in path:
+            return patiently(path, lambda: os.path.realpath(path))
+        return os.path.abspath(path)
     except (OSError, ValueError):  # the working folder has gone, or no file can have this name
         return path
 

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from scaleprof._activity import Span
 from scaleprof._record.border import Border
+from scaleprof._record.compiler import stop_compiler
 from scaleprof._record.extension import load_extension
 from scaleprof._record.fold import NANOSECOND, Fold
 from scaleprof._record.greeting import Doorway, Greeting
@@ -77,6 +78,8 @@ class Collector:
         for process in ended:
             self.processes.retire(process)
         self.processes.refresh(everything=is_last, reads_proc=not self.is_late)
+        if is_last:
+            stop_compiler()
 
     def restart(self, started_s: float) -> None:
         self.processes.restart(started_s)

@@ -13,6 +13,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from scaleprof._record.file_access import patiently
 from scaleprof._record.shelf import Shelf
 from scaleprof._record.source_text import Code, SourceText, is_same_text
 from scaleprof._record.spool import LoadKind
@@ -141,7 +142,10 @@ class Loads:
         # Otherwise it may as well come from a text that was lost.
         if len(sources) == len(loads) and len(self._of(file)) < _MAX_LOADS_OF_A_FILE:
             yield from sources
-        hook_times = _import_hook_cache_times(file) if on_disk else ()
+        hook_times: list[float] = []
+        if on_disk:
+            with contextlib.suppress(TimeoutError):
+                hook_times = patiently(file, lambda: list(_import_hook_cache_times(file)))
         if on_disk and any(on_disk.changed_s < max(each, self.started_s) for each in hook_times):
             yield on_disk
 
@@ -162,7 +166,7 @@ class Loads:
 
 def _cache_time(file: str) -> float:
     try:
-        return os.stat(importlib.util.cache_from_source(file)).st_mtime
+        return patiently(file, lambda: os.stat(importlib.util.cache_from_source(file))).st_mtime
     except OSError:
         return 0.0
 

@@ -114,8 +114,12 @@ class Origins:
         if file == "<string>":
             return self._origin(file, None)
         file = process.loads.paths.get(file) or _locate(file, pid, folder)
-        on_disk = self._sources.on_disk(file, self._border.is_user_file(file))
         is_library = self._border.library_path(file) is not None
+        is_needed = self._border.is_user_file(file)
+        if is_library and not is_needed:
+            on_disk = self._sources.on_disk_lately(file)
+        else:
+            on_disk = self._sources.on_disk(file, is_needed)
         others = self._sources.known_texts(file)
         source = process.loads.text_of(code, file, on_disk, others, is_library)
         is_generated = process.loads.is_generated(file, source) or (
@@ -216,7 +220,7 @@ def _locate(file: str, pid: int, folder: str, text: str | None = None) -> str:
 
     If both have such a file, the one with this text is preferred.
     """
-    if is_pseudo_file(file):
+    if is_pseudo_file(file) or (os.path.isabs(file) and os.path.normpath(file) == file):
         return file
     folders = [folder]
     if not os.path.isabs(file):

@@ -4,42 +4,22 @@ import importlib.util
 import math
 import os
 import stat
-import warnings
 from array import array
-from collections.abc import Iterator
-from functools import cached_property
+from collections import defaultdict
+from collections.abc import Iterable
+from functools import cached_property, partial
 from itertools import accumulate, zip_longest
-from types import CodeType
-from typing import NamedTuple
+from typing import BinaryIO
 
 from scaleprof._permissions import Restriction, Restrictions, restrictions_of
-from scaleprof._record.extension import load_extension
+from scaleprof._record.compiler import Code, Compiled, compile_text
+from scaleprof._record.file_access import open_regular, patiently
+
+__all__ = ["Code", "SourceText", "decode", "is_same_text", "restrictions_now"]
 
 _MAX_FILE_BYTES = 4 << 20
 _OVERHEAD_BYTES = 3 << 10  # of the objects that describe a text
-_MAX_COMPILED_CHARACTERS = 1 << 20  # about half a second's work
-_OWN_FILE_NAME = "<scaleprof>"  # the sampler does not report what is compiled under it
 _OPTIMIZATION_LEVELS = (0, 1, 2)
-
-
-class Code(NamedTuple):
-    """A code object of the program's, as the sampler describes it."""
-
-    name: str
-    first_line: int
-    fingerprint: int
-
-    @property
-    def short_name(self) -> str:
-        return self.name.rpartition(".")[2]
-
-
-class _Compiled(NamedTuple):
-    whole: int | None  # the module's fingerprint, with all nested code
-    codes: frozenset[Code]
-
-
-_NOT_PYTHON = _Compiled(None, frozenset())
 
 
 class SourceText:
@@ -53,7 +33,7 @@ class SourceText:
         self.status = status
         self.restrictions: Restrictions = frozenset()  # on reading it, once it has been read
         self._file = file
-        self._compiled: dict[int, _Compiled] = {}
+        self._compiled: dict[int, Compiled] = {}
 
     @classmethod
     def in_memory(cls, file: str, text: str, is_private: bool = False) -> "SourceText":
@@ -64,18 +44,11 @@ class SourceText:
 
     @classmethod
     def on_disk(cls, file: str) -> "SourceText | None":
-        path = file
-        while os.path.isabs(path):
-            try:
-                status = os.stat(path)
-            except NotADirectoryError:  # as in app.pyz/module.py
-                path = os.path.dirname(path)
-            except (OSError, ValueError):
-                break
-            else:
-                # Opening a pipe would take the program's input, or block.
-                return cls(file, path, status) if stat.S_ISREG(status.st_mode) else None
-        return None
+        try:
+            found = patiently(file, lambda: _find(file)) if os.path.isabs(file) else None
+        except TimeoutError:
+            return None
+        return cls(file, *found) if found else None
 
     def is_same_file(self, other: "SourceText | None") -> bool:
         return other is not None and _identity(self.status) == _identity(other.status)
@@ -91,9 +64,11 @@ class SourceText:
 
     @cached_property
     def text(self) -> str | None:
-        data, self.restrictions = self._read(), restrictions_of(self._file)
-        is_unchanged = self.is_same_file(self.on_disk(self._file))
-        return decode(data) if data is not None and is_unchanged else None
+        try:
+            data, self.restrictions = patiently(self._file, self._read)
+        except OSError:
+            return None
+        return None if data is None else decode(data)
 
     @property
     def held_bytes(self) -> int:
@@ -144,7 +119,7 @@ class SourceText:
     @property
     def is_in_another_language(self) -> bool:
         """As Hy's files are, which its import hook turns into syntax trees."""
-        return self._compile(0) is _NOT_PYTHON
+        return self._compile(0).is_in_another_language
 
     def compiles_to(self, whole_fingerprint: int) -> bool:
         levels = _OPTIMIZATION_LEVELS
@@ -160,22 +135,21 @@ class SourceText:
             for own in self._compile(0).codes
         )
 
-    def _read(self) -> bytes | None:
+    def _read(self) -> tuple[bytes | None, Restrictions]:
         if self.path is None or self.status is None:
-            return None
-        if self.path != self._file:
-            return _read_member(self.path, os.path.relpath(self._file, self.path))
-        if self.status.st_size > _MAX_FILE_BYTES:
-            return None
-        try:
-            with open(self.path, "rb") as stream:
-                return stream.read(_MAX_FILE_BYTES)
-        except OSError:
-            return None
+            return None, frozenset()
+        with open_regular(self.path) as stream:
+            if self.path != self._file:
+                data = _read_member(stream, os.path.relpath(self._file, self.path))
+            else:  # no further than its size, which is 0 for the endless files of /proc
+                size = self.status.st_size
+                data = stream.read(size) if size <= _MAX_FILE_BYTES else None
+            is_unchanged = _identity(os.fstat(stream.fileno())) == _identity(self.status)
+        return data if is_unchanged else None, restrictions_of(self._file)
 
-    def _compile(self, level: int) -> _Compiled:
+    def _compile(self, level: int) -> Compiled:
         if level not in self._compiled:
-            self._compiled[level] = _compile(self.text, level)
+            self._compiled[level] = compile_text(self.text, level)
         return self._compiled[level]
 
 
@@ -195,43 +169,40 @@ def _identity(status: os.stat_result | None) -> tuple[int, int, int] | None:
     return status and (status.st_ino, status.st_size, status.st_mtime_ns)
 
 
-def _read_member(archive: str, member: str) -> bytes | None:
+def _find(file: str) -> tuple[str, os.stat_result] | None:
+    """The regular file that holds it."""
+    path = file
+    while True:
+        try:
+            status = os.stat(path)
+        except NotADirectoryError:  # as in app.pyz/module.py
+            path = os.path.dirname(path)
+        except (OSError, ValueError):
+            return None
+        else:
+            return (path, status) if stat.S_ISREG(status.st_mode) else None
+
+
+def _read_member(archive: BinaryIO, member: str) -> bytes | None:
     import zipfile  # few jobs need it, and all would wait for it
 
     try:
-        with zipfile.ZipFile(archive) as files:
+        with zipfile.ZipFile(archive) as files, files.open(member) as stream:
             is_small = files.getinfo(member).file_size <= _MAX_FILE_BYTES
-            return files.read(member) if is_small else None
+            return stream.read(_MAX_FILE_BYTES) if is_small else None
     except Exception:  # each method of compression has errors of its own
         return None
 
 
-def _compile(text: str | None, level: int) -> _Compiled:
-    if text is None or len(text) > _MAX_COMPILED_CHARACTERS:
-        return _Compiled(None, frozenset())
-    try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # the program has shown them
-            module = compile(text, _OWN_FILE_NAME, "exec", dont_inherit=True, optimize=level)
-    except SyntaxError:
-        return _NOT_PYTHON
-    except (ValueError, RecursionError, MemoryError):
-        return _Compiled(None, frozenset())
-    fingerprint = load_extension().fingerprint
-    codes = (
-        Code(
-            getattr(each, "co_qualname", each.co_name),
-            each.co_firstlineno,
-            fingerprint(each, False),
-        )
-        for each in _nested(module)
-    )
-    return _Compiled(fingerprint(module, True), frozenset(codes))
-
-
-def _nested(module: CodeType) -> Iterator[CodeType]:
-    waiting = [module]
-    while waiting:
-        code = waiting.pop()
-        waiting += (each for each in code.co_consts if isinstance(each, CodeType))
-        yield code
+def restrictions_now(files: Iterable[str]) -> Restrictions:
+    """A file that does not answer is taken for private."""
+    by_folder = defaultdict(list)
+    for file in files:
+        by_folder[os.path.dirname(file)].append(file)
+    found: set[Restriction] = set()
+    for alike in by_folder.values():
+        try:
+            found |= patiently(alike[0], partial(restrictions_of, *alike))
+        except TimeoutError:
+            found |= {Restriction(file, None) for file in alike}
+    return frozenset(found)

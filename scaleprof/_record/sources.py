@@ -1,5 +1,6 @@
 """The source text that the profile shows, under a name for each version of a file that ran."""
 
+import time
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -15,6 +16,7 @@ _MAX_MATCHED_LINES = 5000  # difflib's time can grow with the square of the edit
 _MAX_COMPARED_LINES = 100_000  # and with its cube, where it passes over the lines again and again
 _MAX_VERSIONS = 200  # of one file at a time
 
+_LATELY_S = 1.0
 _MOST_RECENT_BYTES = 2 << 20
 _MOST_NEW_TRANSIENT_TEXTS = 64
 _MOST_NEW_TRANSIENT_BYTES = 2 << 20
@@ -106,6 +108,8 @@ class Sources:
         self._on_disk: WeakValueDictionary[str, SourceText] = WeakValueDictionary()
         # Children that come one after another import the same files, which are read only once.
         self._recent: Shelf[SourceText] = Shelf(_MOST_RECENT_BYTES)
+        self._looked_up: dict[str, SourceText | None] = {}
+        self._looked_until_s = 0.0
         self._versions: dict[str, list[Version]] = {}
         self._by_name: dict[str, Version] = {}
         self._large_bytes = 0
@@ -157,6 +161,14 @@ class Sources:
         if source is known:  # most texts that are asked for once never are again
             self._recent.put(source, source.held_bytes)
         return source
+
+    def on_disk_lately(self, file: str) -> SourceText | None:
+        """For libraries, which seldom change and bring functions by the thousand."""
+        if time.monotonic() > self._looked_until_s:
+            self._looked_up, self._looked_until_s = {}, time.monotonic() + _LATELY_S
+        if file not in self._looked_up:
+            self._looked_up[file] = self.on_disk(file, is_needed=False)
+        return self._looked_up[file]
 
     def known_texts(self, file: str) -> Iterator[SourceText]:
         """Those that have run, the latest first."""
