@@ -9,6 +9,7 @@
 #include <sys/un.h>
 
 #include "basics.h"
+#include "spool_layout.h"
 
 enum { REMEMBERED_IDS = 1 << 15 };
 
@@ -38,7 +39,7 @@ int spool_create(void)
         memset(defined_ids, 0, sizeof defined_ids);
     }
     spool = memory;
-    spool->version = SPOOL_VERSION;
+    spool->layout_id = spool_layout_id();
     return descriptor;
 }
 
@@ -84,26 +85,42 @@ static bool reserve(uint64_t words, uint64_t *place)
     return true;
 }
 
+/* Then its words may belong to another record by now. A writer that is held up just after this
+ * check spoils one of them, which the checksum shows. */
+static bool is_abandoned(uint64_t place) { return atomic_load(&spool->passed) > place; }
+
+static bool put_word(uint64_t place, uint64_t index, uint64_t word)
+{
+    if (is_abandoned(place))
+        return false;
+    STORE(spool->ring[(place + index) % RING_WORDS], word);
+    return true;
+}
+
 bool spool_write_parts(RecordType type, const struct iovec *parts, int count)
 {
     uint64_t place, words = 1;
     for (int i = 0; i < count; i++)
         words += (parts[i].iov_len + 7) / 8;
-    if (!reserve(words, &place))
+    if (!reserve(words + 1, &place))
+        return false;
+    _Atomic uint64_t *first = &spool->ring[place % RING_WORDS];
+    uint64_t open = open_tag(place);
+    if (is_abandoned(place) || atomic_exchange(first, open) == abandoned_tag(place))
         return false;
 
-    uint64_t next = place + 1;
+    uint64_t tag = record_tag(place, words, type), checksum = tag, index = 1;
     for (int i = 0; i < count; i++) {
         const char *bytes = parts[i].iov_base;
         for (size_t done = 0, size = parts[i].iov_len; done < size; done += 8) {
             uint64_t word = 0;
             memcpy(&word, bytes + done, size - done < 8 ? size - done : 8);
-            STORE(spool->ring[next++ % RING_WORDS], word);
+            if (!put_word(place, index++, word))
+                return false;
+            checksum += word;
         }
     }
-    atomic_store_explicit(&spool->ring[place % RING_WORDS], record_tag(place, words, type),
-                          memory_order_release);
-    return true;
+    return put_word(place, index, checksum) && atomic_compare_exchange_strong(first, &open, tag);
 }
 
 bool spool_write(RecordType type, const void *record, size_t size)

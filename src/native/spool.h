@@ -18,7 +18,8 @@ bool spool_announce(const char *address, const void *message, size_t size, int d
 /* Safe in the signal handler. The profile gets a warning for each TROUBLE_ bit. */
 static inline void spool_note_trouble(uint64_t bit) { atomic_fetch_or(&spool->troubles, bit); }
 
-/* Safe in the signal handler. False if the ring is full. */
+/* Safe in the signal handler. False if the ring is full, or if the caller was held up for so long
+ * that the reader has abandoned the record. */
 bool spool_write(RecordType type, const void *record, size_t size);
 
 /* The same for a record in several parts, each of which is padded to whole words. */

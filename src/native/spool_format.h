@@ -31,7 +31,7 @@ enum { TROUBLE_HEAP_LOCK = 1, TROUBLE_LOADER_LOCK = 2, TROUBLE_LINGERING_THREAD 
 typedef struct {
     union {
         struct {
-            uint64_t version;
+            uint64_t layout_id;
             _Atomic int64_t heartbeat_ns; /* the observer's last round, on CLOCK_MONOTONIC */
             _Atomic int64_t cpu_ns;
             _Atomic int64_t peak_rss_bytes; /* 0 while unknown */
@@ -43,6 +43,7 @@ typedef struct {
             _Atomic uint64_t times_waits_closely; /* set by the reader while it drives a device */
             _Alignas(64) _Atomic uint64_t head; /* words reserved by writers, ever */
             _Alignas(64) _Atomic uint64_t tail; /* words given back by the reader, ever */
+            _Atomic uint64_t passed;            /* words that it has read or abandoned, ever */
         };
         char header_pages[LARGEST_PAGE]; /* so that the ring starts on a page of any size */
     };
@@ -62,12 +63,18 @@ typedef enum {
     RECORD_LOAD,
 } RecordType;
 
-/* A record's first word is written last. It names its own place in the ring, which tells a
+/* A record is a tag, a body and a checksum, which is the sum of the words before it. The tag is
+ * written last, and counts itself and the body. It names its own place in the ring, which tells a
  * finished record from what an earlier lap left there. */
 static inline uint64_t record_tag(uint64_t place, uint64_t words, RecordType type)
 {
     return (uint64_t)(uint32_t)~place << 32 | words << 16 | type;
 }
+
+/* A writer can be stopped or killed at any point, and the reader then abandons its record. The two
+ * race to replace the first word, so a writer that goes on knows whether its record was read. */
+static inline uint64_t open_tag(uint64_t place) { return record_tag(place, 0, 0) | 1; }
+static inline uint64_t abandoned_tag(uint64_t place) { return record_tag(place, 0, 0) | 2; }
 
 static inline uint64_t tag_words(uint64_t tag) { return tag >> 16 & 0xFFFF; }
 

@@ -7,11 +7,17 @@
 #include "spool_format.h"
 #include "spool_layout.h"
 
+/* A record takes microseconds, so a writer that is only waiting for a core is seldom this late. */
+#define LONGEST_WRITE SECOND
+
 /* The program can scribble on its spool, so nothing read from it is trusted as a bound. */
 typedef struct {
     PyObject_HEAD
     Spool *spool;
     uint64_t tail, given_back;
+    uint64_t head_at_stall; /* when it last found a record unfinished that it had not met before */
+    int64_t stalled_ns;
+    bool is_in_gap;
     Py_ssize_t lost_records;
     pid_t pid; /* under the Python API, a forked child drops its copy */
 } SpoolReader;
@@ -31,10 +37,10 @@ static PyObject *reader_new(PyTypeObject *type, PyObject *args, PyObject *Py_UNU
         return PyErr_SetFromErrno(PyExc_OSError);
 
     SpoolReader *self = NULL;
-    if (spool->version == SPOOL_VERSION)
+    if (spool->layout_id == spool_layout_id())
         self = (SpoolReader *)type->tp_alloc(type, 0);
     else
-        PyErr_Format(PyExc_ValueError, "its spool has another version");
+        PyErr_Format(PyExc_ValueError, "its spool is from another build of scaleprof");
     if (!self) {
         munmap(spool, sizeof(Spool));
         return NULL;
@@ -59,6 +65,7 @@ static void reader_dealloc(PyObject *object)
 static void give_back_pages(SpoolReader *self)
 {
     uint64_t until = self->tail - self->tail % ((uint64_t)sysconf(_SC_PAGESIZE) / 8);
+    atomic_store(&self->spool->passed, self->tail); /* before the abandoned tags are wiped */
     while (self->given_back < until) {
         uint64_t start = self->given_back % RING_WORDS;
         uint64_t words = until - self->given_back;
@@ -68,6 +75,19 @@ static void give_back_pages(SpoolReader *self)
         self->given_back += words;
     }
     atomic_store_explicit(&self->spool->tail, until, memory_order_release);
+}
+
+/* Leaves out the checksum, and tells whether it holds. */
+static bool copy_record(Spool *spool, uint64_t place, uint64_t tag, char *into)
+{
+    uint64_t checksum = tag, words = tag_words(tag);
+    memcpy(into, &tag, 8);
+    for (uint64_t index = 1; index < words; index++) {
+        uint64_t word = LOAD(spool->ring[(place + index) % RING_WORDS]);
+        memcpy(into + 8 * index, &word, 8);
+        checksum += word;
+    }
+    return checksum == LOAD(spool->ring[(place + words) % RING_WORDS]);
 }
 
 static PyObject *reader_take(PyObject *object, PyObject *is_last)
@@ -81,18 +101,30 @@ static PyObject *reader_take(PyObject *object, PyObject *is_last)
     if (!records)
         return NULL;
 
+    bool is_overdue = waiting > RING_WORDS / 2 || now_ns() - self->stalled_ns > LONGEST_WRITE;
     char *next = PyBytes_AS_STRING(records);
     uint64_t place = self->tail, end = place + waiting;
     while (place < end) {
-        uint64_t tag = atomic_load_explicit(&spool->ring[place % RING_WORDS], memory_order_acquire);
-        if (tag_is_at(tag, place) && tag_words(tag) <= end - place) {
-            for (uint64_t last = place + tag_words(tag); place < last; place++, next += 8) {
-                uint64_t word = LOAD(spool->ring[place % RING_WORDS]);
-                memcpy(next, &word, 8);
-            }
-        } else if (is_last == Py_True) {
-            place++; /* its writer died half-way; look for the next record */
+        _Atomic uint64_t *first = &spool->ring[place % RING_WORDS];
+        uint64_t tag = atomic_load_explicit(first, memory_order_acquire), words = tag_words(tag);
+        if (tag_is_at(tag, place) && words < end - place) {
+            bool is_sound = copy_record(spool, place, tag, next);
+            self->lost_records += self->is_in_gap + !is_sound;
+            self->is_in_gap = false;
+            next += is_sound ? words * 8 : 0;
+            place += words + 1;
+        } else if (is_last == Py_True || (is_overdue && place < self->head_at_stall)) {
+            /* Its length is not known, and the next word may begin another such record. */
+            if (!atomic_compare_exchange_strong(first, &tag, abandoned_tag(place)) &&
+                is_last != Py_True)
+                break; /* its writer has just gone on */
+            self->is_in_gap = true;
+            place++;
         } else {
+            if (place >= self->head_at_stall) {
+                self->head_at_stall = end;
+                self->stalled_ns = now_ns();
+            }
             break;
         }
     }
@@ -166,7 +198,7 @@ static PyMethodDef reader_methods[] = {
     {"time_waits_closely", reader_time_waits_closely, METH_O,
      "time_waits_closely(is_wanted): look more often while waits follow each other directly."},
     {"take", reader_take, METH_O,
-     "take(is_last): the finished records since the last call; if is_last, past any gaps."},
+     "take(is_last): the finished records since the last call. If is_last, it waits for none."},
     {"status", reader_status, METH_NOARGS,
      "status(): (heartbeat_ns, cpu_ns, peak_rss_bytes, lost ns by cause, refusals)."},
     {"troubles", reader_troubles, METH_NOARGS,

@@ -9,7 +9,8 @@ import time
 from hypothesis import strategies as st
 from test_spool import MS, record
 
-from scaleprof._record.spool import SPOOL_VERSION, Kind
+from scaleprof._record.extension import load_extension
+from scaleprof._record.spool import Kind
 
 # As in src/native/spool_format.h.
 RING_START, RING_WORDS, HEAD_AT = 1 << 16, 1 << 18, 128
@@ -76,7 +77,7 @@ class Spool:
         os.ftruncate(self.descriptor, RING_START + 8 * RING_WORDS)
         self.memory = mmap.mmap(self.descriptor, 0)
         self.head = 0
-        self.put(0, SPOOL_VERSION)
+        self.put(0, load_extension().SpoolReader.layout_id())
 
     def __enter__(self):
         return self
@@ -92,10 +93,11 @@ class Spool:
         """Returns the record with the tag that it got."""
         data = data[:4] + struct.pack("<I", ~self.head % 2**32) + data[8:]
         start = 8 * (self.head % RING_WORDS)
-        first, rest = data[: 8 * RING_WORDS - start], data[8 * RING_WORDS - start :]
+        whole = data + struct.pack("<Q", sum(memoryview(data).cast("Q")) % 2**64)
+        first, rest = whole[: 8 * RING_WORDS - start], whole[8 * RING_WORDS - start :]
         self.memory[RING_START + start : RING_START + start + len(first)] = first
         self.memory[RING_START : RING_START + len(rest)] = rest
-        self.head += len(data) // 8
+        self.head += len(whole) // 8
         self.put(HEAD_AT, self.head)
         return data
 
