@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import scaleprof
 from scaleprof._errors import UsageError
-from scaleprof._record.spool import SPOOL_VERSION
+from scaleprof._record.spool import layout_differences
 
 if TYPE_CHECKING:
     from importlib.machinery import ModuleSpec
@@ -26,8 +26,12 @@ def load_extension() -> Any:
         spec.loader.exec_module(module)
     except ImportError as error:
         raise UsageError(f"the sampler does not load ({error}); install scaleprof again") from None
-    if module.SPOOL_VERSION != SPOOL_VERSION:
-        raise UsageError(f"the sampler in {spec.origin} is out of date; install scaleprof again")
+    reader = module.SpoolReader
+    if differences := layout_differences(reader.layout() if hasattr(reader, "layout") else {}):
+        raise UsageError(
+            f"the sampler in {spec.origin} is out of date (it differs in {differences[0]}); "
+            "install scaleprof again"
+        )
     return module
 
 

@@ -158,7 +158,7 @@ static int fill_module(PyObject *module)
     PyObject *reader = PyType_FromSpec(&spool_reader_spec);
     int failed = PyModule_AddObjectRef(module, "SpoolReader", reader);
     Py_XDECREF(reader);
-    return failed ? -1 : PyModule_AddIntConstant(module, "SPOOL_VERSION", SPOOL_VERSION);
+    return failed;
 }
 
 static PyModuleDef_Slot slots[] = {
