@@ -1,6 +1,7 @@
 #include "sites.h"
 
 #include "basics.h"
+#include "code_lifetimes.h"
 #include "cpython_opcodes.h"
 #include "fingerprint.h"
 #include "safe_read.h"
@@ -18,7 +19,6 @@ static CachedSite cache[CACHED_SITES];
 /* A freed code object's address is reused at once. The cache's keys include a count of the
  * deaths at that address, so a hit proves that the object is alive without reading it. */
 static _Atomic uint32_t generations[GENERATIONS];
-static destructor original_code_dealloc;
 
 /* Entries made for a parent's spool are of no use to a forked child. */
 static uint64_t spool_number;
@@ -45,22 +45,12 @@ static void forget_sites_in(const void *code)
     atomic_fetch_add(&epoch, 1); /* last, so that no stale site is taken into the new epoch */
 }
 
-static void dealloc_code(PyObject *code)
-{
-    forget_sites_in(code); /* without the GIL, another thread can reuse it before we return */
-    original_code_dealloc(code);
-    forget_sites_in(code);
-}
-
 void sites_init(const char *command, size_t size)
 {
     command_hash = hash_bytes(0, command, size);
     spool_number++;
     atomic_fetch_add(&epoch, 1);
-    if (!original_code_dealloc) {
-        original_code_dealloc = PyCode_Type.tp_dealloc;
-        __atomic_store_n(&PyCode_Type.tp_dealloc, dealloc_code, __ATOMIC_RELEASE);
-    }
+    code_lifetimes_watch(forget_sites_in);
 }
 
 static bool cache_get(uint64_t key, Site *site)
@@ -192,6 +182,7 @@ static Lookup read_site(const PyCodeObject *code, uint64_t identity, ptrdiff_t p
                         SiteScratch *scratch, Site *site)
 {
     const PyCodeObject *copy = &scratch->code;
+    code_lifetimes_cover_subinterpreters();
     if (!safe_read(&scratch->code, code, CODE_HEADER_SIZE) || !is_live_code(copy) ||
         !code_contains(copy, position))
         return LOOKUP_UNREADABLE;
