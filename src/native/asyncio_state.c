@@ -2,14 +2,16 @@
 
 #include "basics.h"
 #include "safe_read.h"
+#include "task_registry.h"
 
 enum { MOST_TASK_WORDS = 64, WORDS_AROUND_STATE_END = 32 };
 
 /* Borrowed, so that nothing lives longer for our sake. Each use checks what is there. */
-static _Atomic(const void *) task_set, current_tasks;
+static _Atomic(const void *) task_set, current_tasks, package_dict;
 static _Atomic bool is_known;
 static _Atomic ptrdiff_t coroutine_offset, loop_offset, running_loop_offset;
 static PyObject *coroutine_name, *loop_name, *running_loop_name;
+static PyObject *submodule_name, *task_set_name, *data_name;
 
 /* ---- Learning ---- */
 
@@ -73,7 +75,10 @@ static ptrdiff_t find_running_loop_field(PyObject *module)
 static bool has_names(void)
 {
     if (!running_loop_name && (coroutine_name = PyUnicode_InternFromString("_coro")) &&
-        (loop_name = PyUnicode_InternFromString("_loop")))
+        (loop_name = PyUnicode_InternFromString("_loop")) &&
+        (submodule_name = PyUnicode_InternFromString("tasks")) &&
+        (task_set_name = PyUnicode_InternFromString(TASK_SET_NAME)) &&
+        (data_name = PyUnicode_InternFromString("data")))
         running_loop_name = PyUnicode_InternFromString("__asyncio_running_event_loop__");
     return running_loop_name != NULL;
 }
@@ -100,17 +105,6 @@ static bool learn_task_set(PyObject *module)
     return task_set != NULL;
 }
 
-void asyncio_find_task_set(void)
-{
-    if (!TASKS_BELONG_TO_THREADS || task_set)
-        return;
-    PyObject *module = dict_item(PyImport_GetModuleDict(), "asyncio.tasks");
-    if (module && PyModule_Check(module))
-        learn_task_set(module);
-    Py_XDECREF(module);
-    PyErr_Clear();
-}
-
 static bool learn_tables(PyObject *module, PyTypeObject *task_type)
 {
     if (!TASKS_BELONG_TO_THREADS) {
@@ -118,8 +112,13 @@ static bool learn_tables(PyObject *module, PyTypeObject *task_type)
         return learn_task_set(module);
     }
     task_set = NULL;
-    asyncio_find_task_set();
-    return task_registry_open(task_type, task_set != NULL);
+    PyObject *package = dict_item(PyImport_GetModuleDict(), "asyncio");
+    PyObject *tasks_module = dict_item(PyImport_GetModuleDict(), "asyncio.tasks");
+    bool may_have_tasks = tasks_module != NULL;
+    package_dict = package && PyModule_Check(package) ? PyModule_GetDict(package) : NULL;
+    Py_XDECREF(tasks_module);
+    Py_XDECREF(package);
+    return task_registry_open(task_type, may_have_tasks);
 }
 
 void asyncio_learn(PyObject *module)
@@ -133,10 +132,22 @@ bool asyncio_is_known(void) { return is_known; }
 
 /* ---- Tasks ---- */
 
-static TaskSlots slots_of_set(void)
+/* From 3.14 the set is in `asyncio.tasks`, which is imported only after `_asyncio`. */
+void asyncio_find_task_set(void)
+{
+    if (!TASKS_BELONG_TO_THREADS || task_set)
+        return;
+    const char *module = dict_value(package_dict, submodule_name);
+    const void *names = module ? peek_pointer(module + PyModule_Type.tp_dictoffset) : NULL;
+    const void *weak_set = dict_value(names, task_set_name);
+    if (object_kind(weak_set) == OBJECT_INSTANCE)
+        task_set = instance_attribute(weak_set, data_name);
+}
+
+static TaskSlots slots_of(const void *address)
 {
     PySetObject set;
-    if (!task_set || !safe_read(&set, task_set, offsetof(PySetObject, hash)) ||
+    if (!address || !safe_read(&set, address, offsetof(PySetObject, hash)) ||
         set.ob_base.ob_type != &PySet_Type || !object_is_alive(&set.ob_base) || set.mask <= 0 ||
         set.used < 0 || set.used > set.mask)
         return (TaskSlots){NULL, 0, 0};
@@ -145,7 +156,8 @@ static TaskSlots slots_of_set(void)
 
 bool asyncio_task_table(TaskTable *table)
 {
-    TaskSlots set = slots_of_set(), own = task_registry_slots();
+    asyncio_find_task_set();
+    TaskSlots set = slots_of(task_set), own = slots_of(task_registry_set());
     size_t slot_count = set.slot_count + own.slot_count;
     *table = (TaskTable){{set, own}, slot_count, set.task_count + own.task_count};
     return slot_count > 0;

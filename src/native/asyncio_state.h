@@ -3,14 +3,19 @@
 #define SCALEPROF_ASYNCIO_STATE_H
 
 #include "objects.h"
-#include "task_registry.h"
 
 /* GIL holder. Learns the module's layout by trying it out. If that fails, none is known. */
 void asyncio_learn(PyObject *module);
 bool asyncio_is_known(void);
 
-/* GIL holder. Finds the set of tasks, if `asyncio.tasks` has it and has been imported by now. */
+/* Finds the set of tasks, if `asyncio.tasks` has it and has been imported by now. */
 void asyncio_find_task_set(void);
+
+/* The table of a set of weak references to tasks. */
+typedef struct {
+    const setentry *slots;
+    size_t slot_count, task_count;
+} TaskSlots;
 
 /* All tasks, also finished ones, in a row of slots of which most are empty. */
 typedef struct {

@@ -1,16 +1,19 @@
-/* Each function object is redirected in place. It keeps its identity, name and docstring, copies
- * that were imported earlier follow, and no frame of ours can show in a traceback. */
+/* Each function object is redirected in place, through its vectorcall field. It keeps its identity,
+ * name, docstring and C function, from which its hash comes. Copies that were imported earlier
+ * follow, and no frame of ours can show in a traceback. */
 #include "wrappers.h"
 
 #include "allocations.h"
+#include "code_lifetimes.h"
 #include "foreign_calls.h"
 #include "hooks.h"
 #include "loads.h"
+#include "task_registry.h"
 #include "tasks.h"
 #include "thread_entry.h"
 #include "type_slots.h"
 
-static Wrapper with_new_module_hooked, with_loop_noticed;
+static Wrapper with_new_module_hooked;
 
 /* Those that this interpreter lacks are skipped. */
 #define HOOKS(HOOK)                                           \
@@ -35,59 +38,84 @@ static Wrapper with_new_module_hooked, with_loop_noticed;
     HOOK(_signal, sigtimedwait, with_mask_checked)            \
     HOOK(faulthandler, register, with_signal_lent)            \
     HOOK(_ctypes, dlopen, with_library_searched)              \
-    HOOK(_asyncio, _set_running_loop, with_loop_noticed)      \
     HOOK(builtins, compile, with_compilation_reported)        \
     HOOK(_imp, _fix_co_filename, with_cached_module_reported) \
     HOOK(_imp, exec_builtin, with_new_module_hooked)          \
     HOOK(_imp, exec_dynamic, with_new_module_hooked)
 
 typedef struct {
+    PyCFunctionObject *function; /* NULL while it is not redirected */
+    PyCFunctionObject *original; /* a copy of it as it was */
     PyMethodDef definition;
-    PyObject *original;
 } Hook;
 
 #define NUMBER_HOOK(module, name, wrapper) name##_hook,
 enum { HOOKS(NUMBER_HOOK) HOOK_COUNT };
 static Hook hooks[HOOK_COUNT];
 
-/* A built-in's hash depends on its C function, and it may be in a set, as in os.supports_fd. */
-static hashfunc original_hash;
-
-static Py_hash_t hash_as_before(PyObject *function)
+static PyObject *tuple_of(PyObject *const *items, Py_ssize_t count)
 {
-    uintptr_t offset = (uintptr_t)((PyCFunctionObject *)function)->m_ml - (uintptr_t)hooks;
-    return original_hash(offset < sizeof hooks ? hooks[offset / sizeof *hooks].original : function);
+    PyObject *tuple = PyTuple_New(count);
+    for (Py_ssize_t i = 0; tuple && i < count; i++)
+        PyTuple_SET_ITEM(tuple, i, Py_NewRef(items[i]));
+    return tuple;
 }
 
-#define DEFINE_HOOK(module, name, wrapper)                                                      \
-    static PyObject *call_##name(PyObject *Py_UNUSED(self), PyObject *args, PyObject *keywords) \
-    {                                                                                           \
-        return perform_within(wrapper, PyObject_Call, hooks[name##_hook].original, args,       \
-                              keywords);                                                        \
+static PyObject *dict_of(PyObject *names, PyObject *const *values)
+{
+    PyObject *dict = PyDict_New();
+    for (Py_ssize_t i = 0; dict && i < PyTuple_GET_SIZE(names); i++)
+        if (PyDict_SetItem(dict, PyTuple_GET_ITEM(names, i), values[i]) != 0)
+            Py_CLEAR(dict);
+    return dict;
+}
+
+static PyObject *call_wrapped(const Hook *hook, Wrapper *wrapper, PyObject *const *values,
+                              size_t flagged_count, PyObject *names)
+{
+    Py_ssize_t count = PyVectorcall_NARGS(flagged_count);
+    bool has_keywords = names && PyTuple_GET_SIZE(names) > 0;
+    PyObject *args = tuple_of(values, count), *result = NULL;
+    PyObject *keywords = args && has_keywords ? dict_of(names, values + count) : NULL;
+    if (args && (keywords || !has_keywords))
+        result = perform_within(wrapper, PyObject_Call, (PyObject *)hook->original, args, keywords);
+    Py_XDECREF(keywords);
+    Py_XDECREF(args);
+    return result;
+}
+
+#define DEFINE_HOOK(module, name, wrapper)                                                       \
+    static PyObject *call_##name(PyObject *Py_UNUSED(function), PyObject *const *values,         \
+                                 size_t count, PyObject *names)                                  \
+    {                                                                                            \
+        return call_wrapped(&hooks[name##_hook], wrapper, values, count, names);                 \
     }
 HOOKS(DEFINE_HOOK)
 
-/* A caller reads the flags and then the function, so none may be in between. */
-static void redirect(PyCFunctionObject *function, Hook *hook, PyCFunctionWithKeywords replacement)
+/* The interpreter and Cython call the C function directly if its flags name a calling convention
+ * that they know. With no flags they go through vectorcall. */
+static void redirect(PyCFunctionObject *function, Hook *hook, vectorcallfunc replacement)
 {
-    PyObject *original = PyCFunction_NewEx(function->m_ml, function->m_self, function->m_module);
+    PyObject *copy = PyCFunction_NewEx(function->m_ml, function->m_self, function->m_module);
     others_stop();
-    if (original && !hook->original) {
-        hook->original = Py_NewRef(original);
+    if (copy && !hook->function) {
+        /* A module that was imported anew has new functions. A call may still use the old copy. */
+        if (!hook->original || hook->original->m_self != function->m_self ||
+            hook->original->m_ml != function->m_ml)
+            hook->original = (PyCFunctionObject *)Py_NewRef(copy);
+        hook->function = (PyCFunctionObject *)Py_NewRef(function);
         hook->definition = *function->m_ml;
-        hook->definition.ml_meth = (PyCFunction)(void (*)(void))replacement;
-        hook->definition.ml_flags = METH_VARARGS | METH_KEYWORDS;
+        hook->definition.ml_flags = 0;
         function->m_ml = &hook->definition;
-        function->vectorcall = NULL; /* as for every METH_VARARGS function */
+        function->vectorcall = replacement;
     }
     others_resume();
-    Py_XDECREF(original);
+    Py_XDECREF(copy);
 }
 
-static void install(PyObject *module, const char *name, Hook *hook,
-                    PyCFunctionWithKeywords replacement)
+static void install(PyObject *module, const char *name, Hook *hook, vectorcallfunc replacement)
 {
-    PyObject *object = hook->original ? NULL : dict_item(PyModule_GetDict(module), name);
+    PyObject *object = hook->function ? NULL : dict_item(PyModule_GetDict(module), name);
     if (object && PyCFunction_CheckExact(object))
         redirect((PyCFunctionObject *)object, hook, replacement);
     Py_XDECREF(object);
@@ -118,20 +146,32 @@ static PyObject *with_new_module_hooked(Call call)
     return result;
 }
 
-static PyObject *with_loop_noticed(Call call)
-{
-    tasks_notice_loop();
-    return perform(call);
-}
-
 void hooks_install(void)
 {
-    slot_redirect(&PyCFunction_Type, "__hash__", offsetof(PyTypeObject, tp_hash), hash_as_before,
-                  (void **)&original_hash);
-    PyErr_Clear();
     PyObject *modules = thread_entry_init() ? PyDict_Values(PyImport_GetModuleDict()) : NULL;
     for (Py_ssize_t i = 0; modules && i < PyList_GET_SIZE(modules); i++)
         hook_module(PyList_GET_ITEM(modules, i));
     Py_XDECREF(modules);
+    PyErr_Clear();
+}
+
+void hooks_remove(void)
+{
+    PyCFunctionObject *restored[HOOK_COUNT];
+    others_stop();
+    for (Hook *hook = hooks; hook < hooks + HOOK_COUNT; hook++) {
+        if (hook->function && hook->function->m_ml == &hook->definition) {
+            hook->function->m_ml = hook->original->m_ml;
+            hook->function->vectorcall = hook->original->vectorcall;
+        }
+        restored[hook - hooks] = hook->function;
+        hook->function = NULL;
+    }
+    others_resume();
+    for (size_t i = 0; i < HOOK_COUNT; i++)
+        Py_XDECREF(restored[i]);
+    slots_restore();
+    task_registry_close();
+    code_lifetimes_unwatch();
     PyErr_Clear();
 }

@@ -16,6 +16,33 @@ static PyObject *family_of(PyTypeObject *type)
     return family;
 }
 
+typedef struct {
+    PyWrapperDescrObject *descriptor; /* NULL for an unused entry */
+    size_t offset;
+    void *original, *replacement;
+} Redirection;
+
+/* There are two slots, and a module that is imported anew brings its type again. */
+enum { MAX_REDIRECTIONS = 16 };
+static Redirection redirections[MAX_REDIRECTIONS];
+
+static void replace(PyObject *family, const Redirection *where, void *old, void *new)
+{
+    if (where->descriptor->d_wrapped == old) /* new subclasses take their slot from there */
+        where->descriptor->d_wrapped = new;
+    for (Py_ssize_t i = 0; i < PyList_GET_SIZE(family); i++)
+        if (*slot_of(PyList_GET_ITEM(family, i), where->offset) == old)
+            *slot_of(PyList_GET_ITEM(family, i), where->offset) = new;
+}
+
+static Redirection *unused_redirection(void)
+{
+    for (Redirection *each = redirections; each < redirections + MAX_REDIRECTIONS; each++)
+        if (!each->descriptor)
+            return each;
+    return NULL;
+}
+
 void slot_redirect(PyTypeObject *type, const char *method, size_t offset, void *replacement,
                    void **original)
 {
@@ -25,16 +52,30 @@ void slot_redirect(PyTypeObject *type, const char *method, size_t offset, void *
     PyObject *family = is_compiled ? family_of(type) : NULL;
     if (family) {
         others_stop();
-        void **wrapped = &((PyWrapperDescrObject *)descriptor)->d_wrapped; /* for new subclasses */
+        void *wrapped = ((PyWrapperDescrObject *)descriptor)->d_wrapped;
         if (!*original)
-            *original = *wrapped;
-        if (*wrapped == *original)
-            *wrapped = replacement;
-        for (Py_ssize_t i = 0; i < PyList_GET_SIZE(family); i++)
-            if (*slot_of(PyList_GET_ITEM(family, i), offset) == *original)
-                *slot_of(PyList_GET_ITEM(family, i), offset) = replacement;
+            *original = wrapped;
+        Redirection *entry = wrapped == *original ? unused_redirection() : NULL;
+        if (entry) {
+            *entry = (Redirection){(void *)Py_NewRef(descriptor), offset, wrapped, replacement};
+            replace(family, entry, wrapped, replacement);
+        }
         others_resume();
     }
     Py_XDECREF(family);
     Py_XDECREF(descriptor);
+}
+
+void slots_restore(void)
+{
+    for (Redirection *each = redirections; each < redirections + MAX_REDIRECTIONS; each++) {
+        PyObject *family = each->descriptor ? family_of(PyDescr_TYPE(each->descriptor)) : NULL;
+        if (!family)
+            continue;
+        others_stop();
+        replace(family, each, each->replacement, each->original);
+        others_resume();
+        Py_CLEAR(each->descriptor);
+        Py_DECREF(family);
+    }
 }

@@ -10,4 +10,8 @@
 void slot_redirect(PyTypeObject *type, const char *method, size_t offset, void *replacement,
                    void **original);
 
+/* GIL holder. Undoes them all, but where another tool has taken the slot since. May leave an
+ * exception set. */
+void slots_restore(void);
+
 #endif
