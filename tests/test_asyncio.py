@@ -31,8 +31,7 @@ TIMED = script(
 )
 
 
-def assert_true_awaits(run, count, tolerance=0.25):
-    """The margins are for a busy machine. benchmarks/tasks.py holds the figures to 10%."""
+def assert_true_awaits(run, count, tolerance=0.1):
     assert run.returncode == 0, run.stderr
     truth = json.loads(run.stdout)
     assert len(truth) == count
@@ -273,7 +272,7 @@ def test_a_rare_task_among_ten_thousand_gets_its_own_figure(profile_source):
 
         asyncio.run(main())
     """
-    assert_true_awaits(profile_source(script(TIMED, source)), count=4, tolerance=0.35)
+    assert_true_awaits(profile_source(script(TIMED, source)), count=4, tolerance=0.15)
 
 
 def test_finished_tasks_that_are_kept_do_not_hide_a_later_one(profile_source):
@@ -316,7 +315,7 @@ def test_churn_gives_only_stacks_that_exist(profile_source, runner):
     """
     run = profile_source(script(TIMED, source))
 
-    assert_true_awaits(run, count=2, tolerance=0.6)
+    assert_true_awaits(run, count=2, tolerance=0.4)
     profile = saved(run)
     for cost in awaiting_stacks(run):
         names, index = [], cost.stack
@@ -370,12 +369,12 @@ def test_findings_name_the_lines_that_block_the_loop_and_no_others(profile_sourc
 
     found = findings(run)
     assert set(found) == {"long steps", "brief sleeps", "blocking read"}
-    assert found["long steps"].lost_s == pytest.approx(0.6, rel=0.4)
+    assert found["long steps"].lost_s == pytest.approx(0.6, rel=0.25)
     assert "computes" in found["long steps"].text
     assert "await asyncio.sleep" in found["brief sleeps"].text
     assert "I/O" in found["blocking read"].text
     assert cpu(run.line("# spinning")) > 0.7
-    assert (run.line("# spinning").get("loop_blocked_s") or 0) < 0.15
+    assert (run.line("# spinning").get("loop_blocked_s") or 0) < 0.05
     assert not run.line("# before").get("loop_blocked_s")
     assert not run.line("# after").get("loop_blocked_s")
 

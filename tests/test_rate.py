@@ -60,7 +60,7 @@ def test_work_in_step_with_the_tick_is_not_biased(profile_source, work):
     """
     run = needs_perf_events(profile_source(source))
     first, second = cpu(run.line("# first half")), cpu(run.line("# second half"))
-    assert first / (first + second) == pytest.approx(float(run.stdout), abs=0.17)
+    assert first / (first + second) == pytest.approx(float(run.stdout), abs=0.12)
 
 
 def test_parked_threads_give_their_fine_timers_back(profile_source):
