@@ -207,6 +207,15 @@ class Statistics(_Value):
 
 
 @dataclass(slots=True, kw_only=True, eq=False, repr=False)
+class Gap(_Value):
+    """A stretch of the run in which a device was not read."""
+
+    start_s: float
+    end_s: float
+    cause: str
+
+
+@dataclass(slots=True, kw_only=True, eq=False, repr=False)
 class Device(_Value):
     """One accelerator, over the whole run."""
 
@@ -238,6 +247,8 @@ class Device(_Value):
     # Lists of equal length: time_s, and one for each kind of reading.
     timeline: dict[str, list[float | None]] = field(default_factory=dict)
     statistics: dict[str, Statistics] = field(default_factory=dict)
+    gaps: list[Gap] = field(default_factory=list)  # by start_s; of very many, the longest
+    gap_s: float | None = None  # the time in all gaps, listed or not
 
 
 def charged_devices(devices: list[Device], with_unused: bool = False) -> list[Device]:

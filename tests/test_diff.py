@@ -148,6 +148,14 @@ def test_devices_that_the_job_uses():
     assert row(energy, "train.py").startswith("train.py:2 200 J 800 J")
 
 
+def test_a_device_with_a_gap_is_not_taken_for_less_idle():
+    comparison = compared(on_device(8.0), on_device(2.0, gap_s=6.0))
+    of_devices = {change.IDLE, change.ENERGY, change.UTILIZATION}
+    assert not of_devices & {*comparison.totals, *comparison.lines}
+    assert any("new.json was not read for 6.00 s" in note for note in comparison.notes)
+    assert change.IDLE in compared(on_device(8.0), on_device(2.0, gap_s=0.1)).totals
+
+
 def test_idle_time_within_its_error_bars_is_noise():
     assert changed(compared(on_device(2.0), on_device(4.0)), change.IDLE) == {2: 2.0}
     assert changed(compared(on_device(2.0, 80.0), on_device(4.0, 80.0)), change.IDLE) == {}

@@ -20,6 +20,7 @@ from scaleprof._merge.moments import MOST_MOMENTS
 from scaleprof._merge.reading import load_profiles
 from scaleprof._model import (
     Frame,
+    Gap,
     LineDevice,
     Moment,
     Process,
@@ -212,6 +213,19 @@ def test_watches_that_overlap_in_part_cover_the_whole_time_once():
     assert device.timeline["time_s"] == list(range(1, 13))
 
 
+def test_a_gap_remains_only_where_no_other_launcher_read_the_device():
+    def with_gap(start, end):
+        gap = Gap(start_s=start, end_s=end, cause="crashed")
+        device = gpu(gaps=[gap], gap_s=end - start)
+        for name in ("utilization_pct", "power_w"):
+            device.timeline[name][start:end] = [None] * (end - start)
+        return device
+
+    parts = rank(0, devices=[with_gap(2, 6)]), rank(1, "a", 1, devices=[with_gap(3, 8)])
+    (device,) = merged(*parts).devices
+    assert (device.gaps, device.gap_s) == ([Gap(start_s=4, end_s=6, cause="crashed")], 2)
+
+
 def test_runs_one_after_another_add_up_and_get_a_warning():
     parts = [
         rank(number, "a", 15 * number, devices=[gpu()], figures={"nvidia:0": figure()})
@@ -398,6 +412,7 @@ def test_every_field_of_the_model_is_carried(is_resolved, pids):
         part.stacks[:] = [Stack(frame=0), dataclasses.replace(part.stacks[0], caller=0)]
         part.stack_costs[0].stack = 1
         part.devices[0].timeline["time_s"] = [2.0]
+        part.devices[0].gaps[0].end_s = 3.0
         part.lines[0].devices["x"].resolved = is_resolved
         parts.append(part)
     result = merged(*parts)

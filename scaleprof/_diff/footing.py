@@ -6,11 +6,12 @@ from scaleprof._diff.repeats import with_profiles
 from scaleprof._diff.run import DEVICE_SUMS, Run, scaled, scaled_line
 from scaleprof._job import Job
 from scaleprof._landmarks import AGENT, MAIN, RANK
-from scaleprof._model import Line, Profile
+from scaleprof._model import Device, Line, Profile
 from scaleprof._reports import figures
 
 _START_UP_S = 0.05
 _LEAST_STAGGER_SHARE = 0.05
+_LEAST_GAP_SHARE = 0.02
 
 
 def on_one_footing(old: Run, new: Run) -> tuple[Run, Run, list[str]]:
@@ -27,6 +28,13 @@ def on_one_footing(old: Run, new: Run) -> tuple[Run, Run, list[str]]:
         profile = run.profile
         if len(tell_mapped) > 1:
             profile = replace(profile, lines=list(map(_with_mapped_growth, profile.lines)))
+        if (gap_s := _longest_gap_s(run)) > _LEAST_GAP_SHARE * (profile.elapsed_s or 0.0):
+            notes.append(
+                f"A device of {run.name} was not read for {figures.seconds(gap_s)}, so the "
+                "devices' figures are not compared."
+            )
+            lines = [replace(line, devices={}) for line in profile.lines]
+            profile = replace(profile, lines=lines, devices=list(map(_unread, profile.devices)))
         if (longest_s := _longest_part_s(profile)) is not None:
             notes.append(
                 f"The parts of {run.name} did not start together, so its elapsed time is taken "
@@ -42,6 +50,15 @@ def on_one_footing(old: Run, new: Run) -> tuple[Run, Run, list[str]]:
         return profile
 
     return with_profiles(old, adjusted), with_profiles(new, adjusted), notes
+
+
+def _longest_gap_s(run: Run) -> float:
+    return max((device.gap_s or 0.0 for device in run.devices), default=0.0)
+
+
+def _unread(device: Device) -> Device:
+    """Idle time and energy that leave out a gap would pass for an improvement."""
+    return Device(id=device.id, name=device.name, used_by_job=device.used_by_job)
 
 
 def _tells_mapped_growth(profile: Profile) -> bool | None:

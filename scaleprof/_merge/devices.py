@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from scaleprof._merge.kernels import join_kernel_figures
 from scaleprof._merge.parts import Part
-from scaleprof._merge.watches import Span, Watch, joined_timeline, length, share_out
+from scaleprof._merge.watches import Span, Watch, joined_gaps, joined_timeline, length, share_out
 from scaleprof._model import Device
 from scaleprof._unknowns import largest, total, weighted_mean, weighted_total
 
@@ -65,6 +65,7 @@ def _join(watches: list[Watch], end_s: float) -> JoinedDevice:
     holders = [watch for watch in watches if _certainty(watch) == best]
     shares = share_out(watches)
     device = dataclasses.replace(holders[0].device, timeline=joined_timeline(shares, end_s))
+    device.gaps, device.gap_s = joined_gaps(watches)
     if len(watches) == 1:
         return JoinedDevice(device, holders, 1.0)
 

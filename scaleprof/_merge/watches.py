@@ -9,7 +9,7 @@ from itertools import groupby
 from typing import cast
 
 from scaleprof._merge.parts import Part
-from scaleprof._model import Device
+from scaleprof._model import Device, Gap
 
 Span = tuple[float, float]  # in seconds from the common start
 Timeline = dict[str, list[float | None]]
@@ -112,6 +112,29 @@ def _without(spans: list[Span], taken: list[Span]) -> list[Span]:
             start_s = max(start_s, taken_end_s)
         left.append((start_s, end_s))
     return [span for span in left if span[1] - span[0] > _NO_TIME_S]
+
+
+def joined_gaps(watches: Sequence[Watch]) -> tuple[list[Gap], float | None]:
+    """On the common clock, what no other watch saw of each one's gaps, and the time in all."""
+    gaps: list[Gap] = []
+    unlisted_s = []
+    for watch in watches:
+        device, offset_s = watch.device, watch.part.offset_s
+        if device.gap_s is not None:
+            listed_s = length((gap.start_s, gap.end_s) for gap in device.gaps)
+            unlisted_s.append(max(0.0, device.gap_s - listed_s))
+        if not device.gaps:
+            continue
+        taken = [span for other in watches if other is not watch for span in other.spans]
+        taken = sorted([*taken, *((gap.start_s, gap.end_s) for gap in gaps)])
+        gaps += [
+            Gap(start_s=start_s, end_s=end_s, cause=gap.cause)
+            for gap in device.gaps
+            for start_s, end_s in _without([(offset_s + gap.start_s, offset_s + gap.end_s)], taken)
+        ]
+    gaps.sort(key=lambda gap: gap.start_s)
+    listed_s = length((gap.start_s, gap.end_s) for gap in gaps)
+    return gaps, listed_s + min(unlisted_s) if unlisted_s else None
 
 
 def joined_timeline(shares: dict[Watch, list[Span]], last_s: float) -> Timeline:
