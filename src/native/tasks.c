@@ -220,6 +220,10 @@ static void sample_tasks(const TaskTable *table, int64_t round_ns)
     int64_t allowed_ns = round_ns / REST_PER_WORK + saved_ns / ROUNDS_TO_SPEND;
     int64_t budget = (int64_t)((double)allowed_ns * recent_visits / (recent_cost_ns + 1) + 0.5);
     size_t visits = (size_t)larger(FEWEST_VISITS, smaller(budget, MOST_VISITS));
+    /* With few tasks a round's cost is mostly its cold start, and a budget by the visit left 2 for
+     * 14 tasks. That put waits of 2 s off by up to 25% on a busy machine. */
+    if (!is_large(table) && table->task_count <= MOST_VISITS / 2 && saved_ns > MOST_SAVED / 2)
+        visits = MOST_VISITS;
     found.fact_count = found.visits = found.newcomer_count = 0;
 
     sample_ungrouped(table, visits / 2, (double)round_ns);
