@@ -133,7 +133,7 @@ bool asyncio_is_known(void) { return is_known; }
 /* ---- Tasks ---- */
 
 /* From 3.14 the set is in `asyncio.tasks`, which is imported only after `_asyncio`. */
-void asyncio_find_task_set(void)
+static void find_task_set(void)
 {
     if (!TASKS_BELONG_TO_THREADS || task_set)
         return;
@@ -156,7 +156,7 @@ static TaskSlots slots_of(const void *address)
 
 bool asyncio_task_table(TaskTable *table)
 {
-    asyncio_find_task_set();
+    find_task_set();
     TaskSlots set = slots_of(task_set), own = slots_of(task_registry_set());
     size_t slot_count = set.slot_count + own.slot_count;
     *table = (TaskTable){{set, own}, slot_count, set.task_count + own.task_count};

@@ -8,9 +8,6 @@
 void asyncio_learn(PyObject *module);
 bool asyncio_is_known(void);
 
-/* Finds the set of tasks, if `asyncio.tasks` has it and has been imported by now. */
-void asyncio_find_task_set(void);
-
 /* The table of a set of weak references to tasks. */
 typedef struct {
     const setentry *slots;

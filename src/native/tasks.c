@@ -52,8 +52,6 @@ void tasks_notice_module(PyObject *module, const char *name)
         asyncio_learn(module);
 }
 
-void tasks_notice_loop(void) { asyncio_find_task_set(); }
-
 void tasks_init(void)
 {
     last_visit_ns = next_fresh_look_ns = now_ns();

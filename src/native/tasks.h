@@ -7,9 +7,6 @@
 /* GIL holder. For each compiled module once it is initialized, and again at each new start. */
 void tasks_notice_module(PyObject *module, const char *name);
 
-/* GIL holder. As a loop starts or stops. */
-void tasks_notice_loop(void);
-
 /* Observer, each round, without the threads' lock. */
 void tasks_visit(void);
 
