@@ -10,8 +10,6 @@ from collections.abc import Iterator, Mapping
 from enum import IntEnum
 from typing import Any
 
-SPOOL_VERSION = 7
-
 NO_STACK = 0
 TRUNCATED_STACK = 1
 
@@ -134,7 +132,6 @@ def layout_differences(compiled: Mapping[str, str]) -> list[str]:
         **{name: index for index, name in enumerate([*_LOSSES, "LOSS_COUNT"])},
         **{name: 1 << index for index, name in enumerate(_TROUBLES)},
     }
-    del constants["SPOOL_VERSION"]
     expected = {name: str(value) for name, value in constants.items() if isinstance(value, int)}
     return sorted({name for name, _ in (expected | _FIELD_LAYOUT).items() ^ compiled.items()})
 

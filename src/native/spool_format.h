@@ -8,7 +8,6 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-#define SPOOL_VERSION 7
 #define RING_WORDS (UINT64_C(1) << 18) /* 2 MiB */
 #define LARGEST_PAGE 65536
 
