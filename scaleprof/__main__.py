@@ -38,13 +38,15 @@ def main_then_exit() -> None:
     With PYTHONINSPECT or -i, which are meant for the program, it would also show a prompt.
     """
     status = main()
-    atexit._run_exitfuncs()
-    for stream in filter(None, (sys.stdout, sys.stderr)):
-        try:  # noqa: SIM105 (a user's contextlib.py could be imported at the top)
-            stream.flush()
-        except OSError:
-            pass
-    os._exit(status)
+    try:
+        atexit._run_exitfuncs()
+        for stream in filter(None, (sys.stdout, sys.stderr)):
+            try:  # noqa: SIM105 (a user's contextlib.py could be imported at the top)
+                stream.flush()
+            except OSError:
+                pass
+    finally:
+        os._exit(status)
 
 
 if __name__ == "__main__":

@@ -9,5 +9,5 @@ from scaleprof._reports.text import printable
 
 def tell(message: str) -> None:
     if sys.stderr is not None:
-        with contextlib.suppress(OSError):
+        with contextlib.suppress(OSError, ValueError):
             print(f"scaleprof: {printable(mask_text(message))}", file=sys.stderr, flush=True)

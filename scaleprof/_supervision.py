@@ -19,3 +19,29 @@ def load_supervisor(extension_path: str) -> "Any":
     assert spec is not None
     supervisor = importlib.util.module_from_spec(spec)
     return supervisor
+
+
+def give_up_if_started(error: BaseException) -> None:
+    """Returns only if there is no program yet. It works with no memory left."""
+    if supervisor is not None and supervisor.has_started():
+        try:
+            supervisor.give_up(f"failing with {named(error)}".encode(errors="replace"))
+        finally:
+            supervisor.give_up(error)
+
+
+def named(error: BaseException) -> str:
+    """For a message. The error's text may quote the command, so it is masked or left out."""
+    try:
+        from scaleprof._masking.text import mask_text
+        from scaleprof._reports.text import printable
+
+        return printable(mask_text(repr(error)))[:200]
+    except Exception:
+        return type(error).__name__
+
+
+def thread_fault() -> BaseException | None:
+    """The first error that has ended a thread of the launcher, or that nothing could catch."""
+    fault = supervisor and supervisor.first_fault()
+    return fault.exc_value if fault else None

@@ -1,12 +1,20 @@
 """Threads that stay out of the way of signals."""
 
 import _signal  # type: ignore[import-not-found]  # `signal` spends a millisecond on naming them
+import functools
 import threading
 from collections.abc import Callable
 
+from scaleprof import _supervision
+
 
 def start_thread(target: Callable[[], object], name: str) -> threading.Thread:
-    """Starts a daemon thread with all signals blocked, so that it never takes one."""
+    """Starts a daemon thread with all signals blocked, so that it never takes one.
+
+    In a launcher it does take those of its own crashes, which the supervisor outlives.
+    """
+    if _supervision.supervisor is not None:
+        target = functools.partial(_supervision.supervisor.call_guarded, target)
     thread = threading.Thread(target=target, name=name, daemon=True)
     if not hasattr(_signal, "pthread_sigmask"):
         thread.start()

@@ -1,14 +1,18 @@
 """The end of a recording, whose profile exists nowhere else yet."""
 
+import contextlib
+import functools
+import os
 import signal
 import threading
 from collections.abc import Callable, Sequence
-from typing import TextIO
+from typing import NoReturn, TextIO
 
 from scaleprof._delivery import deliver, rescue
 from scaleprof._messages import tell
 from scaleprof._model import Profile
 from scaleprof._outputs import Output
+from scaleprof._threads import start_thread
 
 # Until then a signal is taken to be left over from stopping the program.
 _UNINTERRUPTIBLE_S = 2.0
@@ -30,14 +34,16 @@ def deliver_or_rescue(
     outcomes: list[list[str]] = []
 
     def deliver_all() -> None:
-        first()
-        outcomes.append(deliver(profile, outputs, as_json, tables_to, already_saved, top))
+        try:
+            first()
+            outcomes.append(deliver(profile, outputs, as_json, tables_to, already_saved, top))
+        except Exception as error:
+            outcomes.append([f"could not deliver the profile ({error!r})"])
 
-    delivery = threading.Thread(target=deliver_all, daemon=True)
     try:
-        delivery.start()
+        delivery = start_thread(deliver_all, "scaleprof-delivery")
     except RuntimeError:  # the job has used up the threads
-        delivery.run()
+        deliver_all()
     else:
         _wait_unless_interrupted(delivery, profile)
     failures = outcomes[0] if outcomes else ["could not deliver the profile"]
@@ -48,18 +54,14 @@ def deliver_or_rescue(
 
 def end_as_program(profile: Profile) -> int:
     """Returns the program's exit status, or dies by the signal that it died by."""
-    from scaleprof._record.signals import die_by_signal  # only where programs can be run
-
     assert profile.exit_code is not None
     if profile.exit_code < 0:
-        die_by_signal(-profile.exit_code)
+        _die_by_signal(-profile.exit_code)
     return profile.exit_code
 
 
 def _wait_unless_interrupted(delivery: threading.Thread, profile: Profile) -> None:
     """Signals are still blocked, and a reader that has stopped reading can hold us for ever."""
-    from scaleprof._record.signals import die_by_signal
-
     delivery.join(_UNINTERRUPTIBLE_S)
     endings = {signal.SIGINT, signal.SIGTERM}
     while signal.sigtimedwait(endings, 0):
@@ -69,7 +71,18 @@ def _wait_unless_interrupted(delivery: threading.Thread, profile: Profile) -> No
         if delivery.is_alive() and (received := signal.sigtimedwait(endings, 0)):
             message = "interrupted" + rescue(profile)
             # stderr may be what is stuck.
-            telling = threading.Thread(target=tell, args=[message], daemon=True)
-            telling.start()
-            telling.join(0.5)
-            die_by_signal(received.si_signo)
+            with contextlib.suppress(RuntimeError):
+                start_thread(functools.partial(tell, message), "scaleprof-message").join(0.5)
+            _die_by_signal(received.si_signo)
+
+
+def _die_by_signal(number: int) -> NoReturn:
+    """Without a core dump, which would replace the program's."""
+    import resource  # only where programs can be run
+
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    with contextlib.suppress(OSError, ValueError):
+        signal.signal(number, signal.SIG_DFL)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, {number})
+    signal.raise_signal(number)
+    os._exit(128 + number)  # a container's first process cannot be killed that way

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from importlib import import_module
 
 from scaleprof._outputs import Output
+from scaleprof._threads import start_thread
 
 
 class Preloading:
@@ -13,15 +14,15 @@ class Preloading:
         self._has_page = any(output.extension == ".html" for output in outputs)
         self._has_tables = has_tables
         self._is_wanted = True
-        self._thread = threading.Thread(target=self._load, daemon=True)
+        self._thread: threading.Thread | None = None
 
     def start(self) -> None:
-        self._thread.start()
+        self._thread = start_thread(self._load, "scaleprof-preloading")
 
     def stop(self) -> None:
         """After a short run, the reports load what they turn out to need."""
         self._is_wanted = False
-        if self._thread.is_alive():
+        if self._thread:
             self._thread.join()
 
     def _load(self) -> None:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from scaleprof._cli import COMMANDS
 from scaleprof._errors import UsageError
+from scaleprof._job_command import python_command
 
 
 class Target(NamedTuple):
@@ -22,24 +23,13 @@ def parse_target(words: list[str]) -> Target:
         if not rest:
             raise UsageError("nothing follows --; give the command to run")
         return Target(rest)
-    python = [sys.executable, *_interpreter_options()]
+    python = python_command()
     if first.startswith("-m"):
         module, *arguments = [first[2:], *rest] if first[2:] else rest or [""]
         _check_module(module)
         return Target([*python, "-m", module, *arguments])
     _check_script(first)
     return Target([*python, *words], script=first)
-
-
-def _interpreter_options() -> list[str]:
-    """Those before `-m scaleprof`, such as -u or -X dev, are meant for the program."""
-    options = sys.orig_argv[1 : len(sys.orig_argv) - len(sys.argv) + 1]
-    if options[-1:] == ["scaleprof"] and len(options) > 1 and options[-2].endswith("m"):
-        options[-2:] = [options[-2] + "scaleprof"]
-    if not options or not (options[-1].startswith("-") and options[-1].endswith("mscaleprof")):
-        return []  # started through the `scaleprof` script
-    joined = options.pop().removesuffix("mscaleprof")  # as in -um
-    return options if joined == "-" else [*options, joined]
 
 
 def _check_script(script: str) -> None:

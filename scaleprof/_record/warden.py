@@ -4,6 +4,7 @@ import contextlib
 import os
 import subprocess
 import sys
+from collections.abc import Callable
 
 from scaleprof._record import orphans
 
@@ -15,11 +16,16 @@ _SOURCE = "import sys; sys.path.append('.'); import orphans; orphans.watch()"
 class Warden:
     """It has a session of its own, so that it survives a SIGKILL for the launcher's group."""
 
-    def __init__(self, program_pid: int, environment: dict[str, str]) -> None:
+    def __init__(
+        self, program_pid: int, environment: dict[str, str], keep: Callable[[int, int], object]
+    ) -> None:
+        """`keep` gets its pid and pipe before it is armed, to dismiss it if nothing else can."""
         self._process: subprocess.Popen[bytes] | None = None
+        if os.getpid() == 1:  # the kernel kills a container's processes along with its first
+            return
         value = environment.get(_MARK)
         is_this_jobs = value and value != os.environ.get(_MARK)  # not that of a job around us
-        with contextlib.suppress(OSError, LookupError):  # the program runs without one
+        with contextlib.suppress(Exception):  # the program runs without one
             facts = os.getpid(), program_pid, orphans.Stat(program_pid).started_ticks, os.getsid(0)
             mark = f"{_MARK}={value}" if is_this_jobs else ""
             self._process = subprocess.Popen(
@@ -32,6 +38,7 @@ class Warden:
                 start_new_session=True,
             )
             assert self._process.stdin is not None
+            keep(self._process.pid, self._process.stdin.fileno())
             self._process.stdin.write(os.fsencode(" ".join([*map(str, facts), mark])))
 
     def dismiss(self) -> None:

@@ -1,7 +1,5 @@
-"""A process in the job's group, which tells whether a signal went to the whole group."""
+"""A process in the job's group, which tells src/native/relay.c whether a signal reached that."""
 
-import os
-import signal
 import subprocess
 import sys
 
@@ -25,23 +23,13 @@ class Witness:
             bufsize=0,
         )
 
-    def got(self, number: int) -> bool:
-        """Whether it has been sent this signal since it was last asked."""
-        try:
-            if os.waitid(os.P_PID, self._process.pid, os.WSTOPPED | os.WNOHANG):
-                # The group was stopped, and only the launcher has been continued.
-                os.kill(self._process.pid, signal.SIGCONT)
-                self._ask(signal.SIGCONT)
-            return self._ask(number)
-        except OSError:
-            return False
+    @property
+    def handles(self) -> tuple[int, int, int]:
+        """Its pid, and the descriptors for questions and for answers."""
+        assert self._process.stdin is not None
+        assert self._process.stdout is not None
+        return self._process.pid, self._process.stdin.fileno(), self._process.stdout.fileno()
 
     def close(self) -> None:
         self._process.kill()
         self._process.communicate()
-
-    def _ask(self, number: int) -> bool:
-        assert self._process.stdin is not None
-        assert self._process.stdout is not None
-        self._process.stdin.write(bytes([number]))
-        return bool(self._process.stdout.read(1) == b"y")
