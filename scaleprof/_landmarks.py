@@ -5,6 +5,7 @@ RANK = "rank"
 LOADER_WORKER = "DataLoader worker"
 POOL_WORKER = "pool worker"
 CHILD = "child process"
+OTHER = "other process"  # of an entry that stands for short-lived ones of several roles
 AGENT = "torchrun agent"
 FORK_SERVER = "fork server"
 RESOURCE_TRACKER = "resource tracker"

@@ -97,8 +97,13 @@ class Collector:
         return any(spool.reader.owes_open_waits() for spool in self._spools.values())
 
     def _admit(self, greeting: Greeting) -> None:
-        process = self.processes.add(greeting.pid, greeting.parent_pid, greeting.command)
-        process.command = greeting.command
+        if former := self.processes.former_owner_of(greeting.pid):
+            if former in self._spools:
+                self._drain(former, is_last=True)
+            self.processes.retire(former)
+        process = self.processes.add(
+            greeting.pid, greeting.parent_pid, greeting.command, is_announced=True
+        )
         if greeting.knocked_s is not None:
             process.note_seen(greeting.knocked_s)
         if process in self._spools:  # it has exec'ed another Python
@@ -117,6 +122,7 @@ class Collector:
         self._stacks.origins.add_process(greeting)
         self._first_sampled = self._first_sampled or process
         is_first = process is self._first_sampled
+        self.processes.make_room_for_a_fold(process)
         fold = Fold(process.pid, greeting.folder, is_first, self._stacks, process.history)
         process.folds.append(fold)
         self.resident.note_earlier(process, greeting.early_readings)

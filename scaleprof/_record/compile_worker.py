@@ -33,7 +33,7 @@ def serve(extension_path: str) -> None:
         sys.stdout.buffer.flush()
 
 
-def _describe(text: str, level: int, fingerprint: Any) -> object:
+def _describe(text: str, level: int, fingerprint: Any) -> Any:
     """The whole module's fingerprint, and the name, first line and fingerprint of each code.
 
     None if it is not Python.

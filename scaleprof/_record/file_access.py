@@ -30,7 +30,7 @@ class _Reader:
 
 _idle: list[_Reader] = []
 _stuck: dict[_Reader, str] = {}  # and the folder that each is stuck in
-os.register_at_fork(after_in_child=lambda: (_idle.clear(), _stuck.clear()))
+os.register_at_fork(after_in_child=_idle.clear)
 
 
 def patiently(file: str, step: Callable[[], Result]) -> Result:

@@ -1,7 +1,6 @@
 """Warnings about what the profile does not cover."""
 
 import os
-import re
 import sys
 from collections import defaultdict
 
@@ -20,7 +19,6 @@ _LEAST_MAJORITY_S = 0.15
 _LEAST_RATE_SHARE = 0.7
 _LEAST_CPU_FOR_A_RATE_S = 0.2
 
-_PYTHON_NAME = re.compile(r"(python|pypy)[\d.]*[a-z]?")
 _UNSAMPLED_PYTHON = (
     "only Python {}.{} can be sampled here, without -E, -I or -S, with the launcher's "
     "PYTHONPATH and with two descriptors to spare".format(*sys.version_info)
@@ -120,14 +118,12 @@ def _busiest_unsampled(processes: list[JobProcess]) -> str:
 
 
 def _why_not_sampled(process: JobProcess, is_root: bool) -> str | None:
-    if process.folds or not process.command:
-        return None
-    is_python = _PYTHON_NAME.fullmatch(os.path.basename(process.command[0]))
     # One that has hardly run may simply not have reached its first line yet.
     has_run = is_root or (process.cpu_s or 0.0) >= 2 * _LEAST_LOSS_S
-    return _UNSAMPLED_PYTHON if is_python and has_run else None
+    return _UNSAMPLED_PYTHON if process.is_unsampled_python and has_run else None
 
 
 def _name(processes: list[JobProcess]) -> str:
     first = f"Process {processes[0].pid} ({' '.join(processes[0].command)[:60]})"
-    return f"{first} was" if len(processes) == 1 else f"{first} and {len(processes) - 1} more were"
+    more = sum(process.count for process in processes) - 1
+    return f"{first} and {more} more were" if more else f"{first} was"

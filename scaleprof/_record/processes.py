@@ -1,26 +1,29 @@
 """The processes of the job, sampled or not."""
 
+import os
 import re
 import time
 from collections import defaultdict
 from dataclasses import dataclass, field
 
-from scaleprof._landmarks import RANK
 from scaleprof._ranks import Rank, rank_in
 from scaleprof._record import procfs
 from scaleprof._record.fold import NANOSECOND, Fold
 from scaleprof._record.footprint import HighestRead
 from scaleprof._record.groups import ThreadPlace
 from scaleprof._record.history import History
-from scaleprof._record.roles import identify
+from scaleprof._record.roles import Identity
+from scaleprof._record.short_lives import merge_short_lives
 
 _LONGEST_REFRESH_S = 2.0
 _DEEPEST_ANCESTRY = 64
-
-# Against the job's age, so that a longer run lists no more processes than a short one.
-_LONG_LIFE_SHARE = 0.25
-_MOST_LISTED_SHORT_LIVES = 8  # of one kind
 _BARELY_SAMPLED_STACKS = 3
+_MOST_FOLDS = 8
+_MOST_COMMAND_CHARACTERS = 16 << 10  # a linker or xargs may be given megabytes
+_LEAST_LIFE_FOR_WIDTH_S = 1.0
+# Merging looks at every entry, so it waits until this share of them is new.
+_LEAST_RETIRED_SHARE = 0.125
+_PYTHON_NAME = re.compile(r"(python|pypy)[\d.]*[a-z]?")
 
 
 @dataclass(eq=False, repr=False)
@@ -39,6 +42,10 @@ class JobProcess:
     ended_s: float | None = None
     parent: "JobProcess | None" = None
     given_rank: Rank | None = None  # by its variables, which may be inherited
+    may_be_a_rank: bool = True
+    identity: Identity | None = None  # once it is final
+    started_ticks: int | None = None
+    is_seen_ended: bool = False  # although its pid is in use
     count: int = 1
     merged_into: "JobProcess | None" = None
     cpu_known_s: float = field(default_factory=time.monotonic)
@@ -54,7 +61,14 @@ class JobProcess:
     @property
     def entry(self) -> "JobProcess":
         """The listed process that stands for this one."""
-        return self.merged_into.entry if self.merged_into else self
+        while self.merged_into and self.merged_into.merged_into:
+            self.merged_into = self.merged_into.merged_into
+        return self.merged_into or self
+
+    @property
+    def is_unsampled_python(self) -> bool:
+        program = os.path.basename(self.command[0]) if self.command else ""
+        return not self.folds and bool(_PYTHON_NAME.fullmatch(program))
 
     @property
     def role_shown(self) -> str | None:
@@ -67,8 +81,9 @@ class JobProcess:
         return bool(self.folds) and self.count == 1 and stack_count < _BARELY_SAMPLED_STACKS
 
     def absorb(self, other: "JobProcess") -> None:
-        other.merged_into = self
+        """Both have ended. Of the other, only what its children go by is left."""
         self.count += other.count
+        self.ended_s = max(self.ended_s or 0.0, other.ended_s or 0.0)
         if other.cpu_s is not None:
             self.cpu_s = (self.cpu_s or 0.0) + other.cpu_s
         self.peak_rss_bytes = max(self.peak_rss_bytes or 0, other.peak_rss_bytes or 0) or None
@@ -78,6 +93,17 @@ class JobProcess:
         for fold in other.folds:
             self.folds[-1].absorb(fold)
         self.history.absorb(other.history, lambda place: self.folds[-1].own_place(place))
+        other.merged_into, other.parent, other.folds = self, None, []
+        other.history.restart(0.0)
+
+    def note_command(self, command: list[str]) -> None:
+        """A long one is cut between two words, so that masking meets no half of a credential."""
+        room = _MOST_COMMAND_CHARACTERS
+        for index, word in enumerate(command):
+            if (room := room - len(word) - 1) < 0:
+                command = [*command[:index], "..."]
+                break
+        self.command = command
 
     def note_usage(self, time_s: float, cpu_s: float | None, peak_rss_bytes: int | None) -> None:
         """Takes the kernel's figures, which cover the process's whole life."""
@@ -117,11 +143,18 @@ class JobProcess:
         for fold in self.folds:
             fold.restart()
 
+    def has_lost_its_pid(self, stat: procfs.Stat) -> bool:
+        return self.started_ticks not in (None, stat.started_ticks)
+
     def refresh(self, now_s: float) -> None:
-        cpu_s = stat.cpu_s if (stat := procfs.stat(self.pid)) else None
-        self.note_usage(now_s, cpu_s, procfs.peak_rss_bytes(self.pid))
+        stat = procfs.stat(self.pid)
+        if stat is None or self.has_lost_its_pid(stat):
+            self.is_seen_ended = stat is not None
+            return
+        self.is_seen_ended = stat.is_zombie  # its parent may never wait for it
+        self.note_usage(now_s, stat.cpu_s, procfs.peak_rss_bytes(self.pid))
         if not self.folds and self.first_seen_s < now_s:
-            self.command = procfs.command(self.pid) or self.command  # it may have exec'ed
+            self.note_command(procfs.command(self.pid) or self.command)  # it may have exec'ed
         self.next_refresh_s = now_s + min((now_s - self.first_seen_s) / 4, _LONGEST_REFRESH_S)
 
 
@@ -133,19 +166,46 @@ class ProcessTable:
         self.alive: dict[int, JobProcess] = {}
         self._known_pids = procfs.all_pids()
         self._newest_pid: int | None = None
-        self._has_retired = False
+        self._root: JobProcess | None = None
+        self._retired_count = 0  # since the last merging
+        self._width = 0  # the most processes that have lasted side by side
         self._started_s = time.monotonic() if started_s is None else started_s
 
-    def add(self, pid: int, parent_pid: int | None, command: list[str]) -> JobProcess:
+    def add(
+        self, pid: int, parent_pid: int | None, command: list[str], is_announced: bool = False
+    ) -> JobProcess:
+        """The first is the root of the job, unless it announced itself as Ray's workers do."""
         if pid not in self.alive:
             parent = self._listed_parent(parent_pid)
             history: History[ThreadPlace] = History(self._started_s)
-            self.alive[pid] = JobProcess(pid, parent_pid, command, history, parent=parent)
-            self.alive[pid].given_rank = parent.given_rank if parent else None
-            self.all.append(self.alive[pid])
+            process = JobProcess(pid, parent_pid, [], history, parent=parent)
+            process.given_rank = parent.given_rank if parent else None
+            process.started_ticks = stat.started_ticks if (stat := procfs.stat(pid)) else None
+            self.alive[pid] = process
+            if not self.all and not is_announced:
+                self._root = process
+            self.all.append(process)
+        process = self.alive[pid]
+        process.note_command(command)
         if environment := procfs.environment(pid):  # again after an exec
-            self.alive[pid].given_rank = rank_in(environment)
-        return self.alive[pid]
+            process.given_rank, process.may_be_a_rank = rank_in(environment), True
+        return process
+
+    def former_owner_of(self, pid: int) -> JobProcess | None:
+        """One that is listed as alive, although its pid has gone to a new process."""
+        process = self.alive.get(pid)
+        stat = process and procfs.stat(pid)
+        return process if process and stat and process.has_lost_its_pid(stat) else None
+
+    def make_room_for_a_fold(self, process: JobProcess) -> None:
+        """A process can exec one Python after another for ever. All its folds have finished."""
+        if len(process.folds) >= _MOST_FOLDS:
+            first, *others = process.folds
+            for fold in others:
+                first.absorb(fold)
+            history: History[ThreadPlace] = History(self._started_s)
+            history.absorb(process.history, first.own_place)
+            process.folds, process.history = [first], history
 
     def ignore_existing(self, pids: set[int]) -> None:
         """Takes those that were there when the recording began. Any other may be the job's."""
@@ -159,12 +219,14 @@ class ProcessTable:
             process.restart(started_s)
 
     def find_ended(self) -> list[JobProcess]:
-        return [process for pid, process in self.alive.items() if not procfs.exists(pid)]
+        alive = self.alive.values()
+        return [each for each in alive if each.is_seen_ended or not procfs.exists(each.pid)]
 
     def retire(self, process: JobProcess) -> None:
-        del self.alive[process.pid]
-        process.ended_s = time.monotonic()
-        self._has_retired = True
+        if process.ended_s is None:
+            del self.alive[process.pid]
+            process.ended_s = time.monotonic()
+            self._retired_count += 1
 
     def refresh(self, everything: bool = False, reads_proc: bool = True) -> None:
         if reads_proc:
@@ -173,9 +235,12 @@ class ProcessTable:
         for process in self.alive.values():
             if reads_proc and (everything or now_s >= process.next_refresh_s):
                 process.refresh(now_s)
-        if self._has_retired or everything:
-            self._has_retired = False
-            self._merge_short_lives(now_s)
+        since_s = now_s - _LEAST_LIFE_FOR_WIDTH_S
+        width = sum(process.first_seen_s < since_s for process in self.alive.values())
+        self._width = max(self._width, width)
+        if everything or self._retired_count > _LEAST_RETIRED_SHARE * len(self.all):
+            self._retired_count = 0
+            self.all = merge_short_lives(self.all, now_s - self._started_s, self._width)
 
     def job_process_of(self, pid: int) -> int | None:
         """The nearest sampled process at or above `pid`. Safe to call from any thread."""
@@ -204,30 +269,7 @@ class ProcessTable:
                 break
             unlisted.append((pid, stat.parent_pid))
             pid = stat.parent_pid
-        return self.all[0] if self.all else None  # the line of descent has been cut
-
-    def _merge_short_lives(self, now_s: float) -> None:
-        """Where many of one kind have come and gone, the first stands for them all."""
-        kinds: defaultdict[object, list[JobProcess]] = defaultdict(list)
-        for process, identity in identify(self.all).items():
-            # A spawned rank is numbered by its place among the others.
-            if process.ended_s is None or process is self.all[0] or process.role_shown == RANK:
-                continue
-            life_s, job_age_s = process.ended_s - process.first_seen_s, now_s - self._started_s
-            if process.count > 1 or life_s < _LONG_LIFE_SHARE * job_age_s:
-                role = re.sub(r"\d+", "N", identity.role)
-                parent = process.parent and process.parent.entry
-                kind = role, identity.rank, parent, bool(process.folds), process.trouble
-                kinds[kind].append(process)
-        has_merged = False
-        for first, *others in kinds.values():
-            if first.count + sum(other.count for other in others) > _MOST_LISTED_SHORT_LIVES:
-                for other in others:
-                    first.absorb(other)
-                    has_merged = True
-        if has_merged:
-            self.all = [process for process in self.all if not process.merged_into]
-            self._merge_short_lives(now_s)  # their children are siblings now
+        return self._root  # the line of descent has been cut
 
     def _find_descendants(self) -> None:
         newest_pid = procfs.newest_pid()
@@ -237,6 +279,6 @@ class ProcessTable:
         pids = procfs.all_pids()
         for pid in sorted(pids - self._known_pids):  # parents first
             stat = procfs.stat(pid)
-            if stat and stat.parent_pid in self.alive:
+            if stat and stat.parent_pid in self.alive and pid not in self.alive:
                 self.add(pid, stat.parent_pid, procfs.command(pid) or [])
         self._known_pids = pids

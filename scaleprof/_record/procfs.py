@@ -1,5 +1,6 @@
 """What /proc tells about a process. Each function gives None once the process has gone."""
 
+import functools
 import os
 import time
 from typing import NamedTuple
@@ -11,6 +12,8 @@ _PAGE_BYTES = os.sysconf("SC_PAGE_SIZE")
 class Stat(NamedTuple):
     parent_pid: int
     cpu_s: float
+    started_ticks: int  # since boot, which tells apart the processes that have had one pid
+    is_zombie: bool
 
 
 class Resident(NamedTuple):
@@ -31,24 +34,29 @@ def _read(path: str) -> bytes:
         return b""
 
 
-def _stat_fields(pid: int) -> list[bytes]:
-    """Those after the name, which can hold anything."""
-    return _read(f"{pid}/stat").rpartition(b")")[2].split()
+@functools.cache
+def _has_our_pids() -> bool:
+    """Under `unshare --pid` alone, /proc tells of the strangers that have these pids outside."""
+    try:
+        return os.readlink("/proc/self") == str(os.getpid())
+    except OSError:
+        return False
 
 
 def stat(pid: int) -> Stat | None:
-    fields = _stat_fields(pid)
-    if len(fields) < 13:
+    fields = _read(f"{pid}/stat").rpartition(b")")[2].split()  # its name can hold anything
+    if len(fields) < 20 or not _has_our_pids():
         return None
-    return Stat(int(fields[1]), (int(fields[11]) + int(fields[12])) / _TICKS_PER_SECOND)
+    cpu_s = (int(fields[11]) + int(fields[12])) / _TICKS_PER_SECOND
+    is_zombie = fields[0] == b"Z" and int(fields[17]) <= 1  # or else only its main thread has ended
+    return Stat(int(fields[1]), cpu_s, int(fields[19]), is_zombie)
 
 
 def started_unix_s(pid: int) -> float | None:
     """Early by up to a clock tick."""
-    fields = _stat_fields(pid)
-    if len(fields) < 20:
+    if (found := stat(pid)) is None:
         return None
-    age_s = time.clock_gettime(time.CLOCK_BOOTTIME) - int(fields[19]) / _TICKS_PER_SECOND
+    age_s = time.clock_gettime(time.CLOCK_BOOTTIME) - found.started_ticks / _TICKS_PER_SECOND
     return time.time() - age_s
 
 
