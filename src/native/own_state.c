@@ -4,6 +4,7 @@
 
 #include <link.h>
 #include <pthread.h>
+#include <sys/auxv.h>
 
 #include "basics.h"
 #include "safe_read.h"
@@ -11,14 +12,13 @@
 static ptrdiff_t distance; /* 0 if it is not known, or not fixed */
 
 typedef struct {
-    const PyThreadState *const *words; /* the interpreter's variables, for this thread */
+    const PyThreadState *volatile *words; /* the interpreter's variables, for this thread */
     size_t count;
-    size_t all_bytes; /* of all libraries */
 } Variables;
 
-static int note_variables(struct dl_phdr_info *image, size_t Py_UNUSED(size), void *data)
+/* What dlopen loads is listed after the dynamic linker, so the search ends there. */
+static int note_variables(struct dl_phdr_info *image, size_t Py_UNUSED(size), void *found)
 {
-    Variables *found = data;
     size_t bytes = 0;
     bool is_interpreter = false;
     for (int i = 0; i < image->dlpi_phnum; i++) {
@@ -26,32 +26,36 @@ static int note_variables(struct dl_phdr_info *image, size_t Py_UNUSED(size), vo
         uintptr_t start = image->dlpi_addr + segment->p_vaddr;
         if (segment->p_type == PT_LOAD)
             is_interpreter |= (uintptr_t)PyGILState_GetThisThreadState - start < segment->p_memsz;
-        if (segment->p_type == PT_TLS) {
+        if (segment->p_type == PT_TLS)
             bytes = segment->p_memsz;
-            found->all_bytes += bytes + segment->p_align;
-        }
     }
-    if (is_interpreter && image->dlpi_tls_data) {
-        found->words = image->dlpi_tls_data;
-        found->count = bytes / sizeof(void *);
-    }
-    return 0;
+    if (is_interpreter && image->dlpi_tls_data)
+        *(Variables *)found = (Variables){image->dlpi_tls_data, bytes / sizeof(void *)};
+    uintptr_t linker = getauxval(AT_BASE); /* 0 if the linker was run as the program */
+    return !linker || image->dlpi_addr == linker;
+}
+
+/* Other variables can hold the same pointer, but clearing them does not change the answer. */
+static bool is_read_by_getter(const PyThreadState *volatile *word)
+{
+    const PyThreadState *state = PyGILState_GetThisThreadState();
+    if (!state || *word != state)
+        return false;
+    *word = NULL;
+    bool is_read = PyGILState_GetThisThreadState() == NULL;
+    *word = state;
+    return is_read;
 }
 
 void own_state_init(void)
 {
     if (OWN_STATE_GETTER_IS_SIGNAL_SAFE)
         return;
-    const PyThreadState *state = PyGILState_GetThisThreadState();
     Variables found = {0};
-    Py_BEGIN_ALLOW_THREADS /* which clears the other variable that holds the state */
     dl_iterate_phdr(note_variables, &found);
-    for (size_t i = 0; state && i < found.count; i++) {
-        ptrdiff_t apart = (ptrdiff_t)((uintptr_t)&found.words[i] - thread_pointer());
-        if (found.words[i] == state && (size_t)labs(apart) <= found.all_bytes)
-            distance = apart;
-    }
-    Py_END_ALLOW_THREADS
+    for (size_t i = 0; i < found.count && !distance; i++)
+        if (is_read_by_getter(&found.words[i]))
+            distance = (ptrdiff_t)((uintptr_t)&found.words[i] - thread_pointer());
 }
 
 const PyThreadState *own_state(const PyThreadState *last_known)

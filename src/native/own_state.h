@@ -4,10 +4,10 @@
 
 #include "cpython.h"
 
-/* GIL holder, before the first timer is armed. May let other threads run. */
+/* GIL holder, before the first timer is armed. */
 void own_state_init(void);
 
-/* As PyGILState_GetThisThreadState. Where a program has loaded libpython 3.15 with dlopen, it can
+/* As PyGILState_GetThisThreadState. Where libpython 3.15 may have been loaded with dlopen, it can
  * only tell whether `last_known`, which may be NULL or freed, still belongs to this thread. */
 const PyThreadState *own_state(const PyThreadState *last_known);
 
