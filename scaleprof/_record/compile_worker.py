@@ -20,8 +20,11 @@ def serve(extension_path: str) -> None:
     _signal.signal(_signal.SIGPROF, _signal.SIG_DFL)
     _signal.pthread_sigmask(_signal.SIG_SETMASK, ())
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    # A preloaded allocator or sanitizer may have reserved more than our limit already.
+    with open("/proc/self/statm", "rb") as sizes:
+        most_bytes = int(sizes.read().split()[5]) * resource.getpagesize() + _MOST_BYTES
     with contextlib.suppress(ValueError):  # it has a lower limit already
-        resource.setrlimit(resource.RLIMIT_DATA, (_MOST_BYTES, _MOST_BYTES))
+        resource.setrlimit(resource.RLIMIT_DATA, (most_bytes, most_bytes))
     loader = importlib.machinery.ExtensionFileLoader("scaleprof._native", extension_path)
     spec = importlib.machinery.ModuleSpec(loader.name, loader, origin=extension_path)
     extension = loader.create_module(spec)
