@@ -77,20 +77,20 @@ def test_orphans_are_reaped_during_the_delivery_and_helpers_keep_their_status(
     os.mkfifo(tmp_path / "fifo")
     launcher = """
         from scaleprof._cli import finish
-        from scaleprof._own_children import exit_code_of
+        from scaleprof._own_children import reaped_exit_code
 
         def deliver(*arguments):
             open("fifo", "w").close()
             helper = subprocess.Popen(["sh", "-c", "kill -9 $$"])
             have_gone = are_reaped([open("pid").read(), helper.pid])
-            print(have_gone, helper.wait(), exit_code_of(helper), file=sys.stderr)
+            print(have_gone, reaped_exit_code(helper.pid), reaped_exit_code(1), file=sys.stderr)
             return []
 
         finish.deliver = deliver
         from scaleprof.__main__ import main_then_exit; main_then_exit()
     """
     command = [sys.executable, "-c", script(AWAIT_REAPING, launcher), "-q", "script.py"]
-    assert run_in_folder(*SUBREAPER, *command).stderr == "True 0 -9\n"
+    assert run_in_folder(*SUBREAPER, *command).stderr == "True -9 None\n"
 
 
 @needs_container

@@ -1,6 +1,7 @@
 #include "errands.h"
 
 #include <semaphore.h>
+#include <sys/resource.h>
 
 #include "basics.h"
 #include "own_threads.h"
@@ -43,7 +44,7 @@ static void *run_errands(void *unused)
     return unused;
 }
 
-bool errand_run(void (*errand)(void *), void *argument)
+static bool start_runner(void)
 {
     if (!may_try(settings.filter_allows_own_table))
         return false;
@@ -53,7 +54,21 @@ bool errand_run(void (*errand)(void *), void *argument)
         sem_init(&runner.answered, 0, 0);
         runner.is_running = own_thread_start(&runner.thread, run_errands);
     }
-    if (!runner.is_running)
+    return runner.is_running;
+}
+
+void errands_prepare(void)
+{
+    struct rlimit space;
+    if (!may_try(settings.filter_allows_own_table))
+        return;
+    if (getrlimit(RLIMIT_AS, &space) == 0 && space.rlim_cur != RLIM_INFINITY)
+        start_runner();
+}
+
+bool errand_run(void (*errand)(void *), void *argument)
+{
+    if (!start_runner())
         return false;
     runner.errand = errand;
     runner.argument = argument;

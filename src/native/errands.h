@@ -13,6 +13,10 @@
  * program's. */
 bool errand_run(void (*errand)(void *), void *argument);
 
+/* For the program's thread, before it starts the observer. To start a thread calls malloc, which
+ * reserves 64 MiB of address space for a new caller. Where that is limited, this starts it now. */
+void errands_prepare(void);
+
 /* Leaves the calling thread with no descriptors. */
 bool errands_take_own_table(void);
 

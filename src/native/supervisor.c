@@ -83,15 +83,16 @@ static void reap(void)
     }
 }
 
-int supervisor_reaped_exit_code(pid_t pid)
+bool supervisor_has_reaped(pid_t pid, int *exit_code)
 {
     unsigned count = reaped_count;
     for (unsigned age = 1; age <= REMEMBERED_CHILDREN; age++) {
         uint64_t child = reaped[(count - age) % REMEMBERED_CHILDREN];
+        *exit_code = (int32_t)child;
         if (child >> 32 == (uint64_t)pid)
-            return (int32_t)child;
+            return true;
     }
-    return 0;
+    return false;
 }
 
 /* ---- Reasons to give up ---- */

@@ -34,7 +34,7 @@ void supervisor_note_fault(void);
 /* Blocks until the program has ended. */
 Ending supervisor_await_end(void);
 
-/* That of a child that it has lately reaped, or 0. */
-int supervisor_reaped_exit_code(pid_t pid);
+/* Returns whether it has lately reaped this child. */
+bool supervisor_has_reaped(pid_t pid, int *exit_code);
 
 #endif

@@ -115,9 +115,10 @@ static PyObject *await_end(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(igno
 
 static PyObject *reaped_exit_code(PyObject *Py_UNUSED(module), PyObject *args)
 {
-    int pid;
-    return PyArg_ParseTuple(args, "i", &pid) ? PyLong_FromLong(supervisor_reaped_exit_code(pid))
-                                             : NULL;
+    int pid, code;
+    if (!PyArg_ParseTuple(args, "i", &pid))
+        return NULL;
+    return supervisor_has_reaped(pid, &code) ? PyLong_FromLong(code) : Py_NewRef(Py_None);
 }
 
 static PyObject *call_guarded(PyObject *Py_UNUSED(module), PyObject *function)
@@ -168,7 +169,7 @@ static PyMethodDef functions[] = {
     {"keep_warden", keep_warden, METH_VARARGS, "keep_warden(pid, pipe): until the program ends."},
     {"await_end", await_end, METH_NOARGS, "The program's exit code, CPU seconds and time of end."},
     {"reaped_exit_code", reaped_exit_code, METH_VARARGS,
-     "reaped_exit_code(pid): that of a child which the supervisor has reaped, or 0."},
+     "reaped_exit_code(pid): that of a child which the supervisor has reaped, or None."},
     {"call_guarded", call_guarded, METH_O,
      "call_guarded(function): call it so that a crash of this thread is caught."},
     {"note_fault", note_fault, METH_O, "A threading.excepthook that needs no memory."},
