@@ -10,7 +10,14 @@ AGENT = "torchrun agent"
 FORK_SERVER = "fork server"
 RESOURCE_TRACKER = "resource tracker"
 
-BRIEF_CALLS = "<brief library calls>"  # the frame that stands for those folded away
+# Frames that stand for those folded away. Each is the name of both a file and a function.
+BRIEF_CALLS = "<brief library calls>"  # with none of the user's code among them
+RECURSIVE_CALLS = "<recursive calls>"  # of functions that the stack shows elsewhere
+RARE_CALLS = "<rare calls>"  # of any kind
+RARE_GENERATED_CODE = "<rare generated code>"
+STAND_INS = frozenset({BRIEF_CALLS, RECURSIVE_CALLS, RARE_CALLS, RARE_GENERATED_CODE})
+TRUNCATED_FILE = "<truncated>"  # of the frame that stands for those beyond the greatest depth
+
 SPINNING_KINDS = ("collective", "device")  # of wait, in which a thread may stay on the CPU
 
 _ROLES = {

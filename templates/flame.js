@@ -18,6 +18,13 @@ const FLAME_MEASURES = [
   { name: "Mapped pages gained", keys: ["mapped_growth_bytes"], write: size },
 ];
 
+const FOLDS = new Map([
+  [profile.stand_ins.brief, "Library calls that are too brief to list are folded here."],
+  [profile.stand_ins.recursive, "Further calls of functions on this stack are folded here."],
+  [profile.stand_ins.rare, "Calls that are too rare to list are folded here."],
+  [profile.stand_ins.generated, "Rare code that the job generated is summed here."],
+]);
+
 function startFlame() {
   const [graph, select, fold, search] = ["graph", "measure", "fold", "search"].map((id) =>
     byId(`flame-${id}`),
@@ -104,7 +111,8 @@ function startFlame() {
       " ",
       line >= 0 && place ? lineLink(line) : place,
       ` ${tree.root.total ? amountText(box.total) : "has none of this"} `,
-      line >= 0 && code(linePieces(line)),
+      FOLDS.get(box.frame < 0 ? "" : frameFunction(box.frame)) ??
+        (line >= 0 && code(linePieces(line))),
     );
   }
 

@@ -3,6 +3,8 @@
 const isImportFrame = frames.file.map((file) =>
   files[file].path.startsWith("<frozen importlib._bootstrap"),
 );
+// These may hide the user's frames, so they do not vanish into a run of library frames.
+const isOwnFold = frames.file.map((file) => files[file].path === profile.stand_ins.rare);
 const IMPORT_KEY = -1;
 
 class Box {
@@ -47,6 +49,7 @@ class Box {
 function boxAbove(caller, frame, folds) {
   if (frames.is_user[frame]) return caller.child(frame, "own", frame);
   const isImport = isImportFrame[frame] || caller.kind === "import";
+  if (isOwnFold[frame] && !isImport) return caller.child(frame, "library", frame);
   if (!folds) return caller.child(frame, isImport ? "import" : "library", frame);
   if (caller.kind === "import") return caller;
   if (isImport) return caller.child(IMPORT_KEY, "import", -1, "import");

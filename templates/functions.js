@@ -41,6 +41,7 @@ function startFunctions() {
     const figures = view.lines.groupedBy(groups, firstLines.length);
     const called = view.timeWithCalls(functionOfFrame, firstLines.length);
     const withCalls = (row) => Math.max(called[row], figures.time[row]);
+    const isLowerBound = view.isLowerBound(functionOfFrame, firstLines.length, false);
     const extras = extraColumns(figures, range(firstLines.length));
     const rows = range(firstLines.length).filter(
       (row) => withCalls(row) > 0 || extras.some((each) => each.isNotable(row)),
@@ -50,7 +51,10 @@ function startFunctions() {
     const total = costs.stack.length > 0 && {
       heading: "With calls",
       value: withCalls,
-      cell: (row) => timeCell("With calls", withCalls(row)),
+      cell: (row) =>
+        isLowerBound(row, withCalls(row))
+          ? element("td.number", { "data-label": "With calls" }, atLeast(withCalls(row)))
+          : timeCell("With calls", withCalls(row)),
     };
     const times = timeColumns(new Shares(view, figures, (line) => functionOfLine[line]));
     table.show(rows, [name, ...times, split, total, ...extras], split);

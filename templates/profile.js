@@ -23,11 +23,12 @@ for (const columns of [lines.figures, lines.totals, costs.figures]) {
 const duration = profile.from_trace ? fineSeconds : seconds;
 // A trace's operators have no source: their file is "<NAME>", and their line is 0.
 const isOperator = (file, number) => number === 0 && files[file].name.startsWith("<");
-const isBriefCalls = (file) => files[file].path === profile.brief_calls;
+const standIns = new Set(Object.values(profile.stand_ins));
+const isStandIn = (file) => standIns.has(files[file].path);
 
 function placeName(file, number) {
   const { name } = files[file];
-  if (isBriefCalls(file)) return name;
+  if (isStandIn(file)) return name;
   return isOperator(file, number) ? name.slice(1, -1) : `${name}:${number}`;
 }
 
@@ -35,7 +36,7 @@ const lineName = (line) => placeName(lines.file[line], lines.number[line]);
 const linePieces = (line) => files[lines.file[line]].rows[lines.number[line]];
 const frameFunction = (frame) => names[frames.function[frame]];
 const framePlace = (frame) =>
-  isOperator(frames.file[frame], frames.number[frame]) || isBriefCalls(frames.file[frame])
+  isOperator(frames.file[frame], frames.number[frame]) || isStandIn(frames.file[frame])
     ? ""
     : placeName(frames.file[frame], frames.number[frame]);
 const frameName = (frame) => `${frameFunction(frame)} ${framePlace(frame)}`.trim();
@@ -114,10 +115,10 @@ class View {
   }
 
   /** For each group of frames, the time of the stacks that pass through it, once each. */
-  timeWithCalls(groupOfFrame, count) {
+  timeWithCalls(groupOfFrame, count, counts = () => true) {
     const below = new Float64Array(stacks.frame.length);
     costs.stack.forEach((stack, cost) => {
-      if (this.has(cost)) below[stack] += costFigures.time[cost];
+      if (this.has(cost) && counts(stack)) below[stack] += costFigures.time[cost];
     });
     for (let stack = below.length - 1; stack >= 0; stack--) {
       if (stacks.caller[stack] >= 0) below[stacks.caller[stack]] += below[stack];
@@ -132,7 +133,38 @@ class View {
     }
     return totals;
   }
+
+  /** For each group, the time of the stacks that lack it and have folded frames of these kinds. */
+  timeFoldedAway(groupOfFrame, count, kinds) {
+    const isFold = frames.file.map((file) => kinds.includes(files[file].path));
+    if (!isFold.includes(true)) return new Float64Array(count);
+    const isFolded = [];
+    stacks.frame.forEach((frame, at) => isFolded.push(isFold[frame] || isFolded[stacks.caller[at]]));
+    const counts = (stack) => isFolded[stack];
+    const [all_s] = this.timeWithCalls(new Int32Array(isFold.length), 1, counts);
+    return this.timeWithCalls(groupOfFrame, count, counts).map((shown_s) => all_s - shown_s);
+  }
+
+  /**
+   * Whether a line's or a function's time with calls may be over 1% more than its stacks show.
+   * Recursion hides lines of a function, but never the function.
+   */
+  isLowerBound(groupOfFrame, count, areLines) {
+    const { brief, recursive, rare, generated } = profile.stand_ins;
+    const anywhere = [rare, profile.truncated, ...(areLines ? [recursive] : [])];
+    const [own, library] = [anywhere, [...anywhere, brief, generated]].map((kinds) =>
+      this.timeFoldedAway(groupOfFrame, count, kinds),
+    );
+    const mayBeHidden = new Float64Array(count);
+    groupOfFrame.forEach((group, frame) => {
+      if (group >= 0) mayBeHidden[group] = (frames.is_user[frame] ? own : library)[group];
+    });
+    return (group, shown_s) => mayBeHidden[group] > 0.01 * shown_s;
+  }
 }
+
+const LOWER_BOUND = "At least this much: some of its calls may be among the folded frames.";
+const atLeast = (time_s) => element("span", { title: LOWER_BOUND }, `\u2265\u00a0${duration(time_s)}`);
 
 let tour = null;
 

@@ -11,12 +11,13 @@ function startSource() {
   for (const line of range(lineCount)) {
     if (linePieces(line)) getOrAdd(linesOfFile, lines.file[line], () => []).push(line);
   }
-  let view, called, file, extras, longest_s;
+  let view, called, isLowerBound, file, extras, longest_s;
   let opened = new Set(); // the numbers of the rows that the reader has asked for
 
   function show(newView) {
     view = newView;
     called = view.timeWithCalls(frames.line, lineCount);
+    isLowerBound = view.isLowerBound(frames.line, lineCount, true);
     const times = new Map(
       [...linesOfFile].map(([each, own]) => [each, sum(own.map((line) => view.lines.time[line]))]),
     );
@@ -77,9 +78,11 @@ function startSource() {
       }),
     );
     const calls = (line) => called[line] > 1.01 * figures.time[line];
+    const calledText = (line) =>
+      (isLowerBound(line, called[line]) ? atLeast : duration)(called[line]);
     const total = own.some(calls) && {
       heading: "with calls",
-      cell: (line) => element("td.number.faint", null, calls(line) && duration(called[line])),
+      cell: (line) => element("td.number.faint", null, calls(line) && calledText(line)),
     };
     const devices = deviceColumns(view).filter((column) => own.some(column.has));
     const isBlank = (column, line) =>

@@ -9,10 +9,10 @@ import pytest
 
 from scaleprof._findings.memory_leak import leaks
 from scaleprof._model import Cost, Line, Process, Profile
+from scaleprof._record.frames import Function, StackNode
 from scaleprof._record.heap import Heap
 from scaleprof._record.heap_trend import SAMPLE_BYTES
 from scaleprof._record.spool import HEAP_CHANGE, HEAP_HEADER, HEAP_IS_LAST, HEAP_IS_WHOLE
-from scaleprof._record.stacks import Function, StackNode
 
 MIB = 1 << 20
 USER = Function("main", "/job/train.py", in_user_file=True)
@@ -28,7 +28,7 @@ class Job:
         nodes = {FIRST: line, SECOND: StackNode(line, LIBRARY, 5), OTHER: StackNode(None, USER, 2)}
         nodes[IMPORTING] = StackNode(line, IMPORT, 5)
         self.costs = defaultdict(Cost)
-        self.heap = Heap(lambda thread, stack: (nodes[stack], self.costs[stack]))
+        self.heap = Heap(lambda thread, stack, _: (nodes[stack], self.costs[stack]))
         self.report(0)
 
     def report(self, time_s, *changes, flags=HEAP_IS_WHOLE, thread=1):

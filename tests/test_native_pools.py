@@ -11,11 +11,11 @@ import sandbox
 from conftest import SCALEPROF
 from helpers import cpu, script
 
+from scaleprof._record.frames import Function, StackNode
 from scaleprof._record.groups import Group
 from scaleprof._record.growth import Growth
 from scaleprof._record.helper_callers import HelperCallers, Stay
 from scaleprof._record.line_memory import only_waits
-from scaleprof._record.stacks import Function, StackNode
 
 MS = 1_000_000
 NAMES = ["libxla.so", "multiarray.so", "libopenblas.so", "libgomp.so", "kmeans.so"]
@@ -30,7 +30,7 @@ class Process:
         function = Function("main", "/job.py", in_user_file=True)
         self.nodes = {line: StackNode(None, function, line) for line in (1, 2, 3)}
         self.group = Group("MainThread", is_main=True)
-        self.callers = HelperCallers(0, self.nodes, Growth(only_waits))
+        self.callers = HelperCallers(0, self.nodes.get, Growth(only_waits))
         self.time_ns = 1000 * MS
         for name, address in zip(NAMES, ADDRESSES, strict=True):
             self.tell(2, address, address + 0x1000, path=f"/lib/{name}")

@@ -8,8 +8,8 @@ import pytest
 from helpers import script
 from test_checkpoints import SNAPSHOTS
 
+from scaleprof._record.frames import Function, StackNode
 from scaleprof._record.parking import Seat, is_parked
-from scaleprof._record.stacks import Function, StackNode
 
 START = """
     import concurrent.futures, multiprocessing, os, queue, signal, socket, threading, time

@@ -6,8 +6,8 @@ import sys
 import pytest
 from helpers import SPIN, assert_refused, cpu, script
 
+from scaleprof._record.frames import Function, StackNode
 from scaleprof._record.groups import Group
-from scaleprof._record.stacks import Function, StackNode
 from scaleprof._record.thinning import Thinner
 from scaleprof._record.wait_kinds import Setting, kind_of_line
 

@@ -40,7 +40,7 @@ def fold(*records, heartbeat_ms=0):
     """Returns (python, native, wait) milliseconds by line."""
     folded = Fold(os.getpid(), "/", True, StackTable(Border(), Sources()), History(0.0))
     function = record(Kind.FUNCTION, "QQqHHHH8s", 7, 0, 1, 1, 7, 1, 1, b"f/job.py")
-    stacks = [record(Kind.STACK, "QQQq", 100 + line, 0, 7, line) for line in (1, 2, 3)]
+    stacks = [record(Kind.STACK, "QQq", 100 + line, 7, line) for line in (1, 2, 3)]
     folded.feed(b"".join([function, *stacks, start(1, b"MainThread", True), *records]))
     folded.finish(heartbeat_ms * MS)
     return {

@@ -23,7 +23,7 @@ def test_the_python_expects_what_was_compiled():
     "change",
     [
         {"SampleRecord.user_ns": "32q", "SampleRecord.system_ns": "24q"},
-        {"StackRecord.line": "24Q"},
+        {"StackFrame.line": "8Q"},
         {"TaskFact": "32"},
         {"SAMPLE_STANDING": "64"},
         {"RECORD_NEW": "99"},

@@ -5,7 +5,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from scaleprof._job import process_name
-from scaleprof._landmarks import BRIEF_CALLS, starts_a_process
+from scaleprof._landmarks import STAND_INS, starts_a_process
 from scaleprof._model import Cost, Frame, Line, Profile
 from scaleprof._reports import labels
 from scaleprof._reports.text import printable
@@ -77,7 +77,7 @@ class CallPaths:
 def frame_name(frame: Frame, short_files: dict[str, str]) -> str:
     """`step (train.py:52)`."""
     is_operator = not frame.line and frame.function in frame.file
-    if is_operator or frame.file == BRIEF_CALLS:
+    if is_operator or frame.file in STAND_INS:
         return printable(frame.function)
     return printable(f"{frame.function} ({short_files[frame.file]}:{frame.line})")
 

@@ -8,7 +8,7 @@ from scaleprof._activity import LineKey
 from scaleprof._findings.loops import Loops
 from scaleprof._findings.naming import place_name
 from scaleprof._job import Job, ranks_name
-from scaleprof._landmarks import BRIEF_CALLS, FORK_SERVER, starts_a_process
+from scaleprof._landmarks import BRIEF_CALLS, FORK_SERVER, STAND_INS, starts_a_process
 from scaleprof._model import Finding, Place, StackCost
 
 _LEAST_S = 0.5
@@ -83,7 +83,7 @@ def library_line(job: Job, stack: int) -> LineKey:
         frame = job.frame(part)
         if frame.file.startswith(_IMPORT_MACHINERY):
             line = None
-        elif line is None and frame.file != BRIEF_CALLS:
+        elif line is None and frame.file not in STAND_INS:
             line = frame.file, frame.line
         if frame.is_user_code or starts_a_process(frame.file, frame.function):
             break

@@ -8,7 +8,13 @@ from typing import TypeVar
 from markupsafe import Markup
 
 from scaleprof._job import Job, process_name, role_of
-from scaleprof._landmarks import BRIEF_CALLS
+from scaleprof._landmarks import (
+    BRIEF_CALLS,
+    RARE_CALLS,
+    RARE_GENERATED_CODE,
+    RECURSIVE_CALLS,
+    TRUNCATED_FILE,
+)
 from scaleprof._model import Cost, Line, Profile
 from scaleprof._page.lines import MOST_DEVICE_COLUMNS, PageLines
 from scaleprof._page.stacks import PageStacks
@@ -50,7 +56,13 @@ def page_data(job: Job, lines: PageLines, stacks: PageStacks, shares: Shares) ->
     data = {
         "elapsed_s": profile.elapsed_s,
         "from_trace": profile.from_trace,
-        "brief_calls": BRIEF_CALLS,
+        "stand_ins": {
+            "brief": BRIEF_CALLS,
+            "recursive": RECURSIVE_CALLS,
+            "rare": RARE_CALLS,
+            "generated": RARE_GENERATED_CODE,
+        },
+        "truncated": TRUNCATED_FILE,
         "cpu_s": profile.cpu_s,
         "cpu_heading": cpu_heading(profile),
         "longest_name": LONGEST_NAME,

@@ -15,13 +15,13 @@ from scaleprof._model import (
     StackCost,
     ThreadGroup,
 )
+from scaleprof._record.frames import StackNode
 from scaleprof._record.groups import Group, ThreadPlace
 from scaleprof._record.line_memory import fill_in_peaks
 from scaleprof._record.processes import JobProcess
 from scaleprof._record.roles import Identity, identify
 from scaleprof._record.settings import Settings
 from scaleprof._record.sources import Sources
-from scaleprof._record.stacks import StackNode
 from scaleprof._record.thinning import Thinner
 from scaleprof._record.timelines import moments, timeline
 from scaleprof._record.wait_kinds import Setting, WaitKinds
@@ -38,6 +38,7 @@ class Assembler:
         self._wait_kinds = WaitKinds()
         self._lines: dict[LineKey, Line] = {}
         self._stack_indexes: dict[StackNode, int] = {}
+        self._link_indexes: dict[tuple[int, int | None], int] = {}  # by frame and caller
         self._frame_indexes: dict[tuple[str, int, str, bool], int] = {}
 
     def fill(
@@ -122,7 +123,7 @@ class Assembler:
         threads = self._profile.threads
         self._listed[group] = len(threads), stacks
         parked_s = group.parked_s()
-        entries: dict[tuple[StackNode, str | None, bool], StackCost] = {}
+        entries: dict[tuple[int, str | None, bool], StackCost] = {}
         for node, cost in group.costs.items():
             if cost.is_blank:
                 continue
@@ -131,9 +132,9 @@ class Assembler:
             entry.parked_s = parked_s[node]
             self._wait_kinds.explain(entry, node, setting)
             self._line(stacks[node]).add(entry)
-            if stacks[node] is not node and entry.waits_for not in SPINNING_KINDS:
+            if stacks[node].function != node.function and entry.waits_for not in SPINNING_KINDS:
                 entry.waits_for = None  # so that brief calls share an entry
-            alike = entries.setdefault((stacks[node], entry.waits_for, node.is_importing), entry)
+            alike = entries.setdefault((entry.stack, entry.waits_for, node.is_importing), entry)
             if alike is not entry:
                 alike.add(entry)
         self._profile.stack_costs += entries.values()
@@ -166,8 +167,10 @@ class Assembler:
             node = node.caller
         for node in reversed(unlisted):
             caller = self._stack_indexes[node.caller] if node.caller else None
-            self._stack_indexes[node] = len(self._profile.stacks)
-            self._profile.stacks.append(Stack(frame=self._frame_index(node), caller=caller))
+            frame, stacks = self._frame_index(node), self._profile.stacks
+            self._stack_indexes[node] = self._link_indexes.setdefault((frame, caller), len(stacks))
+            if self._stack_indexes[node] == len(stacks):
+                stacks.append(Stack(frame=frame, caller=caller))
         return self._stack_indexes[leaf]
 
     def _frame_index(self, node: StackNode) -> int:

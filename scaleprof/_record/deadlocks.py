@@ -6,9 +6,9 @@ other threads meanwhile, none of them gets any further, and its own wait never e
 
 import functools
 
+from scaleprof._record.frames import StackNode
 from scaleprof._record.parking import has_time_limit, takes_a_lock
 from scaleprof._record.service_loops import Position
-from scaleprof._record.stacks import StackNode
 from scaleprof._record.wait_kinds import ALONE, library_calls, waits_for
 
 _LEAST_STANDSTILL_NS = 500_000_000

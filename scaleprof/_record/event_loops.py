@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from scaleprof._model import Cost
+from scaleprof._record.frames import CostAt, StackNode
 from scaleprof._record.parking import is_idle_loop
 from scaleprof._record.spool import (
     TASK_FACT,
@@ -15,10 +16,11 @@ from scaleprof._record.spool import (
     TASKS_WAIT,
     check_amount,
 )
-from scaleprof._record.stacks import CostAt, StackNode
 
 _NANOSECOND = 1e-9
 _MOST_WATCHED_THREADS = 1024
+_MOST_ENDED_THREADS = 8  # the observer may yet tell of their last steps
+_AWAIT_WEIGHT_S = 0.004  # as one sample, since the awaits of many tasks would outweigh all else
 # A step began up to a round before the observer first saw it, and ends up to a round later.
 _STEP_MARGIN_NS = 15_000_000
 _LONGEST_ROUND_NS = 750_000_000
@@ -30,7 +32,7 @@ _LEAST_WAIT_S = 0.03
 _RUNS_A_CALLBACK = ("asyncio/events.py", "_run")
 
 # A notebook runs each cell as one step of its own loop.
-_CELL_RUNNERS = ("IPython/", "ipykernel/")
+CELL_RUNNERS = ("IPython/", "ipykernel/")
 
 
 class _Sample(NamedTuple):
@@ -119,6 +121,7 @@ class EventLoops:
         self._cost_at = cost_at
         self.wants_samples = False
         self._steps: dict[int, _Steps] = {}  # by thread
+        self._ended: deque[int] = deque()
         self._blockers: dict[int, _Blocker] = {}  # by the identity of the cost
 
     def feed(self, record: bytes) -> None:
@@ -126,10 +129,10 @@ class EventLoops:
             raise ValueError("a record has the wrong length")
         for kind, thread, first, second in TASK_FACT.iter_unpack(record):
             if kind == TASKS_AWAIT:
-                if found := self._cost_at(thread, first):
+                if found := self._cost_at(thread, first, _AWAIT_WEIGHT_S):
                     found[1].await_s = (found[1].await_s or 0.0) + second * _NANOSECOND
             elif kind in (TASKS_WAIT, TASKS_CALLBACK_WAITS):
-                if found := self._cost_at(thread, first):
+                if found := self._cost_at(thread, first, 0.0):
                     self._wait_in_loop(thread, *found, second, kind == TASKS_CALLBACK_WAITS)
             elif kind == TASKS_LOOP:
                 self._watch(thread)
@@ -152,6 +155,12 @@ class EventLoops:
             wait.uncounted_s += wait_ns * _NANOSECOND
             wait.count()
             steps.wait = None if has_ended else wait
+
+    def note_thread_end(self, thread: int) -> None:
+        if thread in self._steps:
+            self._ended.append(thread)
+        if len(self._ended) > _MOST_ENDED_THREADS:
+            self._charge(self._steps.pop(self._ended.popleft(), _Steps()))
 
     def settle(self) -> None:
         """Brings the costs up to date. Called before each profile is made, and at the end."""
@@ -242,7 +251,7 @@ def _is_excused(leaf: StackNode) -> bool:
     """Imports happen once, and nothing of the user's waits for a notebook's loop."""
     node: StackNode | None = leaf
     while node:  # a server may import the user's own module inside its loop
-        if node.is_importing or (node.function.library_path or "").startswith(_CELL_RUNNERS):
+        if node.is_importing or (node.function.library_path or "").startswith(CELL_RUNNERS):
             return True
         node = node.own_caller
     return False

@@ -11,6 +11,7 @@ from scaleprof._model import Cost
 from scaleprof._record.core_waits import CoreWaits
 from scaleprof._record.deadlocks import Standstill
 from scaleprof._record.event_loops import EventLoops
+from scaleprof._record.frames import StackNode
 from scaleprof._record.groups import Group, ThreadPlace
 from scaleprof._record.growth import Growth
 from scaleprof._record.heap import Heap
@@ -18,8 +19,9 @@ from scaleprof._record.helper_callers import HelperCallers, Stay
 from scaleprof._record.history import History
 from scaleprof._record.line_memory import only_waits, settle_memory
 from scaleprof._record.parking import Seat, in_worker_loop, is_parked, supervises
+from scaleprof._record.process_stacks import ProcessStacks
 from scaleprof._record.spool import (
-    CODE_KINDS,
+    NO_STACK,
     SAMPLE_FAULTED,
     SAMPLE_HOLDS_GIL,
     SAMPLE_NATIVE,
@@ -31,7 +33,7 @@ from scaleprof._record.spool import (
     Kind,
     parse_records,
 )
-from scaleprof._record.stacks import StackNode, StackTable
+from scaleprof._record.stacks import StackTable
 
 NANOSECOND = 1e-9
 
@@ -50,6 +52,8 @@ class _Thread:
     # The observer reports a long wait in parts, and its end only at its next round.
     open_wait: StackNode | None = None
     open_wait_ns: int = 0  # reported so far
+    wait_stack: int = NO_STACK  # the id of its latest wait's stack
+    is_parked: bool | None = None  # in that wait, if its stack is folded and so cannot tell
     reported_until_ns: int = 0
     woke_ns: int | None = None  # by the first CPU sample since then
     last_ran_ns: int = 0
@@ -75,11 +79,11 @@ class Fold:
         self.spans: list[Span] | None = None  # collected while it is a list
         self.role: str | None = None  # as the main thread's stacks show it
         self._pid = pid
-        self._folder = folder
         self.is_first_process = is_first_process
-        self._table = table
+        self._stacks = ProcessStacks(table, pid, folder)
         self._threads: dict[int, _Thread] = {}
-        self._helpers = HelperCallers(pid, table.nodes, self.growth)
+        self._helpers = HelperCallers(pid, self._stacks.node, self.growth)
+        self._stacks.on_move = self._helpers.note_move
         self._standstill = Standstill()
         self._parks = functools.cache(is_parked)
         self._stops_driving = functools.cache(_stops_driving)
@@ -94,13 +98,16 @@ class Fold:
             if kind == sample_kind:
                 self._sample(*fields)
             elif kind == stack_kind:
-                self._table.define_stack(*fields)
-            elif kind in CODE_KINDS:
-                self._table.feed(kind, fields, self._pid, self._folder)
+                self._stacks.define_stack(*fields)
+            elif kind == Kind.FUNCTION:
+                self._stacks.define_function(*fields)
+            elif kind == Kind.LOAD:
+                self._stacks.note_load(*fields)
             elif kind == Kind.POOLS:
                 self._helpers.feed(fields[0], self._standing)
             elif kind == Kind.HEAP:
                 self._heap.feed(*fields)
+                self._stacks.note_heap_report()
             elif kind == Kind.LAST_RESIDENT:
                 self.growth.note_last(*fields)
             elif kind == Kind.TASKS:
@@ -112,6 +119,7 @@ class Fold:
             else:
                 raise ValueError(f"a record of kind {kind} has no reader")
         self.growth.charge()
+        self._stacks.end_batch(thread.wait_stack for thread in self._threads.values())
 
     def settle(self) -> None:
         """Brings the figures up to date that are not running sums."""
@@ -153,7 +161,9 @@ class Fold:
         self._heap.finish(heartbeat_ns)
         self.settle()
         self._threads.clear()
-        self._helpers, self._standstill = HelperCallers(self._pid, {}, self.growth), Standstill()
+        self._stacks.close()
+        self._helpers = HelperCallers(self._pid, self._stacks.node, self.growth)
+        self._standstill = Standstill()
         self._parks.cache_clear()
         self._stops_driving.cache_clear()
         # They refer back to this fold, which would then outlast its use until a collection.
@@ -172,8 +182,8 @@ class Fold:
             key = "other threads", False
         return self.groups.get(key) or self.groups.setdefault(key, Group(*key))
 
-    def _cost_at(self, number: int, stack: int) -> tuple[StackNode, Cost] | None:
-        node, thread = self._table.nodes.get(stack), self._threads.get(number)
+    def _cost_at(self, number: int, stack: int, weight_s: float) -> tuple[StackNode, Cost] | None:
+        node, thread = self._stacks.node(stack, weight_s), self._threads.get(number)
         if node is None:
             return None
         group = thread.group if thread else self._group("other threads", False)
@@ -195,6 +205,7 @@ class Fold:
         if thread is None:
             return
         thread.group.running -= 1
+        self._event_loops.note_thread_end(number)
         if not thread.key.is_main:
             self._standstill.note_progress()
         if thread.last_cpu:
@@ -214,14 +225,17 @@ class Fold:
         system_ns: int,
         wait_ns: int,
     ) -> None:
-        node = self._table.nodes.get(stack)
+        cpu_ns = user_ns + system_ns
+        node = self._stacks.node(stack, (cpu_ns or wait_ns) * NANOSECOND)
         if node is None:
             if flags & SAMPLE_RUN_DELAY and (known := self._threads.get(number)):
                 known.core_waits.note_run_delay(wait_ns, known.open_wait is not None)
             return
         # Its start is missing only if the ring was full then.
         thread = self._threads.get(number) or self._thread_start(number, 0, b"unnamed thread")
-        group, cpu_ns = thread.group, user_ns + system_ns
+        group = thread.group
+        if not cpu_ns and not (thread.open_wait and thread.wait_stack == stack):
+            self._begin_wait(thread, stack)
         self._place_in_time(thread, node, time_ns, cpu_ns, wait_ns)
         if node.role and thread.key.is_main and (node.role != CHILD or not self.role):
             self.role = node.role
@@ -253,6 +267,16 @@ class Fold:
         if is_native:
             self._helpers.note_stay(Stay(time_ns, cpu_ns, number, group, node, False))
 
+    def _begin_wait(self, thread: _Thread, stack: int) -> None:
+        thread.wait_stack, thread.open_wait_ns = stack, 0
+        whole = self._stacks.unfolded(stack)
+        thread.is_parked = is_parked(whole, self._seat(thread)) if whole else None
+
+    def _is_parked(self, thread: _Thread, node: StackNode) -> bool:
+        if thread.is_parked is None:
+            return self._parks(node, self._seat(thread))
+        return thread.is_parked
+
     def _wait_sample(
         self, thread: _Thread, node: StackNode, time_ns: int, flags: int, wait_ns: int
     ) -> None:
@@ -267,7 +291,7 @@ class Fold:
         thread.core_waits.note_wait(group.costs[node], time_ns, wait_ns, is_standing, kind)
         if self._event_loops.wants_samples:
             self._event_loops.note_wait(number, node, wait_ns, has_ended=not is_standing)
-        thread.open_wait_ns = wait_ns + (thread.open_wait_ns if thread.open_wait is node else 0)
+        thread.open_wait_ns += wait_ns
         if not is_standing:
             self._helpers.note_stay(Stay(time_ns, thread.open_wait_ns, number, group, node, True))
             if not thread.key.is_main:
@@ -292,7 +316,7 @@ class Fold:
         if wait_ns > 0:
             cost = thread.group.costs[node]
             cost.wait_s += wait_ns * NANOSECOND
-            if self._parks(node, self._seat(thread)):
+            if self._is_parked(thread, node):
                 cost.parked_s += wait_ns * NANOSECOND
             elif thread.key.is_main:
                 self._standstill.note_main_wait(node, wait_ns)
@@ -313,7 +337,7 @@ class Fold:
         is_wait, place = not cpu_ns, (thread.group, node.charged_frame)
         if is_wait and thread.key.is_main and wait_ns > 0:
             self.growth.note_wait(place, end_ns, wait_ns)
-        is_idle = is_wait and self._parks(node, self._seat(thread))
+        is_idle = is_wait and self._is_parked(thread, node)
         still_drives = is_idle and thread.key.is_main and not self._stops_driving(node)
         if cpu_ns + wait_ns <= 0 or (is_idle and not still_drives):
             return

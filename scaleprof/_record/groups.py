@@ -4,8 +4,8 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 
 from scaleprof._model import Cost
+from scaleprof._record.frames import StackNode
 from scaleprof._record.parking import is_parked_if_idle
-from scaleprof._record.stacks import StackNode
 
 _IDLE_CPU_SHARE = 0.01
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from scaleprof._activity import LineKey
 from scaleprof._model import Cost
+from scaleprof._record.frames import CostAt
 from scaleprof._record.heap_trend import Trend
 from scaleprof._record.spool import (
     HEAP_CHANGE,
@@ -17,11 +18,12 @@ from scaleprof._record.spool import (
     SAMPLE_BYTES,
     check_amount,
 )
-from scaleprof._record.stacks import CostAt
 
 # The most resident memory that a byte asked for takes. A float of 24 bytes takes 32, and small
 # blocks are only estimated. A large one is rounded up to pages, which may be huge ones.
 _SMALL_BLOCK_OVERHEAD, _LARGE_BLOCK_OVERHEAD = 1.5, 1.05
+
+_BYTES_PER_WEIGHT_S = 256 << 20  # so two sampled blocks weigh as much as a sample of CPU time
 
 _Origin = tuple[int, int, int]
 
@@ -41,6 +43,7 @@ class _Holder:
 
     cost: Cost | None = None  # None for memory that no line can be charged with
     line: LineKey | None = None  # None also for imports, which do not go on
+    is_folded: bool = False
     live_bytes: int = 0
     peak_bytes: int = 0  # at the process's peak
     most_bytes: int = 0
@@ -55,6 +58,7 @@ class _Account:
 
     holder: _Holder | None
     live_bytes: int = 0
+    small_bytes: int = 0
 
 
 class Heap:
@@ -144,7 +148,9 @@ class Heap:
     def _note(self, origin: _Origin, change_bytes: int) -> None:
         account = self._accounts.get(origin)
         if account is None:
-            account = self._accounts[origin] = _Account(self._holder(*origin))
+            account = self._accounts[origin] = _Account(self._holder(*origin, change_bytes))
+        elif change_bytes > 0 and account.holder and account.holder.is_folded:
+            self._move(account, account.holder, self._holder(*origin, change_bytes))
         account.live_bytes += change_bytes
         if not account.live_bytes:
             del self._accounts[origin]
@@ -153,12 +159,22 @@ class Heap:
             account.holder.freed_bytes += max(0, -change_bytes)
             if abs(change_bytes) == SAMPLE_BYTES:
                 account.holder.small_bytes += change_bytes
+                account.small_bytes += change_bytes
 
-    def _holder(self, stack: int, thread: int, is_borrowed: int) -> _Holder | None:
+    def _move(self, account: _Account, old: _Holder, new: _Holder | None) -> None:
+        """A folded stack that has turned out to be hot takes its memory along."""
+        if new is None or new is old:
+            return
+        for holder, sign in ((old, -1), (new, 1)):
+            self._unapplied[holder] += sign * account.live_bytes
+            holder.small_bytes += sign * account.small_bytes
+        account.holder = new
+
+    def _holder(self, stack: int, thread: int, is_borrowed: int, new_bytes: int) -> _Holder | None:
         """None for memory that is not the program's."""
         if stack == NO_STACK:
             return self._lineless
-        place = self._cost_at(thread, stack)
+        place = self._cost_at(thread, stack, max(0, new_bytes) / _BYTES_PER_WEIGHT_S)
         if place is None:
             return None
         node, cost = place
@@ -166,7 +182,7 @@ class Heap:
             return self._lineless  # the native thread works for one of those others
         if id(cost) not in self._holders:
             line = None if node.is_importing else node.charged_line
-            self._holders[id(cost)] = _Holder(cost, line)
+            self._holders[id(cost)] = _Holder(cost, line, node.is_folded)
             if node.is_importing:
                 self.importing_lines.add(node.charged_line)
         return self._holders[id(cost)]

@@ -14,6 +14,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from scaleprof._model import Cost
+from scaleprof._record.frames import StackNode
 from scaleprof._record.groups import Group, ThreadPlace
 from scaleprof._record.growth import Growth
 from scaleprof._record.spool import (
@@ -25,7 +26,6 @@ from scaleprof._record.spool import (
     POOLS_RUNS_IN,
     check_amount,
 )
-from scaleprof._record.stacks import StackNode
 from scaleprof._record.wait_kinds import ALONE, waits_for
 
 _NANOSECOND = 1e-9
@@ -86,10 +86,12 @@ class _Pool:
 
 
 class HelperCallers:
-    def __init__(self, pid: int, nodes: dict[int, StackNode], growth: Growth[ThreadPlace]) -> None:
+    def __init__(
+        self, pid: int, node_of: Callable[[int], StackNode | None], growth: Growth[ThreadPlace]
+    ) -> None:
         self._growth = growth
         self._pid = pid
-        self._nodes = nodes
+        self._node_of = node_of
         self._libraries: list[_Library] = []  # by address
         self._pools: defaultdict[str, _Pool] = defaultdict(_Pool)
         self._runs_at: defaultdict[StackNode, set[int]] = defaultdict(set)
@@ -103,6 +105,13 @@ class HelperCallers:
     def note_stay(self, stay: Stay) -> None:
         """A sample in native code, or a wait that has ended."""
         self._recent.append(stay)
+
+    def note_move(self, old: StackNode, new: StackNode) -> None:
+        """A stack is listed in another form from now on, and its libraries are told only once."""
+        for address in self._runs_at.get(old, ()):
+            self._note_address(new, address)
+        if old in self._blocked_in:
+            self._blocked_in[new] |= self._blocked_in[old]
 
     def restart(self) -> None:
         for pool in self._pools.values():
@@ -122,10 +131,10 @@ class HelperCallers:
             self._add_library(_Library(first, second, path, bool(third)))
         elif kind == POOLS_HELPER_IN and (library := self._library_at(second)):
             self._pool_at(first).runs.add(library.path)
-        elif kind == POOLS_BLOCKED_IN and first in self._nodes:
+        elif kind == POOLS_BLOCKED_IN and (node := self._node_of(first)):
             if library := self._library_at(second):
-                self._blocked_in[self._nodes[first]].add(library.path)
-        elif kind == POOLS_RUNS_IN and (node := self._nodes.get(first)):
+                self._blocked_in[node].add(library.path)
+        elif kind == POOLS_RUNS_IN and (node := self._node_of(first)):
             self._note_address(node, second)
 
     def _charge(

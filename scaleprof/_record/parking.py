@@ -4,8 +4,8 @@ import re
 from enum import Enum, auto
 
 from scaleprof._landmarks import AGENT
+from scaleprof._record.frames import StackNode
 from scaleprof._record.service_loops import Position, is_receiving
-from scaleprof._record.stacks import StackNode
 from scaleprof._record.wait_kinds import ALONE, code_of, library_calls, waits_for
 
 

@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from scaleprof._record.stacks import StackNode
+from scaleprof._record.frames import StackNode
 from scaleprof._record.wait_kinds import code_of
 
 _MOST_LINES_ABOVE = 200

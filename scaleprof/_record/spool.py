@@ -11,7 +11,8 @@ from enum import IntEnum
 from typing import Any
 
 NO_STACK = 0
-TRUNCATED_STACK = 1
+OUTER_FRAMES = 1
+REPEATED_FRAMES = 2
 
 SAMPLE_NATIVE = 1
 SAMPLE_STANDING = 2
@@ -56,7 +57,7 @@ _TROUBLES = {
 
 class Kind(IntEnum):
     FUNCTION = 1  # id, fingerprint, first line, name, file
-    STACK = 2  # id, caller, function, line
+    STACK = 2  # id, bytes of STACK_FRAMEs
     SAMPLE = 3  # time_ns, stack, thread, flags, user_ns, system_ns, wait_ns
     THREAD_START = 4  # thread, flags, name
     THREAD_END = 5  # thread, cpu_ns, wait_ns
@@ -78,8 +79,6 @@ class LoadKind(IntEnum):
 LOAD_TEXT_IS_UTF8 = 1
 LOAD_TEXT_LEFT_OUT = 2
 
-CODE_KINDS = frozenset({Kind.FUNCTION, Kind.LOAD})  # for the table of stacks
-
 _FIELD_LAYOUT: dict[str, str] = {}
 
 
@@ -94,6 +93,7 @@ def _record(name: str, fields: str) -> struct.Struct:
     return struct.Struct(types)
 
 
+STACK_FRAME = _record("StackFrame", "function:Q line:q")
 POOL_FACT = _record("PoolFact", "kind:Q first:Q second:Q third:Q fourth:Q")
 TASK_FACT = _record("TaskFact", "kind:I thread:I first:Q second:Q")
 HEAP_HEADER = _record("HeapRecord", "time_ns:q flags:Q")
@@ -105,7 +105,7 @@ _LAYOUTS: dict[int, struct.Struct] = {
         "FunctionRecord",
         "id:Q fingerprint:Q first_line:q name_bytes:H file_bytes:H name_width:H file_width:H",
     ),
-    Kind.STACK: _record("StackRecord", "id:Q caller:Q function:Q line:q"),
+    Kind.STACK: _record("StackRecord", "id:Q"),
     Kind.SAMPLE: _record(
         "SampleRecord", "time_ns:q stack:Q thread:I flags:I user_ns:q system_ns:q wait_ns:q"
     ),
@@ -158,7 +158,9 @@ def parse_records(data: bytes) -> Iterator[tuple[int, tuple[Any, ...]]]:
             if kind == sample_kind:
                 check_amount(fields[4] | fields[5] | fields[6])
             elif kind == stack_kind:
-                check_amount(fields[3])
+                if end == fields_end or (end - fields_end) % STACK_FRAME.size:
+                    raise ValueError("a record has the wrong length")
+                fields = fields[0], data[fields_end:end]
             elif kind == Kind.THREAD_END:
                 check_amount(fields[1] | fields[2])
             elif kind == Kind.LAST_RESIDENT:

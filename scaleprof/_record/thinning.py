@@ -1,16 +1,18 @@
 """Folds rare calls inside libraries, which a longer run would keep finding more of.
 
-No frame of the user's is touched, so their lines keep their exact figures.
+It works beneath the user's line, on the stacks as listing.py has left them.
 """
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from typing import NamedTuple
 
 from scaleprof._activity import LineKey
-from scaleprof._landmarks import BRIEF_CALLS
+from scaleprof._model import Cost
+from scaleprof._record.folding import BRIEF, GAPS
+from scaleprof._record.frames import Function, StackNode
 from scaleprof._record.groups import Group
-from scaleprof._record.stacks import Function, StackNode
+from scaleprof._record.listing import Listing
 
 # Each is a share of all time or of the job's CPU time, since long waits must not hide hot code.
 # Imports, short lives and the libraries' own threads are mostly machinery, with no end of rare
@@ -20,7 +22,7 @@ _LEAST_MACHINERY_CALL_SHARE = 0.05
 _LEAST_LINE_SHARE = 0.005
 _LEAST_CPU_S = 0.05  # a few samples are chance, whatever their share
 
-_BRIEF = Function(BRIEF_CALLS, BRIEF_CALLS, in_user_file=False)
+_GAPS = frozenset(gap.function for gap in GAPS)
 
 
 class _Least(NamedTuple):
@@ -33,6 +35,7 @@ class _Least(NamedTuple):
 
 class Thinner:
     def __init__(self, all_groups: list[Group], needed_lines: Collection[LineKey]) -> None:
+        self._listing = Listing(all_groups, needed_lines)
         line_s: defaultdict[LineKey, float] = defaultdict(float)
         line_cpu_s: defaultdict[LineKey, float] = defaultdict(float)
         for group in all_groups:
@@ -56,10 +59,16 @@ class Thinner:
     ) -> dict[StackNode, StackNode]:
         """For each of the group's stacks, the one that the profile lists in its place."""
         process_s = sum(self._busy_s[each] for each in of_process)
-        await_s = sum(cost.await_s or 0.0 for cost in group.costs.values())
-        stacks = {leaf: leaf for leaf in group.costs}
+        listed: dict[StackNode, StackNode] = {}
+        costs: defaultdict[StackNode, Cost] = defaultdict(Cost)
+        for leaf, cost in group.costs.items():
+            if not cost.is_blank:
+                listed[leaf] = self._listing.listed(leaf)
+                costs[listed[leaf]].add(cost)
+        await_s = sum(cost.await_s or 0.0 for cost in costs.values())
+        thinned: dict[StackNode, StackNode] = {}
         leaves: defaultdict[bool, list[StackNode]] = defaultdict(list)
-        for leaf in group.costs:
+        for leaf in costs:
             if not leaf.is_user_code:
                 is_foreign = not (group.is_main or leaf.user_frame)
                 leaves[is_merged or is_foreign or leaf.is_importing].append(leaf)
@@ -68,16 +77,23 @@ class Thinner:
             least = _Least(
                 share * process_s, max(_LEAST_CPU_S, share * self._cpu_s), share * await_s
             )
-            for caller, leaf in _gathered(group, alike, least):
+            for caller, leaf in _gathered(costs, alike, least):
                 is_own_line = leaf.user_frame is None and (
                     not is_machinery or leaf.charged_line in self._kept_lines
                 )
                 if not is_own_line:
-                    stacks[leaf] = self._node(caller, _BRIEF, 1)
+                    thinned[leaf] = self._brief_calls(caller)
                 elif caller is not leaf.own_caller:
-                    brief = self._node(caller, _BRIEF, 1)
-                    stacks[leaf] = self._node(brief, leaf.function, leaf.line)
-        return stacks
+                    brief = self._brief_calls(caller)
+                    thinned[leaf] = self._node(brief, leaf.function, leaf.line)
+        charged = {leaf.user_frame for leaf in listed if leaf.user_frame}  # for the timeline
+        listed |= {frame: self._listing.listed(frame) for frame in charged}
+        return {leaf: thinned.get(node, node) for leaf, node in listed.items()}
+
+    def _brief_calls(self, caller: StackNode | None) -> StackNode:
+        if caller and caller.function in _GAPS:
+            caller = caller.caller
+        return self._node(caller, BRIEF.function, BRIEF.line)
 
     def _node(self, caller: StackNode | None, function: Function, line: int) -> StackNode:
         if (caller, function, line) not in self._made:
@@ -86,7 +102,7 @@ class Thinner:
 
 
 def _gathered(
-    group: Group, leaves: list[StackNode], least: _Least
+    costs: Mapping[StackNode, Cost], leaves: list[StackNode], least: _Least
 ) -> Iterator[tuple[StackNode | None, StackNode]]:
     """Each leaf that is too brief to list, after the caller under which it is listed.
 
@@ -95,9 +111,9 @@ def _gathered(
     """
 
     def are_enough(some: list[StackNode]) -> bool:
-        seconds = sum(group.costs[leaf].cpu_s + group.costs[leaf].wait_s for leaf in some)
-        cpu_s = sum(group.costs[leaf].cpu_s for leaf in some if not leaf.is_importing)
-        await_s = sum(group.costs[leaf].await_s or 0.0 for leaf in some)
+        seconds = sum(costs[leaf].cpu_s + costs[leaf].wait_s for leaf in some)
+        cpu_s = sum(costs[leaf].cpu_s for leaf in some if not leaf.is_importing)
+        await_s = sum(costs[leaf].await_s or 0.0 for leaf in some)
         return seconds >= least.seconds or cpu_s >= least.cpu_s or await_s > least.await_s
 
     by_depth: defaultdict[int, defaultdict[StackNode | None, list[StackNode]]]

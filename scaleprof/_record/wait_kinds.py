@@ -4,7 +4,7 @@ import re
 from typing import NamedTuple
 
 from scaleprof._model import StackCost
-from scaleprof._record.stacks import Function, StackNode
+from scaleprof._record.frames import Function, StackNode
 
 _LEAST_PART_S = 1e-6
 
@@ -133,6 +133,12 @@ def waits_for(node: StackNode, setting: Setting) -> str | None:
         return kind
     path = node.function.library_path or ""
     return _INNERMOST_FILES.get(path) or kind_of_line(node.source, setting)
+
+
+def tells_of_waits(function: Function) -> bool:
+    """Whether its place among a stack's callers can decide the kind of wait."""
+    path = function.library_path
+    return path == _FETCHER or path in _CALLS or f"{path}:{function.short_name}" in _CALLS
 
 
 def code_of(source: str) -> str:

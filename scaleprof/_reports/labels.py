@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterable, Mapping
 from string import ascii_lowercase
 
-from scaleprof._landmarks import BRIEF_CALLS
+from scaleprof._landmarks import STAND_INS
 from scaleprof._model import Frame, Line, Profile
 
 _LONGEST_COMMAND = 2000
@@ -40,7 +40,7 @@ def is_operator(line: Line) -> bool:
 
 
 def location(line: Line, file_names: Mapping[str, str]) -> str:
-    if line.file == BRIEF_CALLS:
+    if line.file in STAND_INS:
         return line.file
     if is_operator(line):
         return line.file[1:-1]

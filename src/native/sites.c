@@ -104,6 +104,15 @@ static bool is_from_a_string(const FunctionRecord *record)
            memcmp(record->text + record->name_bytes, name, sizeof name - 1) == 0;
 }
 
+/* The launcher keeps these for good. If they counted, a job that runs over 1,024 functions of
+ * libraries would start one era after another. */
+static bool is_installed(const FunctionRecord *record)
+{
+    const char *file = record->text + record->name_bytes;
+    return memmem(file, record->file_bytes, "-packages/", strlen("-packages/")) ||
+           memmem(file, record->file_bytes, "/lib/python3.", strlen("/lib/python3."));
+}
+
 static Lookup define_function(const PyCodeObject *copy, FunctionRecord *record, Window *window)
 {
     if (!copy_text(code_name(copy), record->text, &record->name_bytes, &record->name_width) ||
@@ -129,7 +138,8 @@ static Lookup define_function(const PyCodeObject *copy, FunctionRecord *record, 
         return LOOKUP_OK;
     if (!spool_define(key, RECORD_FUNCTION, record, size))
         return LOOKUP_RING_FULL;
-    if ((atomic_fetch_add(&functions_defined, 1) + 1) % FUNCTIONS_PER_ERA == 0)
+    if (!is_installed(record) &&
+        (atomic_fetch_add(&functions_defined, 1) + 1) % FUNCTIONS_PER_ERA == 0)
         atomic_fetch_add(&epoch, 1);
     return LOOKUP_OK;
 }

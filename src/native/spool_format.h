@@ -84,7 +84,7 @@ static inline bool tag_is_at(uint64_t tag, uint64_t place)
 
 /* Functions and stacks are named by a hash of their content. So writers share no counter and no
  * lock, and a definition that is written twice does no harm. */
-enum { NO_STACK = 0, TRUNCATED_STACK = 1, MAX_TEXT_BYTES = 4096 };
+enum { NO_STACK = 0, MAX_TEXT_BYTES = 4096 };
 
 typedef struct {
     uint64_t id;
@@ -115,9 +115,17 @@ typedef struct {
     uint8_t kind, flags;
 } LoadRecord;
 
+/* In place of a function: the frames beyond the greatest depth, and those that come again later. */
+enum { OUTER_FRAMES = 1, REPEATED_FRAMES = 2 };
+
 typedef struct {
-    uint64_t id, caller, function;
+    uint64_t function;
     int64_t line;
+} StackFrame;
+
+/* All of the stack's frames follow, outermost first, so that the launcher need not keep callers. */
+typedef struct {
+    uint64_t id;
 } StackRecord;
 
 enum {

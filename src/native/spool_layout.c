@@ -45,12 +45,13 @@ const LayoutEntry spool_layout[] = {
 
     CONSTANT(RECORD_STACK),
     CONSTANT(NO_STACK),
-    CONSTANT(TRUNCATED_STACK),
+    CONSTANT(OUTER_FRAMES),
+    CONSTANT(REPEATED_FRAMES),
     SIZE(StackRecord),
     FIELD(StackRecord, id),
-    FIELD(StackRecord, caller),
-    FIELD(StackRecord, function),
-    FIELD(StackRecord, line),
+    SIZE(StackFrame),
+    FIELD(StackFrame, function),
+    FIELD(StackFrame, line),
 
     CONSTANT(RECORD_SAMPLE),
     CONSTANT(SAMPLE_NATIVE),

@@ -85,36 +85,86 @@ Lookup walk_any_thread(Walk *walk, const PyThreadState *state, unsigned long own
     return walk_frames(walk, state, &walk->state);
 }
 
-static uint64_t stack_id(uint64_t caller, const Site *site)
+/* scaleprof/_record/process_stacks.py remembers at least twice as many definitions. */
+enum { NAMINGS_PER_ERA = 512 };
+static _Atomic uint64_t namings;
+
+uint64_t stacks_era(void) { return LOAD(namings) / NAMINGS_PER_ERA; }
+
+static uint64_t stack_id(uint64_t caller, uint64_t function, int64_t line)
 {
-    return hash_with(caller, site->function + (uint64_t)site->line);
+    return hash_with(caller, function + (uint64_t)line);
 }
 
-static Lookup define_stack(Walk *walk, uint64_t root)
+/* A stack of 1,000 frames takes 16 KiB, so 128 new ones would fill the ring. */
+static bool ring_is_short_for(const Walk *walk)
 {
-    for (int i = walk->depth - 1; i >= 0; i--)
-        walk->ids[i] = stack_id(i + 1 < walk->depth ? walk->ids[i + 1] : root, &walk->sites[i]);
-    int undefined = 0;
-    while (undefined < walk->depth && !spool_has_defined(walk->ids[undefined]))
-        undefined++;
-    for (int i = undefined - 1; i >= 0; i--) {
-        StackRecord record = {
-            .id = walk->ids[i],
-            .caller = i + 1 < walk->depth ? walk->ids[i + 1] : root,
-            .function = walk->sites[i].function,
-            .line = walk->sites[i].line,
-        };
-        if (!spool_define(record.id, RECORD_STACK, &record, sizeof record))
-            return LOOKUP_RING_FULL;
+    enum { DEEP = 128 };
+    return LOAD(spool->head) > LOAD(spool->tail) + RING_WORDS / (walk->depth > DEEP ? 8 : 2);
+}
+
+static bool is_seen_again(Walk *walk, int index)
+{
+    const Site *site = &walk->sites[index];
+    for (uint64_t slot = stack_id(0, site->function, site->line);; slot++) {
+        uint16_t *seen = &walk->seen[slot % Py_ARRAY_LENGTH(walk->seen)];
+        if (!*seen) {
+            *seen = (uint16_t)(index + 1);
+            return false;
+        }
+        const Site *earlier = &walk->sites[*seen - 1];
+        if (earlier->function == site->function && earlier->line == site->line)
+            return true;
     }
-    return LOOKUP_OK;
+}
+
+/* Lists the frames innermost first, and returns their number. Of a line that comes several times,
+ * an abridged stack has the innermost, so it is charged to the same line as the whole one. */
+static int list_frames(Walk *walk, bool abridges)
+{
+    StackFrame *frames = walk->definition.frames;
+    int count = 0;
+    if (abridges)
+        memset(walk->seen, 0, sizeof walk->seen);
+    for (int i = 0; i < walk->depth; i++) {
+        if (!abridges || !is_seen_again(walk, i))
+            frames[count++] = (StackFrame){walk->sites[i].function, walk->sites[i].line};
+        else if (frames[count - 1].function != REPEATED_FRAMES)
+            frames[count++] = (StackFrame){REPEATED_FRAMES, 1};
+    }
+    if (walk->is_truncated)
+        frames[count++] = (StackFrame){OUTER_FRAMES, 1};
+    return count;
+}
+
+static Lookup define_stack(Walk *walk, uint64_t era)
+{
+    StackFrame *frames = walk->definition.frames;
+    int count = list_frames(walk, ring_is_short_for(walk));
+    for (int outer = 0, inner = count - 1; outer < inner; outer++, inner--) {
+        StackFrame frame = frames[outer];
+        frames[outer] = frames[inner];
+        frames[inner] = frame;
+    }
+    walk->stack = NO_STACK;
+    for (int i = 0; i < count; i++)
+        walk->stack = stack_id(walk->stack, frames[i].function, frames[i].line);
+    walk->definition.record.id = walk->stack;
+
+    uint64_t key = hash_with(walk->stack, era);
+    size_t size = sizeof(StackRecord) + (size_t)count * sizeof *frames;
+    bool is_defined =
+        spool_has_defined(key) || spool_define(key, RECORD_STACK, &walk->definition, size);
+    return is_defined ? LOOKUP_OK : LOOKUP_RING_FULL;
 }
 
 Lookup walk_name_stack(Walk *walk)
 {
-    uint64_t root = walk->is_truncated ? TRUNCATED_STACK : NO_STACK;
-    walk->stack = root;
+    walk->stack = walk->is_truncated ? stack_id(NO_STACK, OUTER_FRAMES, 1) : NO_STACK;
     for (int i = walk->depth - 1; i >= 0; i--)
-        walk->stack = stack_id(walk->stack, &walk->sites[i]);
-    return spool_has_defined(walk->stack) ? LOOKUP_OK : define_stack(walk, root);
+        walk->stack = stack_id(walk->stack, walk->sites[i].function, walk->sites[i].line);
+    if (walk->depth == 0)
+        return LOOKUP_OK;
+    uint64_t era = atomic_fetch_add_explicit(&namings, 1, memory_order_relaxed) / NAMINGS_PER_ERA;
+    return spool_has_defined(hash_with(walk->stack, era)) ? LOOKUP_OK : define_stack(walk, era);
 }

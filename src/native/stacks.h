@@ -33,7 +33,11 @@ typedef struct {
     PyThreadState state;
     Window window;
     SiteScratch site_scratch;
-    uint64_t ids[MAX_DEPTH];
+    struct {
+        StackRecord record;
+        StackFrame frames[MAX_DEPTH + 1];
+    } definition;
+    uint16_t seen[2 * MAX_DEPTH]; /* a hash set of indexes into `sites`, each plus 1 */
 } Walk;
 
 /* For a thread's own handler, while the interpreter cannot be freeing `state`. Reads directly
@@ -45,5 +49,9 @@ Lookup walk_any_thread(Walk *walk, const PyThreadState *state, unsigned long own
 
 /* Sets `stack` after a walk that succeeded, and tells the launcher about it if it is new. */
 Lookup walk_name_stack(Walk *walk);
+
+/* The launcher keeps only the ids of this era and the last, and those of waits that still last
+ * and of blocks that are yet to be reported. Any other id must be named anew in each era. */
+uint64_t stacks_era(void);
 
 #endif

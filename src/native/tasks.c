@@ -6,6 +6,7 @@
 #include "basics.h"
 #include "loops.h"
 #include "spool.h"
+#include "stacks.h"
 #include "task_census.h"
 #include "task_groups.h"
 #include "task_records.h"
@@ -33,6 +34,7 @@ typedef struct {
     const void *task;
     Loop loop;
     AwaitChain chain;
+    uint64_t era; /* in which the chain was named */
 } Memo;
 static Memo memos[MEMOS];
 
@@ -99,7 +101,7 @@ static const void *visit(const Task *task, double weight_ns)
     AwaitChain chain = loop ? await_chain_of(task->coroutine) : (AwaitChain){NULL, NO_STACK};
     if (chain.stack) {
         charge(loop->thread, chain.stack, weight_ns);
-        *memo_for(task->address) = (Memo){task->address, *loop, chain};
+        *memo_for(task->address) = (Memo){task->address, *loop, chain, stacks_era()};
     }
     return chain.code;
 }
@@ -107,7 +109,8 @@ static const void *visit(const Task *task, double weight_ns)
 static const void *visit_member(const void *address, double weight_ns)
 {
     const Memo *memo = memo_for(address);
-    const Loop *loop = memo->task == address ? running_loop_at(memo->loop.address) : NULL;
+    bool is_current = memo->task == address && memo->era == stacks_era();
+    const Loop *loop = is_current ? running_loop_at(memo->loop.address) : NULL;
     if (loop && loop->thread == memo->loop.thread && loop->step == memo->loop.step) {
         charge(loop->thread, memo->chain.stack, weight_ns);
         return memo->chain.code;

@@ -22,8 +22,9 @@ def _sound_records(random, now_ns):
     for number, file in enumerate((b"/job.py", b"/lib/queue.py", b"<string>", b"a.py"), 7):
         yield Kind.FUNCTION, "QQqHHHH16s", [number, 0, 1, 1, len(file), 1, 1, b"f" + file]
     for stack in range(101, 107):
-        caller = random.choice([0, 1, stack - 1 if stack > 101 else 0])
-        yield Kind.STACK, "QQQq", [stack, caller, random.randrange(7, 11), stack - 100]
+        callers = random.choices([1, 2, *range(7, 11)], k=random.randrange(4))
+        frames = [n for each in (*callers, random.randrange(7, 11)) for n in (each, stack - 100)]
+        yield Kind.STACK, "Q" + "Qq" * (len(callers) + 1), [stack, *frames]
     for thread in (1, 2):
         yield Kind.THREAD_START, "II120s", [thread, thread == 1, b"Thread-1"]
     for step in range(random.randrange(40)):
