@@ -10,11 +10,12 @@ from scaleprof._findings import find_all
 from scaleprof._model import Device, Finding, Line, LineDevice, Place, Profile
 
 
-def findings(lines, device_count=1, follows_job=True, import_line=None, lineless=(0, 0)):
+def findings(lines, device_count=1, follows_job=True, import_line=None, lineless=(0, 0), gap_s=0):
     """Takes (file, line, busy seconds, idle seconds, group), with no group for a resolved line."""
     ids = [f"nvidia:{number}" for number in range(device_count)]
     busy_s, idle_s = (sum(line[2 + at] for line in lines) + lineless[at] for at in (0, 1))
-    devices = [Device(id=id, follows_job=follows_job, busy_s=busy_s, idle_s=idle_s) for id in ids]
+    times = {"busy_s": busy_s, "idle_s": idle_s, "gap_s": gap_s}
+    devices = [Device(id=id, follows_job=follows_job, **times) for id in ids]
     rows = [
         Line(
             file=file,
@@ -46,6 +47,11 @@ def test_lines_are_ranked_by_the_device_time_that_they_waste():
     )
     assert first.text == "nvidia:0 is idle 43% of the run; 31 of those points pass on train.py:88."
     assert (second.line, second.lost_s) == (95, 10)
+
+
+def test_a_share_that_leaves_out_a_gap_is_not_called_the_runs():
+    first, _ = findings(LOOP, gap_s=30)
+    assert first.text.startswith("nvidia:0 is idle 43% of the time with readings; ")
 
 
 def test_devices_that_idle_on_one_line_share_a_finding():

@@ -200,7 +200,8 @@ def _idle_s(pools: Iterable[_Pool]) -> float:
 def _opening(devices: list[Device]) -> str:
     names = _listed([device.id for device in devices], "devices")
     idle_pct = _points(sum(device.idle_s or 0 for device in devices), devices)
-    text = f"{names} {'is' if len(devices) == 1 else 'are'} idle {idle_pct}% of the run"
+    whole = "the time with readings" if any(device.gap_s for device in devices) else "the run"
+    text = f"{names} {'is' if len(devices) == 1 else 'are'} idle {idle_pct}% of {whole}"
     worst = max(devices, key=_idle_share)
     if (worst_pct := round(100 * _idle_share(worst))) > idle_pct + _LEAST_MENTIONED_PCT:
         text += f" on average, and {worst.id} {worst_pct}%"
