@@ -208,7 +208,7 @@ def test_only_a_block_that_fails_has_an_exit_code(run_program):
     assert run.stdout.split() == ["1", "3", "255", "1", "None", "1", "None"]
 
 
-@pytest.mark.parametrize("step", ["_start_sampler", "_restore_variables"])
+@pytest.mark.parametrize("step", ["start_sampler", "_restore_variables"])
 def test_ctrl_c_while_it_starts_or_stops_leaves_nothing_running(run_program, step):
     run = run_program(f"""
         def interrupt(frame, event, _):

@@ -1,15 +1,19 @@
 """`scaleprof.devices` and `scaleprof.run_on`."""
 
+from __future__ import annotations
+
 import os
 import sys
 from collections.abc import Iterable
-from numbers import Integral
+from typing import TYPE_CHECKING
 
-from scaleprof._accelerator import Accelerator
 from scaleprof._errors import DeviceError
 from scaleprof._variables import set_variables
 
-Choice = int | str | Accelerator
+if TYPE_CHECKING:
+    from scaleprof._accelerator import Accelerator
+
+    Choice = int | str | Accelerator
 
 
 def devices() -> list[Accelerator]:
@@ -41,6 +45,12 @@ def run_on(device: Choice | Iterable[Choice]) -> list[Accelerator]:
 
 
 def choice_words(device: Choice | Iterable[Choice]) -> list[str]:
+    if type(device) in (int, str):  # without the imports, for which a block would wait
+        return [str(device)]
+    from numbers import Integral
+
+    from scaleprof._accelerator import Accelerator
+
     is_several = isinstance(device, Iterable) and not isinstance(device, (str, bytes))
     choices = list(device) if is_several else [device]  # type: ignore[arg-type]
     # None or an empty list would otherwise hide every device without a word.

@@ -8,9 +8,10 @@ through C alone, into a generator that is waiting inside its `try` already.
 import io
 from collections.abc import Callable, Generator
 from functools import partial
-from typing import Any, TypeVar, cast
+from itertools import chain
+from typing import Any
 
-_Method = TypeVar("_Method", bound=Callable[..., None])
+Leave = Callable[[], None]  # it can be called again, and then does only what is left to do
 
 
 class _Closer(io.IOBase):
@@ -19,29 +20,29 @@ class _Closer(io.IOBase):
     closed = True  # or its destructor would call that too
 
 
-def sure_call(leave: Callable[[], None]) -> Callable[..., None]:
-    """A function that calls `leave` once, even with a signal pending. It ignores arguments."""
+def sure_call(leave: Leave) -> Callable[..., None]:
+    """A function that calls `leave`, even with a signal pending. It ignores arguments."""
     waiting = _when_resumed(leave)
     next(waiting)
     closer = _Closer()
-    vars(closer)["close"] = partial(next, waiting, None)
+    # Where the block is in a generator that is garbage, ours may have been closed before it.
+    vars(closer)["close"] = partial(next, chain(waiting, iter(leave, None)), None)
     return closer.__exit__
 
 
-def sure_exit(method: _Method) -> _Method:
-    """For an `__exit__` that ignores the exception. A `with` looks it up before the block."""
-    return cast(_Method, _SureExit(method))
+class SureExit:
+    """An `__exit__` that ignores the exception. A `with` looks it up before the block."""
+
+    def __init__(self, way_out: Callable[[Any], Leave]) -> None:
+        self._way_out = way_out
+
+    def __get__(self, instance: object, owner: type | None = None) -> Callable[..., None]:
+        if instance is None:
+            return lambda instance, *exception: self.__get__(instance)()
+        return sure_call(self._way_out(instance))
 
 
-class _SureExit:
-    def __init__(self, method: Callable[..., None]) -> None:
-        self._method = method
-
-    def __get__(self, instance: object, owner: type | None = None) -> Any:
-        return self._method if instance is None else sure_call(partial(self._method, instance))
-
-
-def _when_resumed(leave: Callable[[], None]) -> Generator[None, None, None]:
+def _when_resumed(leave: Leave) -> Generator[None, None, None]:
     is_resumed = True
     try:
         yield
@@ -49,4 +50,8 @@ def _when_resumed(leave: Callable[[], None]) -> Generator[None, None, None]:
         is_resumed = False
     finally:
         if is_resumed:
-            leave()
+            try:
+                leave()
+            except BaseException:  # Ctrl-C must neither cost the profile nor leave it running
+                leave()
+                raise

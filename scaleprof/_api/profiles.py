@@ -64,6 +64,14 @@ def public(profile: _model.Profile) -> Profile:
     return Profile(**{f.name: getattr(profile, f.name) for f in dataclasses.fields(profile)})
 
 
+def empty_profile(reason: str, exit_code: int | None) -> Profile:
+    from scaleprof._masking.profiles import Masker
+
+    profile = Profile(command=sys.orig_argv, elapsed_s=None, lines=[], exit_code=exit_code)
+    profile.complete, profile.warnings = False, [f"The profile is empty: {reason}."]
+    return public(Masker().masked(profile))
+
+
 def load(path: Path) -> Profile:
     """Reads a saved profile. Raises UsageError, which says why, if it cannot."""
     from scaleprof._profile_json import load_profile

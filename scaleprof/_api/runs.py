@@ -1,26 +1,41 @@
 """`scaleprof.profile`: a block or a function that profiles itself."""
 
+from __future__ import annotations
+
+import _thread
+import atexit
 import contextlib
 import functools
-import inspect
+import gc
 import os
 import sys
-import threading
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any, TypeVar, cast, overload
 
-from scaleprof._api.devices import Choice, choice_words
-from scaleprof._api.exits import sure_call, sure_exit
+from scaleprof._api.devices import choice_words
+from scaleprof._api.exits import Leave, SureExit, sure_call
 from scaleprof._api.paths import Path, Paths, names_in
-from scaleprof._api.profiles import Profile, public
 from scaleprof._errors import UsageError
+from scaleprof._record.extension import load_extension
 from scaleprof._record.settings import Settings, checked_rate
 
 if TYPE_CHECKING:
-    from scaleprof._outputs import Output
-    from scaleprof._record.in_process import InProcess
+    from scaleprof._api.blocks import Block
+    from scaleprof._api.devices import Choice
+    from scaleprof._api.profiles import Profile
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
+
+# Held while a block begins or ends. A signal handler or a finalizer may enter it again.
+_lock = _thread.RLock()
+_recording_run: Run | None = None
+
+
+class _Departure:
+    """How far one use of a run has got with leaving."""
+
+    is_counted = is_over = False
+    block: Block | None = None  # if it is the last use, and so ends this
 
 
 class Run:
@@ -39,51 +54,44 @@ class Run:
         output_names: list[str],
         rate: int | None = None,
     ) -> None:
-        self._device_words = device_words
-        self._settings = Settings(memory=memory, rate_hz=checked_rate(rate))
-        self._include, self._exclude = include, exclude
-        self._output_names = output_names
-        self._lock = threading.RLock()
+        settings = Settings(memory=bool(memory), rate_hz=checked_rate(rate))
+        is_none = device_words is not None and set(device_words) == {"none"}
+        self._options = [] if is_none else device_words, settings, include, exclude, output_names
+        self._has_outputs = bool(output_names)
         self._depth = 0
-        self._recording: InProcess | None = None
-        self._outputs: list[Output] = []
-        self._profile: Profile | None = None
+        self._block: Block | None = None  # while it runs
+        self._ended: Block | None = None
         self._earlier_error: BaseException | None = None  # the block may stand in an `except`
 
     @property
     def profile(self) -> Profile:
         """Raises UsageError until the block or the call has ended."""
-        if self._profile is None:
+        if self._ended is None:
             raise UsageError("there is no profile yet; ask for it after the block or the call ends")
-        return self._profile
+        return self._ended.profile()
 
     def save(self, path: Path, *, source: bool = True) -> None:
         """As `Profile.save`."""
         self.profile.save(path, source=source)
 
-    def __enter__(self) -> "Run":
-        if not self._is_inherited:
-            with self._lock:
-                if not self._depth:
-                    self._start()
-                self._depth += 1
+    def __enter__(self) -> Run:
+        self._enter(shows_tables=False)
         return self
 
-    @sure_exit
-    def __exit__(self, *exception: object) -> None:
-        self._leave(shows=False)
+    __exit__ = SureExit(lambda run: run._way_out())
 
     def __call__(self, function: _Function) -> _Function:
         """With no `output`, the tables are printed after each call."""
+        import inspect
+
         if isinstance(function, (staticmethod, classmethod)):
             return cast(_Function, type(function)(self(function.__func__)))
         if inspect.isasyncgenfunction(function) or inspect.isclass(function):
             raise UsageError(f"{function!r} cannot be decorated; use `with scaleprof.profile():`")
-        shows = not self._output_names
 
         def enter() -> Callable[[], None]:
-            leave = sure_call(functools.partial(self._leave, shows))
-            self.__enter__()
+            leave = sure_call(self._way_out())
+            self._enter(shows_tables=not self._has_outputs)
             return leave
 
         def call(*arguments: Any, **keywords: Any) -> Any:
@@ -115,54 +123,125 @@ class Run:
         return cast(_Function, functools.wraps(function)(wrapper))
 
     def _repr_mimebundle_(self, **_: object) -> dict[str, str] | None:
-        return self._profile._repr_mimebundle_() if self._profile else None
+        return self.profile._repr_mimebundle_() if self._ended else None
 
     @property
     def _is_inherited(self) -> bool:
         """Whether this is a child that was forked inside the block, whose parent records it."""
-        return self._recording is not None and self._recording.pid != os.getpid()
+        block = self._block
+        return block is not None and block.pid != os.getpid()
 
-    def _start(self) -> None:
-        from scaleprof._outputs import Output
-        from scaleprof._record.extension import load_extension
-
-        self._outputs = [Output(name) for name in self._output_names]
-        load_extension()  # says why, where the module below would fail to import
-        from scaleprof._record.in_process import InProcess
-
-        recording = InProcess(self._device_words, self._settings, self._include, self._exclude)
-        recording.start(self._outputs)
-        self._recording, self._profile = recording, None
-        self._earlier_error = sys.exc_info()[1]
-
-    def _leave(self, shows: bool) -> None:
+    def _enter(self, shows_tables: bool) -> None:
         if self._is_inherited:
             return
-        with self._lock:
-            self._depth -= 1
-            if self._depth or self._recording is None:
-                return
-            recording, self._recording = self._recording, None
+        if _recording_run not in (None, self) and gc.isenabled():
+            gc.collect()  # the other block may be that of a generator that has been dropped
+        is_counted = False
+        try:
+            with _lock:
+                self._depth += 1
+                is_counted = True
+                if self._depth == 1:
+                    try:
+                        self._begin(shows_tables)
+                    except BaseException:
+                        is_counted = False
+                        self._depth -= 1
+                        self._cancel()
+                        raise
+        except BaseException:
+            if is_counted:  # by Ctrl-C, once all was done
+                self._way_out()()
+            raise
+
+    def _begin(self, shows_tables: bool) -> None:
+        global _recording_run
+        native = load_extension()  # says why, where the module below would fail to import
+        from scaleprof._api.blocks import Block, Options
+
+        if _recording_run or native.is_sampling():
+            by = "another scaleprof.profile()" if _recording_run else "scaleprof, as part of a job"
+            raise UsageError(f"this process is being profiled already, by {by}; use one of the two")
+        _recording_run = self
+        _follow_forks_and_exit()
+        self._earlier_error = sys.exc_info()[1]
+        self._block = Block(Options(*self._options), shows_tables)
+        self._block.begin()
+        self._ended = None
+
+    def _cancel(self) -> None:
+        block, self._block, self._earlier_error = self._block, None, None
+        try:
+            if block:
+                block.stop()
+        finally:
+            self._release()
+        if block:
+            block.cancel()
+
+    def _release(self) -> None:
+        global _recording_run
+        if _recording_run is self and self._block is None:
+            _recording_run = None
+
+    def _way_out(self) -> Leave:
+        return functools.partial(self._leave, _Departure())
+
+    def _leave(self, departure: _Departure) -> None:
+        # A block that the program's exit has ended may be left when our modules are gone.
+        if departure.is_over or (self._block is None and departure.block is None):
+            self._depth -= not departure.is_counted and self._depth > 0
+            departure.is_counted = True
+        elif not self._is_inherited:
             error = sys.exc_info()[1]
-            exit_code = None if error is self._earlier_error else _exit_code(error)
-            self._earlier_error = None
-            try:
-                self._profile = public(recording.stop())
-            except BaseException:  # Ctrl-C must neither cost the profile nor leave it running
-                self._profile = public(recording.stop())
-                raise
-            finally:
-                if self._profile:
-                    self._profile.exit_code = exit_code
-                    self._deliver(self._profile, shows)
+            with _lock:
+                if not departure.is_counted:  # no signal is handled between these lines
+                    departure.is_counted = True
+                    self._depth -= 1
+                    departure.block = None if self._depth else self._block
+                if departure.block:
+                    self._end(departure.block, error)
+            departure.is_over = True
+            if departure.block:
+                _print(departure.block.take_text())
 
-    def _deliver(self, profile: Profile, shows: bool) -> None:
-        from scaleprof._delivery import deliver_in_program
+    def _end(self, block: Block, error: BaseException | None) -> None:
+        if block is self._block:
+            block.stop()
+            block.exit_code = None if error is self._earlier_error else _exit_code(error)
+            self._block, self._ended, self._earlier_error = None, block, None
+        self._release()
+        block.fetch()
 
-        deliver_in_program(profile, self._outputs, tables_to=None)
-        if shows and sys.stderr is not None:
-            with contextlib.suppress(OSError, ValueError):
-                profile.show()
+
+@functools.cache
+def _follow_forks_and_exit() -> None:
+    """Neither can be undone, and neither does anything between blocks."""
+    native = load_extension()
+    os.register_at_fork(after_in_child=_forget_parent)
+    os.register_at_fork(after_in_child=native.after_fork)
+    atexit.register(native.before_finalization)
+    atexit.register(_end_open_block)
+
+
+def _forget_parent() -> None:
+    global _lock, _recording_run
+    _lock, _recording_run = _thread.RLock(), None
+
+
+def _end_open_block() -> None:
+    """That of a daemon thread or a suspended generator, while the interpreter is still whole."""
+    with _lock:
+        if (run := _recording_run) and (block := run._block):
+            run._end(block, None)
+            _print(block.take_text())
+
+
+def _print(text: str) -> None:
+    if text and sys.stderr is not None:
+        with contextlib.suppress(OSError, ValueError):
+            sys.stderr.write(text)
+            sys.stderr.flush()
 
 
 def _exit_code(error: BaseException | None) -> int | None:

@@ -41,8 +41,7 @@ def gather(mailbox: Mailbox, request: str, sources: tidy.DriverSources) -> Profi
         if answer not in (request, FINAL):
             loss = "its last part is missing" if part else "its workers are missing"
             warnings.append(f"There was no answer from {describe(node)}, so {loss}.")
-        if part and len(part.processes) > 1:
-            tidy.drop_placeholder(part)
+        if part and part.processes:
             shares_host = hosts.count(part.processes[0].host) > 1
             tidy.name_workers(part, actors[node], f" on node {node[:8]}" if shares_host else "")
             tidy.park_idle_waits(part)

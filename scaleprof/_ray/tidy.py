@@ -18,14 +18,6 @@ _RAYS_OWN = re.compile(r"/ray/(_private|_common|util/tracing)/")
 _PYTHONS_OWN = re.compile(r"^<frozen |/lib[^/]*/python3[^/]*/(?!(site|dist)-packages/)")
 
 
-def drop_placeholder(profile: Profile) -> None:
-    """The collector's own program is the first process, and is not sampled."""
-    del profile.processes[:1]
-    for thread in profile.threads:
-        thread.process -= 1
-    profile.exit_code = None
-
-
 def name_workers(profile: Profile, actors: Mapping[int, str], node_tag: str) -> None:
     """Takes the class of each actor by its pid."""
     workers = [

@@ -6,12 +6,13 @@ import importlib.util
 import json
 import os
 import socket
-import subprocess
 import sys
 import time
 
 from scaleprof._ray import door
 from scaleprof._ray.mailbox import STOP, Mailbox
+from scaleprof._record.detached import start_detached
+from scaleprof._record.settings import BOOTSTRAP_FOLDER
 
 # Well within the time that Ray gives a worker to start.
 _LONGEST_WAIT_S = 15.0
@@ -32,10 +33,8 @@ def join_collector(job: str, settings_json: str) -> None:
     node = context.get_node_id()
     arguments = [job, node, context.gcs_address, settings_json]
     welcome = _knock(door.address(job, node), arguments)
-    if "refusal" in welcome:
-        raise RuntimeError(welcome["refusal"])
     mailbox.announce(welcome["collector"])
-    _start_sampler(welcome["launcher"], welcome["bootstrap"])
+    _start_sampler(welcome["launcher"])
 
 
 def _knock(address: str, collector_arguments: list[str]) -> dict[str, str]:
@@ -45,7 +44,8 @@ def _knock(address: str, collector_arguments: list[str]) -> dict[str, str]:
             try:
                 listener.bind(address)
                 listener.listen(socket.SOMAXCONN)
-                _start_collector(listener, collector_arguments)
+                # Ray kills a worker's children and its process group, and this is in neither.
+                start_detached("scaleprof._ray.collector", collector_arguments, listener.fileno())
             except OSError as error:
                 if error.errno != errno.EADDRINUSE:
                     raise
@@ -60,25 +60,11 @@ def _knock(address: str, collector_arguments: list[str]) -> dict[str, str]:
     raise RuntimeError("the node's collector does not start")
 
 
-def _start_collector(listener: socket.socket, arguments: list[str]) -> None:
-    # Ray kills a worker's children and its process group, so the collector must be neither.
-    collector = [sys.executable, "-m", "scaleprof._ray.collector", str(listener.fileno())]
-    subprocess.run(
-        ["/bin/sh", "-c", '"$@" &', "sh", *collector, *arguments],
-        stdin=subprocess.DEVNULL,
-        stdout=subprocess.DEVNULL,
-        stderr=subprocess.DEVNULL,
-        pass_fds=[listener.fileno()],
-        start_new_session=True,
-        cwd="/",
-    )
-
-
-def _start_sampler(launcher: str, bootstrap_folder: str) -> None:
+def _start_sampler(launcher: str) -> None:
     """As at the start of a launcher's program, and with the variables that its children need."""
-    paths = filter(None, [bootstrap_folder, os.environ.get("PYTHONPATH")])
+    paths = filter(None, [BOOTSTRAP_FOLDER, os.environ.get("PYTHONPATH")])
     os.environ.update(SCALEPROF_LAUNCHER=launcher, PYTHONPATH=os.pathsep.join(paths))
-    file = os.path.join(bootstrap_folder, "sitecustomize.py")
+    file = os.path.join(BOOTSTRAP_FOLDER, "sitecustomize.py")
     spec = importlib.util.spec_from_file_location("_scaleprof_bootstrap", file)
     assert spec is not None
     assert spec.loader is not None

@@ -4,13 +4,14 @@ import os
 import socket
 import struct
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 _MESSAGE_START = struct.Struct("<ii")  # outcome and parent pid; see src/native/sampler.c
 _PEER = struct.Struct("iII")
 _LONGEST_MESSAGE = 1 << 16
 _LONGEST_QUEUE = 4096
+_LONGEST_UNREAD_QUEUE = 32  # each greeting holds a spool of up to 2 MiB
 _LONGEST_SILENCE_S = 30.0
 
 _REFUSALS = {
@@ -33,18 +34,30 @@ class Greeting(NamedTuple):
     early_readings: Sequence[tuple[int, int, int]] = ()  # of that wait: time_ns, resident, shared
 
 
+class Arrival(NamedTuple):
+    """The last fields of a greeting, from whoever watched the socket before the doorway did."""
+
+    was_running: bool
+    knocked_s: float
+    early_readings: Sequence[tuple[int, int, int]]
+
+
 class Doorway:
     """Listens in the abstract namespace, so that there is no file to protect or remove.
 
     Anyone on the machine can connect there, so a greeting must carry the job's secret.
     """
 
-    def __init__(self) -> None:
-        self.address = f"scaleprof-{os.urandom(8).hex()}"
-        self.secret = os.urandom(16).hex()
-        self._listener = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
-        self._listener.bind("\0" + self.address)
-        self._listener.listen(_LONGEST_QUEUE)
+    def __init__(self, listener: socket.socket | None = None, secret: str | None = None) -> None:
+        """Takes a socket that the job has been told of already, or else makes one."""
+        if listener is None:
+            listener = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
+            listener.bind(f"\0scaleprof-{os.urandom(8).hex()}")
+            listener.listen(_LONGEST_QUEUE)
+        self.address: str = listener.getsockname()[1:].decode()
+        self.secret = secret or os.urandom(16).hex()
+        self._arrivals: dict[int, Arrival] = {}
+        self._listener = listener
         self._listener.setblocking(False)
         self._silent: dict[socket.socket, float] = {}
 
@@ -52,6 +65,15 @@ class Doorway:
     def descriptor(self) -> int:
         """It is readable when a process knocks."""
         return self._listener.fileno()
+
+    def take_over(self, links: Iterable[socket.socket], arrivals: dict[int, Arrival]) -> None:
+        """Takes connections that have been accepted but not read, and what is known by pid."""
+        self._silent |= dict.fromkeys(links, time.monotonic())
+        self._arrivals = arrivals
+
+    def shorten_queue(self) -> None:
+        """For when nobody will read it until the end. Later processes then run unsampled."""
+        self._listener.listen(_LONGEST_UNREAD_QUEUE)
 
     def interrupt_wait(self) -> None:
         with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as link:
@@ -101,4 +123,4 @@ class Doorway:
         refusal = _REFUSALS.get(outcome, "its spool did not arrive") if spool is None else None
         _, folder, standard_library, scripts, *command = fields
         facts = pid, parent_pid, folder, standard_library, scripts, command, spool, refusal
-        return Greeting(*facts, was_running=pid == os.getpid())
+        return Greeting(*facts, *self._arrivals.pop(pid, ()))

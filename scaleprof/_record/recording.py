@@ -5,26 +5,25 @@ import re
 import threading
 import time
 from collections.abc import Callable, Mapping
+from typing import NamedTuple
 
 from scaleprof._devices.companion import Companion
 from scaleprof._findings import find_all
 from scaleprof._masking.profiles import Masker
 from scaleprof._model import Profile, sample_rate_hz, total_energy_j
 from scaleprof._permissions import Restrictions, restrictions_of
-from scaleprof._record import procfs
 from scaleprof._record.assemble import Assembler
 from scaleprof._record.border import Border
 from scaleprof._record.collector import Collector
-from scaleprof._record.extension import load_extension
 from scaleprof._record.gaps import gap_warnings, rate_warnings
 from scaleprof._record.greeting import Doorway
 from scaleprof._record.settings import Settings
 from scaleprof._record.spool import REFUSED_FINE_TIMERS, REFUSED_READS
 from scaleprof._threads import start_thread
 
-_BOOTSTRAP_FOLDER = os.path.join(os.path.dirname(os.path.abspath(__file__)), "bootstrap")
 _LONGEST_ANSWER_S = 0.1
 _ANSWER_PERIOD_S = 0.015
+_REST_AFTER_FAULT_S = 0.1
 _STANDARD_LIBRARY = r"/lib[^/]*/python3[^/]*/(?!(?:site|dist)-packages/)"
 
 _NO_READS = (
@@ -33,17 +32,33 @@ _NO_READS = (
 )
 
 
+class RunningProcess(NamedTuple):
+    """With the kernel's figures from the moment when its recording began."""
+
+    pid: int
+    parent_pid: int
+    cpu_s: float
+    peak_bytes: int
+
+
 class Recording:
     """Times are time.monotonic() seconds. Its faults become warnings: the program comes first."""
 
     def __init__(
-        self, command: list[str], environment: Mapping[str, str], border: Border, settings: Settings
+        self,
+        command: list[str],
+        environment: Mapping[str, str],
+        border: Border,
+        settings: Settings,
+        doorway: Doorway | None = None,
+        *,
+        job_started_earlier: bool = False,
     ) -> None:
         self._command = command
         self._environment = environment
         self._settings = settings
         self._started_s, self._started_unix_s = time.monotonic(), time.time()
-        self.doorway = Doorway()
+        self.doorway = doorway or Doorway()
         self.collector = Collector(self.doorway, border, self._started_s)
         self.companion = Companion(
             self._started_s,
@@ -52,45 +67,44 @@ class Recording:
             device_ids=settings.device_ids,
         )
         self.collector.drives_a_device = self.companion.is_driven_by
+        self.shown_names: dict[str, str] = {}  # of files whose name was learnt after they had run
         self._lock = threading.Lock()  # guards the collector
         self._collecting: threading.Thread | None = None
         self._has_ended = threading.Event()
-        self._faults: list[str] = []
+        self._fault: Exception | None = None  # the first
         self._masker = Masker()
 
     def sampling_variables(self) -> dict[str, str]:
         """Those that make a new Python process join."""
-        paths = filter(None, [_BOOTSTRAP_FOLDER, self._environment.get("PYTHONPATH")])
-        extension = os.path.abspath(load_extension().__file__)
-        fields = self.doorway.address, self.doorway.secret, self._settings.for_sampler(), extension
-        return {"PYTHONPATH": os.pathsep.join(paths), "SCALEPROF_LAUNCHER": ":".join(fields)}
+        doorway = self.doorway
+        return self._settings.joining_variables(doorway.address, doorway.secret, self._environment)
 
     def follow(self, pid: int, parent_pid: int) -> None:
         """Starts collecting, with this as the job's first process."""
         self.collector.processes.add(pid, parent_pid, self._command)
-        self.guarded(self._start_collecting)
+        self.start_collecting()
 
-    def follow_this_process(self) -> None:
-        """Counts from now, and leaves out the children that it has already."""
+    def follow_running(self, process: RunningProcess, since_s: float, pids: set[int]) -> None:
+        """The same for one that has been sampled since then. `pids` are those that were there."""
+        self._count_from(since_s)
         processes = self.collector.processes
-        processes.ignore_existing(procfs.all_pids())
-        own = processes.add(os.getpid(), os.getppid(), self._command)
-        self.restart()
-        own.begin_at(time.process_time(), own.earlier_peak_bytes)
-        self.guarded(self._start_collecting)
+        processes.ignore_existing(pids)
+        first = processes.add(process.pid, process.parent_pid, self._command)
+        first.begin_at(process.cpu_s, process.peak_bytes)
+        first.note_seen(since_s)
+        self.guarded(self.collector.admit)
+        self.start_collecting()
 
-    def admit_now(self) -> None:
-        """In the program's own process, the collector's thread may not get the GIL for long."""
-        with self._lock:
-            self.guarded(self.collector.admit)
+    def start_collecting(self) -> None:
+        """From whichever processes come. Without a thread, all is collected at the end."""
+        self.guarded(self._start_thread)
+        if not self._collecting:
+            self.guarded(self.doorway.shorten_queue)
 
     def restart(self) -> None:
         """Forgets all that has been recorded, and counts from now."""
         self._catch_up()
-        with self._lock:
-            self._started_s, self._started_unix_s = time.monotonic(), time.time()
-            self.guarded(lambda: self.collector.restart(self._started_s))
-            self.companion.restart(self._started_s)
+        self._count_from(time.monotonic())
 
     def snapshot(self) -> Profile:
         """The profile so far. For any thread, at any time; the final figures stay the same."""
@@ -102,7 +116,7 @@ class Recording:
     def finish(self, ended_s: float, cpu_s: float | None = None) -> Profile:
         """Processes that are still running stop sampling. `cpu_s` is the kernel's count."""
         self._has_ended.set()
-        self.doorway.interrupt_wait()
+        self.guarded(self.doorway.interrupt_wait)
         if self._collecting:
             self._collecting.join()
         with self._lock:
@@ -115,8 +129,7 @@ class Recording:
         try:
             step()
         except Exception as error:
-            if not self._faults:
-                self._faults.append(f"Samples may be missing: scaleprof failed with {error!r}.")
+            self._note_fault(error)
 
     def fetch_open_waits(self) -> None:
         """Otherwise a wait that still lasts is reported once a second."""
@@ -137,23 +150,42 @@ class Recording:
                 self.guarded(self.collector.collect)
                 self.guarded(self.collector.settle)
 
-    def _start_collecting(self) -> None:
+    def _count_from(self, started_s: float) -> None:
+        with self._lock:
+            self._started_s = started_s
+            self._started_unix_s = time.time() - (time.monotonic() - started_s)
+            self.guarded(lambda: self.collector.restart(started_s))
+            self.companion.restart(started_s)
+
+    def _start_thread(self) -> None:
         self._collecting = start_thread(self._collect, "scaleprof-collector")
 
     def _collect(self) -> None:
-        collector, companion = self.collector, self.companion
-        next_round_s = time.monotonic()
+        next_round_s = 0.0
         while not self._has_ended.is_set():
-            with self._lock:
-                collector.span_sink = companion.add_spans if companion.wants_spans else None
-                if time.monotonic() < next_round_s:
-                    self.guarded(collector.admit)
-                else:
-                    began_s = time.monotonic()
-                    self.guarded(collector.collect)
-                    next_round_s = began_s + collector.period_s
-                moving_pids = collector.resident.moving_pids()
-            collector.resident.watch(moving_pids, self.doorway.descriptor, next_round_s)
+            try:
+                next_round_s = self._take_turn(next_round_s)
+            except Exception as error:  # memory may be there again at the next turn
+                self._note_fault(error)
+                time.sleep(_REST_AFTER_FAULT_S)
+
+    def _take_turn(self, next_round_s: float) -> float:
+        """Collects if that is due, and waits for a knock. Returns when the next round is."""
+        collector, companion = self.collector, self.companion
+        with self._lock:
+            collector.span_sink = companion.add_spans if companion.wants_spans else None
+            if (began_s := time.monotonic()) < next_round_s:
+                collector.admit()
+            else:
+                collector.collect()
+                next_round_s = began_s + collector.period_s
+            moving_pids = collector.resident.moving_pids()
+        collector.resident.watch(moving_pids, self.doorway.descriptor, next_round_s)
+        return next_round_s
+
+    def _note_fault(self, error: Exception) -> None:
+        """It allocates nothing, and lets go of the frames, which may hold what filled memory."""
+        self._fault = self._fault or error.with_traceback(None)
 
     def _profile(self, until_s: float, cpu_s: float | None) -> Profile:
         devices = self.companion.report()
@@ -177,18 +209,33 @@ class Recording:
             attributed_s = sum(line.cpu_s for line in profile.lines)
             gaps = gap_warnings(processes, attributed_s, profile.cpu_s or 0.0)
             when_read = self.collector.sources.restrictions
+        _rename_files(profile, self.shown_names)
         profile.restrictions = _restrictions_on_text(profile, when_read)
         profile.sample_rate_hz = sample_rate_hz(profile.lines)
         profile.sampled_on_ticks = bool(self.collector.refusals & REFUSED_FINE_TIMERS)
         gaps += [_NO_READS] * bool(self.collector.refusals & REFUSED_READS)
         gaps += rate_warnings(profile, self._settings.rate_hz)
-        profile.warnings = [*self._faults, *gaps, *devices.warnings]
+        if self._fault:
+            gaps.insert(0, f"Samples may be missing: scaleprof failed with {self._fault!r}.")
+        profile.warnings = [*gaps, *devices.warnings]
         profile = self._masker.masked(profile)
         try:
             profile.findings = find_all(profile)
         except Exception as error:  # the measurements matter more
             profile.warnings.append(f"Findings are missing: scaleprof failed with {error!r}.")
         return profile
+
+
+def _rename_files(profile: Profile, names: Mapping[str, str]) -> None:
+    """A name that is taken is not given again, since a file's line has one row."""
+    taken = {frame.file for frame in profile.frames} if names else set()
+    new_files = {name: file for file, name in names.items() if name not in taken}
+    if names := {file: name for name, file in new_files.items()}:
+        for line in profile.lines:
+            line.file = names.get(line.file, line.file)
+        for frame in profile.frames:
+            frame.file = names.get(frame.file, frame.file)
+        profile.sources = {names.get(file, file): text for file, text in profile.sources.items()}
 
 
 def _restrictions_on_text(profile: Profile, when_read: Mapping[str, Restrictions]) -> Restrictions:

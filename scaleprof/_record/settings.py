@@ -1,8 +1,13 @@
 """What to record."""
 
+import os
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from scaleprof._errors import UsageError
+from scaleprof._record.extension import load_extension
+
+BOOTSTRAP_FOLDER = os.path.join(os.path.dirname(os.path.abspath(__file__)), "bootstrap")
 
 DEFAULT_RATE_HZ = 250
 RATES_HZ = range(10, 10_001)
@@ -26,3 +31,11 @@ class Settings(NamedTuple):
     def for_sampler(self) -> str:
         """As src/native/settings.c reads it."""
         return f"{self.rate_hz or DEFAULT_RATE_HZ}{'m' * self.memory}{self.filter_flags}"
+
+    def joining_variables(
+        self, address: str, secret: str, environment: Mapping[str, str]
+    ) -> dict[str, str]:
+        """Those that make a new Python process greet the doorway at `address`."""
+        paths = filter(None, [BOOTSTRAP_FOLDER, environment.get("PYTHONPATH")])
+        fields = address, secret, self.for_sampler(), os.path.abspath(load_extension().__file__)
+        return {"PYTHONPATH": os.pathsep.join(paths), "SCALEPROF_LAUNCHER": ":".join(fields)}

@@ -5,6 +5,7 @@
 
 #include "allocations.h"
 #include "basics.h"
+#include "detached.h"
 #include "filter_probe.h"
 #include "fingerprint.h"
 #include "hooks.h"
@@ -69,7 +70,6 @@ static PyObject *start_here(PyObject *Py_UNUSED(module), PyObject *args)
     if (!sampler_start(&to, own_name))
         Py_RETURN_FALSE;
     threads_lock();
-    threads_expect_own();
     for (Py_ssize_t i = 0; i < PyList_GET_SIZE(threads); i++)
         if (read_thread(threads, i, &thread) && !thread_with_tid(thread.tid))
             thread_add_foreign(thread.tid, thread.pthread, NULL, thread.name,
@@ -145,6 +145,10 @@ static PyMethodDef functions[] = {
      "Prepare for the interpreter to free the states of running threads."},
     {"die_with_parent", die_with_parent, METH_VARARGS,
      "die_with_parent(pid): be killed when the parent, which should be `pid`, ends."},
+    {"spawn_detached", spawn_detached, METH_VARARGS,
+     "spawn_detached(command, environment, descriptor): the pid of a process that is no child."},
+    {"reap_keepers", reap_keepers, METH_VARARGS,
+     "reap_keepers(patience_ms): clear up after spawn_detached, in a process that is PID 1."},
     {"fingerprint", fingerprint, METH_VARARGS,
      "fingerprint(code, with_nested): the hash by which the sampler knows this code."},
     {"probe_filter", probe_filter, METH_NOARGS, "The settings that a seccomp filter calls for."},

@@ -1,0 +1,141 @@
+"""The collector's side of one profiled block: its recording, its files and its tables."""
+
+from __future__ import annotations
+
+import contextlib
+import io
+import os
+import pickle
+import socket
+import time
+from typing import TYPE_CHECKING
+
+from scaleprof._api.profiles import public
+from scaleprof._errors import UsageError
+from scaleprof._model import Profile
+from scaleprof._record.border import Border
+from scaleprof._record.checkpoints import Checkpoints
+from scaleprof._record.greeting import Arrival, Doorway
+from scaleprof._record.recording import Recording, RunningProcess
+from scaleprof._record.settings import Settings
+
+if TYPE_CHECKING:
+    from scaleprof._api import wire
+    from scaleprof._api.head_start import HeadStart
+    from scaleprof._outputs import Output
+
+
+class BlockRecording:
+    def __init__(self, request: wire.Request, doorway: wire.Socket) -> None:
+        self._outputs: list[Output] = pickle.loads(request["outputs"]) if request["outputs"] else []
+        self._mistake: str | None = None
+        self._has_opened_devices = False
+        try:
+            device_ids = _device_ids(request["device_words"])
+        except UsageError as error:
+            self._mistake, device_ids = str(error), []
+        with contextlib.suppress(OSError):
+            os.chdir(request["folder"])  # the border's patterns are relative to it
+        border = Border(request["include"], request["exclude"], request["script"])
+        os.chdir("/")
+        self._recording = Recording(
+            request["command"],
+            os.environ,
+            border,
+            Settings(device_ids, request["memory"], rate_hz=request["rate_hz"]),
+            Doorway(socket.socket(fileno=os.dup(doorway.fileno())), request["secret"]),
+            job_started_earlier=True,
+        )
+        self._doorway = doorway
+        self._recording.collector.sources.in_memory = request["cells"]
+        self._checkpoints = Checkpoints(self._recording.snapshot, self._outputs)
+
+    def open_devices(self) -> str | None:
+        """Waits until they are watched. Returns what is wrong with the choice, if anything."""
+        if not self._mistake:
+            self._has_opened_devices = True
+            self._recording.guarded(self._recording.companion.start)
+            self._recording.guarded(self._recording.companion.wait_for_discovery)
+        return self._mistake
+
+    def begin(self, pid: int, beginning: wire.Beginning, head_start: HeadStart) -> None:
+        recording, began_s = self._recording, beginning["time_s"]
+        self._doorway.close()
+        _set_umask(beginning["umask"])
+        arrivals = {
+            each: Arrival(False, knocked_s, head_start.readings.get(each, []))
+            for each, knocked_s in head_start.knocked_s.items()
+        }
+        first = [(round(began_s * 1e9), *size)] if (size := beginning["resident"]) else []
+        arrivals[pid] = Arrival(True, began_s, first + head_start.readings.get(pid, []))
+        links = [socket.socket(fileno=link.detach()) for link in head_start.links]
+        recording.doorway.take_over(links, arrivals)
+        recording.collector.is_late = head_start.ended_s is not None
+        process = RunningProcess(
+            pid, beginning["parent_pid"], beginning["cpu_s"], beginning["peak_bytes"]
+        )
+        recording.follow_running(process, began_s, beginning["pids"])
+        if not self._has_opened_devices:
+            recording.guarded(recording.companion.start)
+        recording.guarded(self._checkpoints.start)
+
+    def finish(self, ending: wire.Ending) -> wire.Answer:
+        self._recording.shown_names = {file: name for file, (name, _) in ending["cells"].items()}
+        try:
+            profile = self._recording.finish(ending["time_s"], ending["cpu_s"])
+            profile.exit_code = ending["exit_code"]
+            _set_umask(ending["umask"])
+            text = self._deliver(profile, ending["screen"])
+            return {"profile": pickle.dumps(public(profile)), "text": text}
+        except Exception as error:
+            self._checkpoints.stop()
+            return {"profile": None, "text": f"scaleprof failed with {type(error).__name__}"}
+
+    def finish_alone(self) -> None:
+        """The program has died in the block."""
+        if self._outputs:
+            profile = self._recording.finish(time.monotonic())
+            profile.complete = False
+            profile.warnings.append("The program ended inside the profiled block.")
+            self._deliver(profile, screen=None)
+
+    def _deliver(self, profile: Profile, screen: wire.Screen | None) -> str:
+        """Returns what the program is to print."""
+        self._checkpoints.stop()
+        with contextlib.redirect_stderr(_ProgramsStderr(screen)) as stream:
+            if self._outputs:
+                from scaleprof._delivery import deliver_in_program
+
+                deliver_in_program(profile, self._outputs, tables_to=None)
+            if screen:
+                if screen["columns"]:
+                    os.environ.setdefault("COLUMNS", str(screen["columns"]))
+                public(profile).show(stream)
+        return stream.getvalue()
+
+
+class _ProgramsStderr(io.StringIO):
+    def __init__(self, screen: wire.Screen | None) -> None:
+        super().__init__()
+        self._screen = screen
+
+    @property
+    def encoding(self) -> str:  # type: ignore[override]
+        return self._screen["encoding"] if self._screen else "utf-8"
+
+    def isatty(self) -> bool:
+        return bool(self._screen and self._screen["is_terminal"])
+
+
+def _device_ids(words: list[str] | None) -> list[str] | None:
+    if not words:
+        return words
+    from scaleprof._devices.inventory import open_inventory
+
+    with open_inventory() as inventory:
+        return [each.id for each in inventory.choose(words)]
+
+
+def _set_umask(umask: int | None) -> None:
+    if umask is not None:
+        os.umask(umask)
