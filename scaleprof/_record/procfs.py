@@ -94,10 +94,6 @@ def resident(pid: int) -> Resident | None:
     return Resident(int(pages[1]) * _PAGE_BYTES, int(pages[2]) * _PAGE_BYTES)
 
 
-def has_seccomp_filter() -> bool:
-    return b"\nSeccomp:\t2" in _read("self/status")
-
-
 def newest_pid() -> int | None:
     """The last pid that the kernel gave out, where it tells."""
     words = _read("loadavg").split()

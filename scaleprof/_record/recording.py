@@ -11,13 +11,14 @@ from scaleprof._devices.companion import Companion
 from scaleprof._findings import find_all
 from scaleprof._masking.profiles import Masker
 from scaleprof._model import Profile, sample_rate_hz, total_energy_j
-from scaleprof._permissions import Restrictions, restrictions_of
+from scaleprof._permissions import Restrictions
 from scaleprof._record.assemble import Assembler
 from scaleprof._record.border import Border
 from scaleprof._record.collector import Collector
 from scaleprof._record.gaps import gap_warnings, rate_warnings
 from scaleprof._record.greeting import Doorway
 from scaleprof._record.settings import Settings
+from scaleprof._record.source_text import restrictions_now
 from scaleprof._record.spool import REFUSED_FINE_TIMERS, REFUSED_READS
 from scaleprof._threads import start_thread
 
@@ -245,5 +246,5 @@ def _restrictions_on_text(profile: Profile, when_read: Mapping[str, Restrictions
     """
     quoted = {line.file for line in profile.lines if line.source is not None}
     files = {*profile.sources, *(file for file in quoted if not re.search(_STANDARD_LIBRARY, file))}
-    now = restrictions_of(*filter(os.path.isabs, files))
+    now = restrictions_now(filter(os.path.isabs, files))
     return now.union(*(when_read.get(file, ()) for file in files))

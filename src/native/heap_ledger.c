@@ -124,9 +124,8 @@ void ledger_set(const void *address, size_t bytes)
         return;
     size_t bytes_before = blocks_live_bytes();
     block_remove((uintptr_t)address);
-    Origin origin;
-    if (bytes && origin_of_caller(&origin))
-        block_add((uintptr_t)address, bytes, origin);
+    if (bytes)
+        block_add((uintptr_t)address, bytes, origin_of_caller());
     if (blocks_live_bytes() == bytes_before)
         unlock();
     else
@@ -155,9 +154,7 @@ void ledger_map(const void *address, size_t size)
         return;
     uintptr_t start = (uintptr_t)address, end = end_of_pages(address, size);
     mappings_cut(start, end);
-    Origin origin;
-    if (origin_of_caller(&origin))
-        mapping_add(start, end - start, origin);
+    mapping_add(start, end - start, origin_of_caller());
     report_and_unlock();
 }
 

@@ -55,11 +55,4 @@ static Origin origin_in(const Thread *own)
     return (Origin){stack_after(result), own ? own->number : 0, false};
 }
 
-bool origin_of_caller(Origin *origin)
-{
-    const Thread *own = thread_own();
-    if (own && own->is_own)
-        return false;
-    *origin = origin_in(own);
-    return true;
-}
+Origin origin_of_caller(void) { return origin_in(thread_own()); }

@@ -14,7 +14,7 @@ typedef struct {
 /* GIL holder. The calling thread counts as the main one. */
 void origin_init(void);
 
-/* Under the ledger's lock, inside an allocator's call. False in a thread of scaleprof's own. */
-bool origin_of_caller(Origin *origin);
+/* Under the ledger's lock, inside an allocator's call. */
+Origin origin_of_caller(void);
 
 #endif

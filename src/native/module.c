@@ -83,6 +83,7 @@ static PyObject *stop(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(ignored))
     if (sampler_is_running())
         resident_write_last();
     sampler_stop();
+    hooks_remove();
     Py_RETURN_NONE;
 }
 

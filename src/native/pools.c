@@ -164,7 +164,7 @@ static void search_for_helpers(void)
     threads_lock();
     for (int slot = 0; slot < threads_slot_count(); slot++) {
         const Thread *thread = thread_in_slot(slot);
-        if (thread && (!thread->is_foreign || thread->is_own) && thread->tid < TID_LIMIT)
+        if (thread && !thread->is_foreign && thread->tid < TID_LIMIT)
             set_bit(is_python, python_tids[count++] = thread->tid, true);
     }
     threads_unlock();

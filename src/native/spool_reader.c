@@ -19,7 +19,6 @@ typedef struct {
     int64_t stalled_ns;
     bool is_in_gap;
     Py_ssize_t lost_records;
-    pid_t pid; /* under the Python API, a forked child drops its copy */
 } SpoolReader;
 
 static PyObject *reader_new(PyTypeObject *type, PyObject *args, PyObject *Py_UNUSED(keywords))
@@ -46,15 +45,13 @@ static PyObject *reader_new(PyTypeObject *type, PyObject *args, PyObject *Py_UNU
         return NULL;
     }
     self->spool = spool;
-    self->pid = getpid();
     return (PyObject *)self;
 }
 
 static void reader_dealloc(PyObject *object)
 {
     Spool *spool = ((SpoolReader *)object)->spool;
-    if (((SpoolReader *)object)->pid == getpid())
-        STORE(spool->reader_has_left, 1);
+    STORE(spool->reader_has_left, 1);
     munmap(spool, sizeof(Spool));
     PyTypeObject *type = Py_TYPE(object);
     type->tp_free(object);

@@ -8,14 +8,11 @@
 
 enum { LARGEST_TRUSTED_STACK = 8 << 20, SLOT_HINTS = 4096 };
 
-#define OWN_PREFIX "scaleprof-"
-
 /* Never freed: a handler may be running at any time. Untouched slots cost no memory. */
 static Thread slots[MAX_THREADS];
 static _Atomic int slot_count;
 static uint32_t threads_ever;
 static int64_t observed_cpu_ns;
-static bool hosts_own_threads;
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 
 void threads_lock(void) { pthread_mutex_lock(&lock); }
@@ -26,7 +23,6 @@ void threads_forget_all(void)
     memset(slots, 0, (size_t)slot_count * sizeof *slots);
     slot_count = 0;
     observed_cpu_ns = 0;
-    hosts_own_threads = false;
     timers_forget();
     lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
 }
@@ -38,10 +34,7 @@ void threads_drop_all(void)
         slots[slot].tid = 0;
     }
     observed_cpu_ns = 0;
-    hosts_own_threads = false;
 }
-
-void threads_expect_own(void) { hosts_own_threads = true; }
 
 static Thread *slot_of_own_pthread(void)
 {
@@ -195,8 +188,7 @@ int64_t thread_observe(Thread *thread, int64_t cpu_ns)
     thread->observed_cpu_ns = cpu_ns;
     observed_cpu_ns += ran;
     if (!thread->is_armed && ran > 0) {
-        Loss cause = thread->is_own               ? LOSS_OBSERVER
-                     : thread->blocks_signal      ? LOSS_SIGNAL_BLOCKED
+        Loss cause = thread->blocks_signal        ? LOSS_SIGNAL_BLOCKED
                      : thread_lacks_timer(thread) ? LOSS_NO_TIMER
                                                   : LOSS_SIGNAL_TAKEN;
         ADD(spool->lost_cpu_ns[cause], ran);
@@ -237,7 +229,6 @@ static Thread *add_thread(pid_t tid, unsigned long pthread, const PyThreadState 
     memset(&thread->number, 0, sizeof *thread - offsetof(Thread, number));
     thread->number = ++threads_ever;
     thread->is_foreign = is_foreign;
-    thread->is_own = hosts_own_threads && strncmp(name, OWN_PREFIX, strlen(OWN_PREFIX)) == 0;
     thread->machine_stack = is_foreign ? (Range){0} : own_machine_stack();
     thread->first_state = thread->state = state;
     thread->observed_wall_ns = wall_ns;
@@ -248,8 +239,7 @@ static Thread *add_thread(pid_t tid, unsigned long pthread, const PyThreadState 
 
     ThreadStartRecord record = {.thread = thread->number, .flags = flags};
     memcpy(record.name, name, strnlen(name, sizeof record.name));
-    if (!thread->is_own)
-        spool_write(RECORD_THREAD_START, &record, sizeof record);
+    spool_write(RECORD_THREAD_START, &record, sizeof record);
 
     timer_add(thread);
     return thread;

@@ -39,7 +39,6 @@ typedef struct {
     /* Fixed while the thread is listed */
     uint32_t number;
     bool is_foreign;     /* started by native code, or before the sampler was */
-    bool is_own;         /* one of the Python API's, which is only counted */
     Range machine_stack; /* empty if unknown */
     const PyThreadState *first_state;
     /* Under the lock */
@@ -98,9 +97,6 @@ int64_t thread_owed_wait(Thread *thread, int64_t wall_ns, int64_t cpu_ns);
 int64_t thread_claim_wait(Thread *thread, int64_t wall_ns, int64_t cpu_ns, int64_t most);
 
 /* ---- Lock holders only ---- */
-
-/* From now on, threads whose names begin with "scaleprof-" are ours. */
-void threads_expect_own(void);
 
 /* Once the signal is lent. The launcher takes them for threads that never ended. */
 void threads_drop_all(void);

@@ -53,7 +53,7 @@ static void create_timer(Thread *thread)
     event.sigev_value.sival_ptr = thread;
     event.sigev_notify_thread_id = thread->tid;
     clockid_t clock = thread_clock(thread->tid, CPU_EXACT);
-    thread->has_timer = !thread->is_own && timer_create(clock, &event, &thread->timer) == 0;
+    thread->has_timer = timer_create(clock, &event, &thread->timer) == 0;
 }
 
 void timer_add(Thread *thread)
@@ -86,7 +86,7 @@ void timer_update(Thread *thread)
 
 bool thread_lacks_timer(const Thread *thread)
 {
-    return !thread->has_timer && signal_is_ours && !thread->blocks_signal && !thread->is_own;
+    return !thread->has_timer && signal_is_ours && !thread->blocks_signal;
 }
 
 void thread_set_fine_timer(Thread *thread, void *timer, int64_t period_ns)
@@ -174,7 +174,7 @@ static bool has_missed_signals(const Thread *thread)
 bool thread_follow_native_mask(Thread *thread)
 {
     int64_t known_at_ns = larger(thread->mask_read_cpu_ns, LOAD(thread->signalled_cpu_ns));
-    if (thread->is_held || thread->is_own ||
+    if (thread->is_held ||
         thread->observed_cpu_ns - known_at_ns < LONGEST_SIGNAL_SILENCE ||
         !(thread->is_armed ? has_missed_signals(thread) : thread->blocks_signal))
         return false;

@@ -77,8 +77,6 @@ Sighting waits_visit(Thread *thread, bool reports_open_wait)
         return AS_BEFORE;
     }
     int64_t ran = thread_observe(thread, cpu_ns);
-    if (thread->is_own)
-        return AS_BEFORE;
     int64_t off_cpu = wall_ns - thread->observed_wall_ns - ran;
     thread->observed_wall_ns = wall_ns;
     if (ran > 0)
