@@ -84,10 +84,5 @@ static inline FreeLists free_lists_of(PyThreadState *state)
 #endif
 }
 
-static inline void free_dict_keys(void *keys)
-{
-    (AT_LEAST_3(13) ? PyMem_Free : PyObject_Free)(keys);
-}
-
 #endif
 #endif

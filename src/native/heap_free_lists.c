@@ -15,6 +15,9 @@ static bool are_found;
 static _Atomic size_t settled_samples;
 static _Atomic int64_t rose_ns, off_until_ns;
 
+static const int steady_gauge = SEEMS_FULL;
+const int *_Atomic free_lists_gauge = &steady_gauge;
+
 #if AT_LEAST_3(14)
 
 static void *latest_float(PyThreadState *state) { return free_lists_of(state)->floats.freelist; }
@@ -35,12 +38,8 @@ static void set_off(PyThreadState *state, bool is_off)
 
 #else
 
-/* Added to the length of a linked list, which then counts as full. */
-enum { SEEMS_FULL = 1 << 24 };
-
 static FreeLists lists; /* the main interpreter's */
 static _Atomic bool are_off;
-static int unused_lists, unused_dicts, unused_keys; /* in the arrays since before they went off */
 
 static void *latest_in(FreeArray array)
 {
@@ -67,6 +66,21 @@ static void set_linked_lists_off(bool is_off)
         set_seems_full(&lists.tuple_counts[i], is_off);
 }
 
+#if AT_LEAST_3(13)
+
+/* A length of -1 turns an empty array off, and one that is not empty causes no allocation. */
+static void set_arrays_off(bool is_off)
+{
+    int *lengths[] = {lists.lists.length, lists.dicts.length, lists.keys.length};
+    for (size_t i = 0; i < sizeof lengths / sizeof *lengths; i++)
+        if (*lengths[i] == (is_off ? 0 : -1))
+            *lengths[i] = is_off ? -1 : 0;
+}
+
+#else
+
+static int unused_lists, unused_dicts, unused_keys; /* in the arrays since before they went off */
+
 static inline void lower_to_length(int *unused, FreeArray array)
 {
     *unused = *array.length < *unused ? *array.length : *unused;
@@ -85,15 +99,10 @@ static inline bool are_off_here(void)
            (!AT_LEAST_3(12) || PyInterpreterState_Get() == PyInterpreterState_Main());
 }
 
-/* An array cannot be made to seem full, so what an object's end adds to it is freed here. A full
- * collection resets the linked lists, which is noticed here too. */
+/* An array cannot be made to seem full, so what an object's end adds to it is freed here. */
 static inline __attribute__((always_inline)) void deallocate(PyObject *object, PyTypeObject *type,
                                                              destructor own, destructor real)
 {
-    if (type == &PyFloat_Type && *lists.float_count > SEEMS_FULL / 2) {
-        real(object);
-        return;
-    }
     bool is_off = are_off_here();
     if (is_off && type == &PyList_Type)
         lower_to_length(&unused_lists, lists.lists);
@@ -115,13 +124,11 @@ static inline __attribute__((always_inline)) void deallocate(PyObject *object, P
         cut_back(lists.lists, unused_lists, PyObject_GC_Del);
     if (type == &PyDict_Type) {
         cut_back(lists.dicts, unused_dicts, PyObject_GC_Del);
-        cut_back(lists.keys, unused_keys, free_dict_keys);
+        cut_back(lists.keys, unused_keys, PyObject_Free);
     }
-    if (*lists.float_count < SEEMS_FULL / 2)
-        set_linked_lists_off(true);
 }
 
-#define TYPES(X) X(PyFloat_Type) X(PyTuple_Type) X(PyList_Type) X(PyDict_Type)
+#define TYPES(X) X(PyList_Type) X(PyDict_Type)
 
 #define DEFINE_DESTRUCTOR(type)                                    \
     static destructor real_##type;                                 \
@@ -139,16 +146,25 @@ static void set_destructor(PyTypeObject *type, destructor *real, destructor own,
         type->tp_dealloc = is_own ? own : *real;
 }
 
+static void set_arrays_off(bool is_off)
+{
+    if (!LOAD(are_off))
+        unused_lists = unused_dicts = unused_keys = PyList_MAXFREELIST;
+#define SET_DESTRUCTOR(type) set_destructor(&type, &real_##type, deallocate_##type, is_off);
+    TYPES(SET_DESTRUCTOR)
+}
+
+#endif
+
 static void set_off(PyThreadState *state, bool is_off)
 {
     if (!is_off && !LOAD(are_off))
         return;
     lists = free_lists_of(state);
-    if (!atomic_exchange(&are_off, is_off))
-        unused_lists = unused_dicts = unused_keys = PyList_MAXFREELIST;
     set_linked_lists_off(is_off);
-#define SET_DESTRUCTOR(type) set_destructor(&type, &real_##type, deallocate_##type, is_off);
-    TYPES(SET_DESTRUCTOR)
+    set_arrays_off(is_off);
+    STORE(are_off, is_off);
+    STORE(free_lists_gauge, is_off ? lists.float_count : &steady_gauge);
 }
 
 #endif
@@ -184,6 +200,12 @@ static void set_off_here(bool is_off)
     PyThreadState *state = attached_state();
     if (are_found && state && state->interp == PyInterpreterState_Main())
         set_off(state, is_off);
+}
+
+void free_lists_turn_off_again(void)
+{
+    if (!interpreter_is_finalizing())
+        set_off_here(true);
 }
 
 void free_lists_review(void)

@@ -31,6 +31,8 @@ static inline bool is_sampled(size_t size)
     return size <= largest_pooled && countdown_passes_mark(&countdown, size);
 }
 
+static inline bool holds_objects(const Domain *domain) { return domain == &objects; }
+
 /* Does as realloc if there is an `old` block. One that came from malloc stays there, and is
  * counted there, so it is not the block that is expected. */
 static __attribute__((noinline, cold)) void *allocate_sample(const Domain *domain, void *context,
@@ -44,7 +46,7 @@ static __attribute__((noinline, cold)) void *allocate_sample(const Domain *domai
                       : domain->real.calloc(context, 1, size);
     if (is_expected)
         heap_hooks_stop_expecting();
-    if (domain == &objects)
+    if (holds_objects(domain))
         free_lists_review();
     return block;
 }
@@ -52,6 +54,8 @@ static __attribute__((noinline, cold)) void *allocate_sample(const Domain *domai
 #define DEFINE_POOL_HOOKS(domain)                                                \
     static void *malloc_##domain(void *context, size_t size)                     \
     {                                                                            \
+        if (!AT_LEAST_3(14) && holds_objects(&domain))                           \
+            free_lists_keep_off();                                               \
         return is_sampled(size) ? allocate_sample(&domain, context, NULL, size)  \
                                 : domain.real.malloc(context, size);             \
     }                                                                            \
