@@ -52,6 +52,7 @@ _TROUBLES = {
     "TROUBLE_HEAP_LOCK": "a thread stalled while it noted an allocation, so others went unseen",
     "TROUBLE_LOADER_LOCK": "the dynamic loader stayed locked, so some allocations may be unseen",
     "TROUBLE_LINGERING_THREAD": "a thread of the sampler was slow to end before a fork or unshare",
+    "TROUBLE_HEAP_TABLE": "the table of its allocations was full, so some went unseen",
 }
 
 

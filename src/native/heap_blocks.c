@@ -26,7 +26,10 @@ static size_t live_bytes;
 static Block *block(BlockId id) { return (Block *)pool.items + id; }
 static BlockId *mapping(size_t index) { return (BlockId *)mappings.items + index; }
 
-static bool make_room(Array *array, size_t item_size)
+/* So many samples stand for 1 TiB. Each new mapping moves those above it in their array. */
+enum { MAX_BLOCKS = 1 << 21, MAX_MAPPINGS = 1 << 17 };
+
+static bool grow(Array *array, size_t item_size)
 {
     size_t old = array->capacity_bytes, new = old ? 2 * old : FIRST_ARRAY_BYTES;
     if ((array->count + 2) * item_size <= old)
@@ -36,6 +39,14 @@ static bool make_room(Array *array, size_t item_size)
     if (items != MAP_FAILED)
         *array = (Array){items, array->count, new};
     return items != MAP_FAILED;
+}
+
+static bool make_room(Array *array, size_t item_size, size_t max_count)
+{
+    bool has_room = array->count < max_count && grow(array, item_size);
+    if (!has_room)
+        spool_note_trouble(TROUBLE_HEAP_TABLE);
+    return has_room;
 }
 
 void blocks_abandon(void) { pool = mappings = (Array){0}; }
@@ -93,7 +104,7 @@ static BlockId new_block(uintptr_t address, Origin origin)
     BlockId id = first_unused;
     if (id)
         first_unused = block(id)->next_in_bucket;
-    else if (make_room(&pool, sizeof(Block)))
+    else if (make_room(&pool, sizeof(Block), MAX_BLOCKS))
         id = (BlockId)++pool.count;
     else
         return 0;
@@ -192,7 +203,7 @@ static size_t first_mapping_past(uintptr_t address)
 
 void mapping_add(uintptr_t address, size_t bytes, Origin origin)
 {
-    BlockId id = make_room(&mappings, sizeof id) ? new_block(address, origin) : 0;
+    BlockId id = make_room(&mappings, sizeof id, MAX_MAPPINGS) ? new_block(address, origin) : 0;
     if (!id)
         return;
     size_t index = first_mapping_past(address);

@@ -45,7 +45,7 @@ void blocks_clear(void);
 /* In a child that was forked while another thread was changing the tables. */
 void blocks_abandon(void);
 
-/* These do nothing if there is no memory for it. */
+/* If the tables are full or cannot grow, these only tell the launcher so. */
 void block_add(uintptr_t address, size_t bytes, Origin origin);
 void mapping_add(uintptr_t address, size_t bytes, Origin origin);
 

@@ -9,6 +9,7 @@
 #include "heap_free_lists.h"
 #include "heap_ledger.h"
 #include "redirects.h"
+#include "spool.h"
 
 #define RARE __attribute__((noinline, cold))
 #define FOR_ASSEMBLY __attribute__((used, visibility("hidden")))
@@ -82,7 +83,6 @@ typedef void Releaser(void *, size_t, size_t);
     X(aligned_alloc, OF_THE_SYSTEM, second)                              \
     X(memalign, OF_THE_SYSTEM, second)                                   \
     X(valloc, OF_THE_SYSTEM, first)                                      \
-    X(pvalloc, OF_THE_SYSTEM, first)                                     \
     /* operator new, which in libstdc++ calls malloc */                  \
     X(_Znwm, OF_THE_ALLOCATOR, first)                                    \
     X(_Znam, OF_THE_ALLOCATOR, first)                                    \
@@ -335,9 +335,9 @@ _Static_assert(sizeof redirects / sizeof *redirects <= MAX_REDIRECTS, "too many 
 
 bool heap_hooks_install(void)
 {
-    redirects_prepare(redirects, sizeof redirects / sizeof *redirects);
-    if (!real_malloc || !real_realloc || !real_free)
-        return false;
-    redirects_install();
-    return true;
+    bool is_prepared = redirects_prepare(redirects, sizeof redirects / sizeof *redirects);
+    bool has_allocator = is_prepared && real_malloc && real_realloc && real_free;
+    if (!is_prepared || (has_allocator && !redirects_install()))
+        spool_note_trouble(TROUBLE_LOADER_LOCK);
+    return has_allocator;
 }

@@ -3,6 +3,7 @@
 #include <errno.h>
 
 #include "heap_ledger.h"
+#include "held_signals.h"
 #include "spool.h"
 
 #define REPORT_PERIOD (20 * MILLISECOND)
@@ -18,6 +19,7 @@ static pid_t own_pid;
 static size_t reported_peak_bytes;
 static int64_t next_report_ns;
 static int holders_errno;
+static KernelMask holders_mask;
 
 static bool try_lock(uintptr_t own)
 {
@@ -25,8 +27,8 @@ static bool try_lock(uintptr_t own)
     return !LOAD(lock_holder) && atomic_compare_exchange_strong(&lock_holder, &none, own);
 }
 
-/* The program must never hang here. Its signal handler may interrupt the holder and allocate, or
- * jump out, and a forked child may free memory before it has run our fork handler. */
+/* The program must never hang here. The holder may be starved of a core, or be this very thread if
+ * it has faulted, and a forked child may free memory before it has run our fork handler. */
 static bool wait_for_lock(uintptr_t own)
 {
     if (LOAD(lock_holder) == own)
@@ -44,23 +46,35 @@ static bool wait_for_lock(uintptr_t own)
     return false;
 }
 
-static void unlock(void)
+static bool take_lock(void)
 {
-    errno = holders_errno;
-    STORE(lock_is_stuck, false);
-    atomic_store_explicit(&lock_holder, 0, memory_order_release);
-}
-
-static bool lock(void)
-{
-    if (!LOAD(is_open))
-        return false;
     int saved_errno = errno;
+    KernelMask mask = signals_hold();
     if (!try_lock(thread_pointer()) && !wait_for_lock(thread_pointer())) {
+        signals_release(mask);
         errno = saved_errno;
         return false;
     }
     holders_errno = saved_errno;
+    holders_mask = mask;
+    return true;
+}
+
+static void unlock(void)
+{
+    int saved_errno = holders_errno;
+    KernelMask mask = holders_mask;
+    if (atomic_exchange(&lock_is_stuck, false) && LOAD(is_open))
+        spool_note_trouble(TROUBLE_HEAP_LOCK);
+    atomic_store_explicit(&lock_holder, 0, memory_order_release);
+    signals_release(mask);
+    errno = saved_errno;
+}
+
+static bool lock(void)
+{
+    if (!LOAD(is_open) || !take_lock())
+        return false;
     if (LOAD(is_open) && !interpreter_is_finalizing())
         return true;
     if (atomic_exchange(&is_open, false) && getpid() == own_pid)
@@ -89,9 +103,11 @@ static void report_and_unlock(void)
 void ledger_open(void)
 {
     own_pid = getpid();
-    if (!wait_for_lock(thread_pointer()))
+    STORE(lock_is_stuck, false);
+    if (!take_lock()) {
+        spool_note_trouble(TROUBLE_HEAP_LOCK);
         return;
-    holders_errno = errno;
+    }
     blocks_clear();
     reported_peak_bytes = 0;
     STORE(is_open, true);
@@ -108,7 +124,8 @@ void ledger_close(void)
         blocks_clear();
         unlock();
     }
-    STORE(is_open, false);
+    if (atomic_exchange(&is_open, false) && getpid() == own_pid)
+        spool_note_trouble(TROUBLE_HEAP_LOCK);
 }
 
 void ledger_forget(void)

@@ -17,15 +17,16 @@ typedef struct {
     const char *name;
     Provider provider;
     void *hook;
-    void **real; /* set before the hook can be called, and never changed */
+    void **real; /* set before the hook can be called, and kept while its library is loaded */
 } Redirect;
 
 enum { MAX_REDIRECTS = 64 };
 
-/* Finds the real functions, and redirects nothing yet. The first of them must be malloc. */
-void redirects_prepare(const Redirect *redirects, size_t count);
+/* Finds the real functions, and redirects nothing yet. The first of them must be malloc, and each
+ * call must give the same. This and the next are false if forks or loads never let up for it. */
+bool redirects_prepare(const Redirect *redirects, size_t count);
 
-void redirects_install(void);
+bool redirects_install(void);
 
 /* Any thread. Sees to the libraries that were loaded since the last call. */
 void redirects_follow(void);

@@ -25,7 +25,12 @@ typedef enum {
 enum { REFUSED_OBSERVER = 1, REFUSED_READS = 2, REFUSED_FINE_TIMERS = 4 };
 
 /* Waits that the sampler gave up, so as not to hang the program. As bits. */
-enum { TROUBLE_HEAP_LOCK = 1, TROUBLE_LOADER_LOCK = 2, TROUBLE_LINGERING_THREAD = 4 };
+enum {
+    TROUBLE_HEAP_LOCK = 1,
+    TROUBLE_LOADER_LOCK = 2,
+    TROUBLE_LINGERING_THREAD = 4,
+    TROUBLE_HEAP_TABLE = 8,
+};
 
 typedef struct {
     union {
