@@ -24,8 +24,10 @@ from simulation import (
 )
 
 from scaleprof._activity import Span
+from scaleprof._devices import stays
 from scaleprof._devices.backend import DeviceIdentity, Reading
 from scaleprof._devices.fit import fitter
+from scaleprof._devices.fit.outline import Outline
 from scaleprof._devices.ledger import Ledger
 
 TRAINING = (0, 95, 0)
@@ -264,3 +266,37 @@ def test_numpy_is_not_loaded_without_a_device(tmp_path):
     run = subprocess.run([*command, "script.py"], cwd=tmp_path, capture_output=True, text=True)
     assert "scaleprof._devices.companion" in run.stderr
     assert "numpy" not in run.stderr
+
+
+def test_ever_new_lines_take_no_more_room_and_leave_the_hot_lines_as_they_were(monkeypatch):
+    def figures(seconds, most_lines):
+        monkeypatch.setattr(stays, "_MOST_LINES", most_lines)
+        steps = []
+        for number, step in enumerate(training(0.25, seconds)):
+            steps += step, Step(f"<generated {number}>", 0.008, 50)
+        job = Job(steps)
+        ledger = record([job], HELD, 0)
+        size = len(pickle.dumps(ledger._attribution))
+        ledger.finish(job.ended_s)
+        report = ledger.report()
+        assert (report.warnings, stays.RARE_LINES in report.lines) == ([], False)
+        return size, len(report.lines), [report.lines[n, 1][DEVICE] for n in ("load", "train")]
+
+    _, all_lines, exact = figures(140, 1 << 20)
+    size, lines, bounded = figures(140, 400)
+    assert all_lines > 1400
+    assert lines < 1000
+    assert size < 1.2 * figures(70, 400)[0]
+    for line, whole in zip(bounded, exact, strict=True):
+        assert line.resolved
+        assert (line.utilization_pct, line.busy_s, line.idle_s) == pytest.approx(
+            (whole.utilization_pct, whole.busy_s, whole.idle_s), rel=0.01, abs=0.5
+        )
+
+
+def test_an_outline_gives_up_on_a_long_chain_of_callers(tmp_path):
+    calls = "".join(f"def f{n + 1}():\n    f{n}()\n" for n in range(20_000))
+    (tmp_path / "chain.py").write_text(f"{calls}x = '{'a' * 1_000_000}'\n")
+    outline = Outline(str(tmp_path / "chain.py"))
+    assert outline.has(40_001)
+    assert outline.loops_around(2) == [set()]

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 from scaleprof._activity import LineKey
 from scaleprof._devices.account import Account
 from scaleprof._devices.series import ReadingSums
-from scaleprof._devices.stays import StayLog
+from scaleprof._devices.stays import RARE_LINES, StayLog
 from scaleprof._model import Device, LineDevice
 
 if TYPE_CHECKING:
@@ -46,6 +46,8 @@ class Attribution:
             wanted_s = 4 * _MARGIN_S
         if end_s - self._fitted_until_s >= wanted_s:
             self.fit_until(end_s, accounts)
+            if self._stays.is_crowded:
+                self._forget_rare_lines()
 
     def fit_until(self, end_s: float, accounts: Collection[Account]) -> None:
         self._add_stretch(end_s, accounts)
@@ -72,8 +74,17 @@ class Attribution:
             if self._fitter:
                 keys = list(self._stays.lines)
                 by_number = self._fitter.complete(device, totals, account, len(keys))
-                return {keys[number]: figure for number, figure in by_number.items()}
+                by_line = {keys[number]: figure for number, figure in by_number.items()}
+                by_line.pop(RARE_LINES, None)
+                return by_line
         return {}
+
+    def _forget_rare_lines(self) -> None:
+        """A job that generates code has new lines without end."""
+        fitter = self._fitter
+        numbers = self._stays.forget_rare_lines(fitter.lines_told_apart() if fitter else ())
+        if fitter:
+            fitter.renumber(numbers)
 
     def _add_stretch(self, end_s: float, accounts: Collection[Account]) -> None:
         start_s, self._fitted_until_s = self._fitted_until_s, max(end_s, self._fitted_until_s)

@@ -5,7 +5,8 @@ This work is done once for all devices, and keeps only what the fit has not take
 
 import math
 from array import array
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from operator import itemgetter
 from typing import NamedTuple
@@ -21,6 +22,9 @@ TICK_S = 0.004
 _LONGEST_ROUND_S = 0.015  # of the observer
 _SHORTEST_WAKING_S = 1e-6
 _by_end = itemgetter(1)
+
+_MOST_LINES = 8192
+RARE_LINES: LineKey = "<rare lines>", 0  # holds their sums, so that the others' stay in proportion
 
 # What a thread did in a stay: one unbroken wait, waits with no sample between, or some running.
 STILL, WOKE, RAN = range(3)
@@ -63,6 +67,7 @@ class _OpenStay:
 class StayLog:
     def __init__(self, started_s: float) -> None:
         self.lines: dict[LineKey, int] = {}
+        self._seconds: defaultdict[LineKey, float] = defaultdict(float)
         self._started_s = started_s
         self._ended_s = math.inf
         self._next_index = 0
@@ -121,6 +126,29 @@ class StayLog:
         kept = next((index for index, end_s in enumerate(ends_s) if end_s > time_s), len(ends_s))
         del self._closed[: kept * width]
 
+    @property
+    def is_crowded(self) -> bool:
+        return len(self.lines) > _MOST_LINES
+
+    def forget_rare_lines(self, needed: Collection[int]) -> list[int]:
+        """Keeps the longest lines, in their order. Returns the new number of each old one."""
+        column = slice(Stay._fields.index("line"), None, len(Stay._fields))
+        kept = {*needed, *map(int, self._closed[column])}
+        longest = sorted(self._seconds, key=self._seconds.__getitem__)[-_MOST_LINES // 2 :]
+        kept.update(map(self.lines.__getitem__, longest))
+        old, keys = self.lines, [key for key, number in self.lines.items() if number in kept]
+        self.lines = {key: number for number, key in enumerate(keys)}
+        rare = self.lines.setdefault(RARE_LINES, len(self.lines))
+        self._seconds = defaultdict(float, {key: self._seconds[key] for key in keys})
+        numbers = [self.lines.get(key, rare) for key in old]
+        if self._closed:
+            self._closed[column] = array("d", (numbers[int(n)] for n in self._closed[column]))
+        return numbers
+
+    def _file(self, stay: _OpenStay) -> None:
+        self._closed.extend(self._fields_of(stay))
+        self._seconds[stay.line] += stay.end_s - stay.start_s
+
     def _index_of(self, time_s: float) -> int:
         return int((time_s - self._started_s) // BATCH_S)
 
@@ -149,7 +177,7 @@ class StayLog:
             self._follow(thread, driver_pid, spans, start_s, end_s)
         for thread, stay in list(self._open.items()):
             if stay.end_s < end_s - _LONGEST_BRIDGED_GAP_S:
-                self._closed.extend(self._fields_of(self._open.pop(thread)))
+                self._file(self._open.pop(thread))
         return Stint(start_s, max(start_s, end_s), tuple(drivers))
 
     def _follow(
@@ -165,7 +193,7 @@ class StayLog:
                     hidden = _OpenStay(
                         span.line, from_s, until_s, 0, TICK_S, False, False, pid, RAN
                     )
-                    self._closed.extend(self._fields_of(hidden))
+                    self._file(hidden)
                 continue
             doubt_s = TICK_S
             if stay and from_s - stay.end_s <= _LONGEST_BRIDGED_GAP_S:
@@ -179,7 +207,7 @@ class StayLog:
                 change_s, doubt_s = _change_between(stay, span)
                 stay.end_s = from_s = min(change_s, until_s)
             if stay:
-                self._closed.extend(self._fields_of(stay))
+                self._file(stay)
             is_wait, activity = span.is_wait, STILL if span.is_wait else RAN
             stay = _OpenStay(
                 span.line, from_s, until_s, driver_pid, doubt_s, is_wait, is_wait, pid, activity

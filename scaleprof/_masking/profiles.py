@@ -1,27 +1,46 @@
 """Masks each part of a profile that holds the program's text."""
 
-import functools
 import os
-from collections import Counter
-from collections.abc import Callable
+from collections import Counter, defaultdict
+from collections.abc import Callable, Hashable
+from typing import Generic, TypeVar
 
 from scaleprof._masking.commands import mask_command, with_commands
 from scaleprof._masking.source import mask_source
 from scaleprof._masking.text import mask_text
 from scaleprof._model import Frame, Line, Profile
 
+_Text = TypeVar("_Text", bound=Hashable)
+
+
+class _Remembering(Generic[_Text]):
+    """Forgets what a whole profile has not asked for, since a job's texts can keep changing."""
+
+    def __init__(self, mask: Callable[[_Text], _Text]) -> None:
+        self._mask = mask
+        self._results: dict[_Text, _Text] = {}
+        self._earlier: dict[_Text, _Text] = {}
+
+    def __call__(self, text: _Text) -> _Text:
+        if text not in self._results:
+            result = self._earlier[text] if text in self._earlier else self._mask(text)
+            self._results[text] = self._results.setdefault(result, result)
+        return self._results[text]
+
+    def end_profile(self) -> None:
+        self._earlier, self._results = self._results, {}
+
 
 class Masker:
     """Remembers its results, since checkpoints and the ranks of a job repeat most of their text."""
 
     def __init__(self) -> None:
-        self._source = _remembering(mask_source)
-        self._text = _remembering(mask_text)
-        self._command = functools.cache(lambda words: mask_command(list(words)))
-        self._rows = functools.cache(
-            lambda text: list(zip(text.split("\n"), self._source(text).split("\n"), strict=True))
+        self._source = _Remembering(mask_source)
+        self._text = _Remembering(mask_text)
+        self._command: _Remembering[tuple[str, ...]] = _Remembering(
+            lambda words: tuple(mask_command(list(words)))
         )
-        self._files: dict[str, str] = {}
+        self._masked_files: dict[str, str] = {}
         self._alike: Counter[str] = Counter()
 
     def masked(self, profile: Profile) -> Profile:
@@ -34,24 +53,30 @@ class Masker:
             finding.text = self._text(finding.text)
         self._mask_sources(profile)
         self._mask_names(profile)
+        for cache in (self._source, self._text, self._command):
+            cache.end_profile()
         return profile
 
     def _mask_sources(self, profile: Profile) -> None:
         originals = profile.sources
         profile.sources = {file: self._source(text) for file, text in originals.items()}
-        rows_by_file = {file: self._rows(text) for file, text in originals.items()}
+        by_file = defaultdict(list)
         for line in profile.lines:
-            if not line.source:
-                continue
+            by_file[line.file].append(line)
+        for file, lines in by_file.items():
             # Only the whole file tells what a line in the middle of a statement is part of.
-            rows = rows_by_file.get(line.file, [])
-            old, new = rows[line.line - 1] if 0 < line.line <= len(rows) else ("", "")
-            if line.source == old:
-                line.source = new
-            elif old.startswith(line.source):  # a very long line is cut off
-                line.source = new[: len(line.source)]
-            else:
-                line.source = self._source(line.source)
+            olds, news = (each.get(file, "").split("\n") for each in (originals, profile.sources))
+            for line in lines:
+                if not line.source:
+                    continue
+                index = line.line - 1
+                old, new = (olds[index], news[index]) if 0 <= index < len(olds) else ("", "")
+                if line.source == old:
+                    line.source = new
+                elif old.startswith(line.source):  # a very long line is cut off
+                    line.source = new[: len(line.source)]
+                else:
+                    line.source = self._source(line.source)
 
     def _mask_names(self, profile: Profile) -> None:
         """A program names its threads, and the annotations of its trace, as it likes."""
@@ -72,24 +97,13 @@ class Masker:
 
     def _file(self, name: str) -> str:
         """An annotation or a URL may stand for a file. Those that differ stay apart."""
-        if name not in self._files:
+        if os.path.isabs(name):
+            return name
+        if name not in self._masked_files:
             bare = name[1:-1] if name.startswith("<") and name.endswith(">") else name
-            masked = bare if os.path.isabs(name) else self._text(bare)
-            self._files[name] = name
-            if masked != bare:
-                self._alike[masked] += 1
-                number = f" #{self._alike[masked]}" * (self._alike[masked] > 1)
-                self._files[name] = name.replace(bare, masked + number)
-        return self._files[name]
-
-
-def _remembering(mask: Callable[[str], str]) -> Callable[[str], str]:
-    results: dict[str, str] = {}
-
-    def remembered(text: str) -> str:
-        if text not in results:
-            result = mask(text)
-            results[text] = results.setdefault(result, result)
-        return results[text]
-
-    return remembered
+            if (masked := self._text(bare)) == bare:
+                return name
+            self._alike[masked] += 1
+            number = f" #{self._alike[masked]}" * (self._alike[masked] > 1)
+            self._masked_files[name] = name.replace(bare, masked + number)
+        return self._masked_files[name]

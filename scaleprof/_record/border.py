@@ -5,8 +5,8 @@ import os
 from collections.abc import Iterable
 
 import scaleprof
+from scaleprof._file_access import patiently
 from scaleprof._generated_paths import is_generated_path
-from scaleprof._record.file_access import patiently
 
 _PACKAGE_FOLDERS = ("/site-packages/", "/dist-packages/")
 

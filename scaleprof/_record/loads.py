@@ -13,7 +13,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from scaleprof._record.file_access import patiently
+from scaleprof._file_access import patiently
 from scaleprof._record.shelf import Shelf
 from scaleprof._record.source_text import Code, SourceText, is_same_text
 from scaleprof._record.spool import LoadKind

@@ -11,9 +11,9 @@ from functools import cached_property, partial
 from itertools import accumulate, zip_longest
 from typing import BinaryIO
 
+from scaleprof._file_access import open_regular, patiently
 from scaleprof._permissions import Restriction, Restrictions, restrictions_of
 from scaleprof._record.compiler import Code, Compiled, compile_text
-from scaleprof._record.file_access import open_regular, patiently
 
 __all__ = ["Code", "SourceText", "decode", "is_same_text", "restrictions_now"]
 

@@ -33,3 +33,10 @@ def local_mean(values: Floats, reach: int, axis: int = 0) -> Floats:
     sizes = (end - first).astype(values.dtype).reshape(-1, *[1] * (values.ndim - 1))
     means: Floats = (totals[end] - totals[first]) / sizes
     return means.swapaxes(0, axis)
+
+
+def gathered(table: Floats, columns: Integers) -> Floats:
+    """Moves each column to the place given for it. Those that meet there add up."""
+    result = np.zeros((len(table), columns.max() + 1))
+    np.add.at(result.T, columns[: table.shape[1]], table.T)
+    return result

@@ -6,11 +6,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from scaleprof._devices.fit.arrays import Floats, Integers
+from scaleprof._devices.fit.arrays import Floats, Integers, gathered
 from scaleprof._devices.fit.cadence import Series
 from scaleprof._devices.fit.memory import MemoryFit
 from scaleprof._devices.fit.quantity import QuantityFit, Sensor
 from scaleprof._devices.fit.stretch import Holding, Stretch
+from scaleprof._devices.fit.tracks import FIRST_LINE_COLUMN
 from scaleprof._devices.reading_log import Logged
 
 UTILIZATION, POWER = "utilization_pct", "power_w"
@@ -65,12 +66,18 @@ class DeviceFit:
     def __init__(self) -> None:
         self.quantities = {name: QuantityFit() for name in (UTILIZATION, POWER)}
         self.memory = MemoryFit()
-        self._table = np.zeros((len(LineSums._fields), 0))
+        self._table: Floats = np.zeros((len(LineSums._fields), 0))
 
     def line_sums(self, line_count: int) -> LineSums:
         if (missing := line_count - self._table.shape[1]) > 0:
             self._table = np.pad(self._table, ((0, 0), (0, missing)))
         return LineSums(*self._table)
+
+    def renumber(self, numbers: Integers) -> None:
+        self._table = gathered(self._table, numbers)
+        self.memory.renumber(numbers)
+        for fit in self.quantities.values():
+            fit.sums.lines[FIRST_LINE_COLUMN:] = numbers[fit.sums.lines[FIRST_LINE_COLUMN:]]
 
     def add(
         self,

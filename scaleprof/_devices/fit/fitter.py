@@ -15,6 +15,7 @@ from scaleprof._devices.fit.figures import line_figures
 from scaleprof._devices.fit.memory import Sources
 from scaleprof._devices.fit.quantity import Probe, Sensor
 from scaleprof._devices.fit.stretch import Holding, Stretch
+from scaleprof._devices.fit.tracks import FIRST_LINE_COLUMN
 from scaleprof._devices.series import ReadingSums
 from scaleprof._model import Device, LineDevice
 
@@ -83,6 +84,16 @@ class Fitter:
             device.window_s, delay_s = searches[UTILIZATION].likeliest
             device.delay_s = max(0.0, delay_s)
         return figures.by_line
+
+    def lines_told_apart(self) -> set[int]:
+        """Those that have a column in a regression."""
+        fits = (fit for device in self._devices.values() for fit in device.quantities.values())
+        return {line for fit in fits for line in fit.sums.lines[FIRST_LINE_COLUMN:].tolist()}
+
+    def renumber(self, numbers: Sequence[int]) -> None:
+        """Takes each line's new number. Those that are told apart must keep their order."""
+        for device in self._devices.values():
+            device.renumber(np.array(numbers))
 
     def _widen_power_range(self, all_readings: list[Readings]) -> None:
         peak_w = max(np.nan_to_num(readings.columns[POWER]).max() for readings in all_readings)

@@ -6,14 +6,14 @@ go to the line that waited longest. It goes to a line only if no other can have 
 """
 
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 import numpy as np
 
 from scaleprof._activity import LineKey
 from scaleprof._devices.account import Account
-from scaleprof._devices.fit.arrays import Flags, Floats, Integers
+from scaleprof._devices.fit.arrays import Flags, Floats, Integers, gathered
 from scaleprof._devices.fit.outline import Outline
 from scaleprof._devices.fit.stretch import Stretch
 from scaleprof._devices.fit.tracks import Stays
@@ -30,6 +30,7 @@ _SHORTEST_PAUSE = 0.8  # between two polls, in periods
 _QUICKEST_READ_S = 0.002
 _GAP_PERIODS, _SHORTEST_GAP_S = 2.5, 1.0
 _SURELY_SEEN_STAY_S = 0.02
+_MOST_OUTLINES = 64
 
 
 class Levels(NamedTuple):
@@ -63,13 +64,11 @@ class Sources:
 
     def __init__(self, keys: Sequence[LineKey]) -> None:
         self.keys = keys
-        self._outlines: dict[str, Outline] = {}
+        self._outline = lru_cache(_MOST_OUTLINES)(Outline)
 
     def of(self, line: int) -> tuple[Outline, int]:
         file, number = self.keys[line]
-        if file not in self._outlines:
-            self._outlines[file] = Outline(file)
-        return self._outlines[file], number
+        return self._outline(file), number
 
     @cached_property
     def numbers(self) -> dict[LineKey, int]:
@@ -78,7 +77,7 @@ class Sources:
 
 class MemoryFit:
     def __init__(self) -> None:
-        self._table = np.zeros((len(_Sums._fields), 0))
+        self._table: Floats = np.zeros((len(_Sums._fields), 0))
 
     def add(
         self, stretch: Stretch, account: Account, columns: dict[str, Floats], sources: Sources
@@ -96,6 +95,9 @@ class MemoryFit:
         else:
             watched = lines[watched_s > 0]
             sums.sure_peak[watched] = np.maximum(sums.sure_peak[watched], levels.used_bytes[0] + 1)
+
+    def renumber(self, numbers: Integers) -> None:
+        self._table = gathered(self._table, numbers)
 
     def figures(self, line_count: int) -> MemoryFigures:
         sums = self._sums(line_count)

@@ -1,18 +1,19 @@
 """What a line's place in its source says about the lines that the sampler may have missed.
 
-It goes by indentation. The compiler would print warnings, and in a program that profiles itself
-those would be the program's.
+It goes by indentation, since the compiler's time and memory have no limit.
 """
 
-import os
 import re
-from collections.abc import Iterator
+
+from scaleprof._file_access import open_regular, patiently
 
 _LOOP = re.compile(r"\s*(async\s+for|for|while)\b")
 _FUNCTION = re.compile(r"\s*(?:async\s+)?def\s+(\w+)")
-_CALL = re.compile(r"(\w+)\(")
+_CALL = re.compile(r"\b(\w+)\(")
 _ONLY_A_SLEEP = re.compile(r"\s*(time\.)?sleep\([^;]*\)\s*(#.*)?$")
 _MOST_BYTES = 2 << 20
+_LONGEST_LINE = 1000
+_MOST_SEARCHED_LINES = 200_000  # each caller and each loop takes a pass over the file
 
 
 class Outline:
@@ -52,6 +53,8 @@ class Outline:
             if (header := self._repeating_header(todo.pop())) in seen:
                 continue
             seen.add(header)
+            if (len(seen) - 3) * len(self._texts) > _MOST_SEARCHED_LINES:
+                return [set()]  # as for a loop none of whose lines is ever seen
             if function := _FUNCTION.match(self._texts[header]):
                 call = re.compile(rf"\b{function[1]}\(")
                 todo += [number for number, text in enumerate(self._texts) if call.search(text)]
@@ -85,10 +88,13 @@ class Outline:
         return lines
 
 
-def _texts_of(file: str) -> Iterator[str]:
+def _texts_of(file: str) -> list[str]:
+    def read() -> bytes:
+        with open_regular(file) as source:
+            return source.read(_MOST_BYTES)
+
     try:
-        if os.path.isfile(file):  # a pipe would block
-            with open(file, encoding="utf-8", errors="replace") as source:
-                yield from source.readlines(_MOST_BYTES)
-    except OSError:
-        return
+        lines = patiently(file, read).splitlines()
+    except (OSError, ValueError):
+        return []
+    return [line[:_LONGEST_LINE].decode(errors="replace") for line in lines]
