@@ -7,6 +7,7 @@ import io
 import os
 import pickle
 import socket
+import threading
 import time
 from typing import TYPE_CHECKING
 
@@ -16,8 +17,10 @@ from scaleprof._model import Profile
 from scaleprof._record.border import Border
 from scaleprof._record.checkpoints import Checkpoints
 from scaleprof._record.greeting import Arrival, Doorway
+from scaleprof._record.headroom import Headroom
 from scaleprof._record.recording import Recording, RunningProcess
 from scaleprof._record.settings import Settings
+from scaleprof._threads import start_thread
 
 if TYPE_CHECKING:
     from scaleprof._api import wire
@@ -48,7 +51,10 @@ class BlockRecording:
         )
         self._doorway = doorway
         self._recording.collector.sources.in_memory = request["cells"]
-        self._checkpoints = Checkpoints(self._recording.snapshot, self._outputs)
+        self._checkpoints = Checkpoints(self._snapshot, self._outputs)
+        self._lock = threading.Lock()  # held while the recording ends
+        self._has_ended = threading.Event()
+        self._final: Profile | None = None
 
     def open_devices(self) -> str | None:
         """Waits until they are watched. Returns what is wrong with the choice, if anything."""
@@ -70,7 +76,9 @@ class BlockRecording:
         arrivals[pid] = Arrival(True, began_s, first + head_start.readings.get(pid, []))
         links = [socket.socket(fileno=link.detach()) for link in head_start.links]
         recording.doorway.take_over(links, arrivals)
-        recording.collector.is_late = head_start.ended_s is not None
+        if head_start.has_ended:
+            recording.collector.is_late = True
+            recording.doorway.refuse_newcomers()
         process = RunningProcess(
             pid, beginning["parent_pid"], beginning["cpu_s"], beginning["peak_bytes"]
         )
@@ -78,11 +86,12 @@ class BlockRecording:
         if not self._has_opened_devices:
             recording.guarded(recording.companion.start)
         recording.guarded(self._checkpoints.start)
+        recording.guarded(lambda: start_thread(self._give_way_in_time, "scaleprof-headroom"))
 
     def finish(self, ending: wire.Ending) -> wire.Answer:
         self._recording.shown_names = {file: name for file, (name, _) in ending["cells"].items()}
         try:
-            profile = self._recording.finish(ending["time_s"], ending["cpu_s"])
+            profile = self._finish(ending["time_s"], ending["cpu_s"])
             profile.exit_code = ending["exit_code"]
             _set_umask(ending["umask"])
             text = self._deliver(profile, ending["screen"])
@@ -94,10 +103,33 @@ class BlockRecording:
     def finish_alone(self) -> None:
         """The program has died in the block."""
         if self._outputs:
-            profile = self._recording.finish(time.monotonic())
+            profile = self._finish(time.monotonic())
             profile.complete = False
             profile.warnings.append("The program ended inside the profiled block.")
             self._deliver(profile, screen=None)
+
+    def _snapshot(self) -> Profile:
+        return self._final or self._recording.snapshot()
+
+    def _finish(self, ended_s: float, cpu_s: float | None = None, why: str = "") -> Profile:
+        """Only the first call counts. `why` is the reason for one that comes early."""
+        with self._lock:
+            if self._final is None:
+                self._has_ended.set()
+                self._final = profile = self._recording.finish(ended_s, cpu_s)
+                if why:
+                    profile.complete = False
+                    at = f"{profile.elapsed_s:.1f} s"
+                    profile.warnings.insert(0, f"Recording stopped after {at}, since {why}.")
+            return self._final
+
+    def _give_way_in_time(self) -> None:
+        """The end of the recording ends our threads in every process of the job."""
+        headroom, alive = Headroom(), self._recording.collector.processes.alive
+        while headroom.is_limited and not self._has_ended.wait(headroom.period_s):
+            if why := headroom.shortage(len(alive)):
+                self._recording.doorway.refuse_newcomers()
+                self._finish(time.monotonic(), why=why)
 
     def _deliver(self, profile: Profile, screen: wire.Screen | None) -> str:
         """Returns what the program is to print."""

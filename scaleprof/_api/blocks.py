@@ -8,16 +8,19 @@ from __future__ import annotations
 
 import _signal  # type: ignore[import-not-found]
 import _socket
+import atexit
 import contextlib
+import functools
 import os
 import sys
 import time
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 
 from scaleprof._api import wire
 from scaleprof._api.cells import cells_in_memory, notebook
-from scaleprof._errors import DeviceError
+from scaleprof._errors import DeviceError, UsageError
+from scaleprof._limits import shortage
 from scaleprof._record import procfs
 from scaleprof._record.detached import start_detached
 from scaleprof._record.extension import load_extension
@@ -80,7 +83,6 @@ class Block:
         self.exit_code: int | None = None
         self._options = options
         self._shows_tables = shows_tables
-        self._native = load_extension()
         self._collector: _Collector | None = None
         self._address = b""
         self._stays = _now_s() < Block._last_ended_s + wire.LINGER_S
@@ -93,12 +95,14 @@ class Block:
         self._profile: Profile | None = None
 
     def begin(self) -> None:
-        """Raises UsageError for a wrong output or device. Then call `stop` and `cancel`."""
+        """Raises UsageError for a wrong choice or moment. Then call `stop` and `cancel`."""
         outputs = _checked_outputs(self._options.output_names)
-        if sys.is_finalizing():
-            self._answer = {"profile": None, "text": "Python was shutting down"}
-            return
         with self._faults_as_answer("the collector did not start"):
+            if why := shortage():
+                self._answer = {"profile": None, "text": f"{why} to profile it safely"}
+                return
+            if _sampler().is_sampling():
+                refuse_a_second("scaleprof, as part of a job")
             self._cells = cells_in_memory({})
             with contextlib.ExitStack() as sockets:
                 start_sampler = self._hand_over(outputs, sockets)
@@ -107,7 +111,7 @@ class Block:
     def stop(self) -> None:
         """Leaves the program as it was. If this or `fetch` is interrupted, call it again."""
         if self._owns_sampler:
-            self._native.stop()
+            _sampler().stop()
             self._owns_sampler = False
         self._stopped = self._stopped or (_now_s(), _family_cpu_s())
         self._restore_variables()
@@ -130,7 +134,7 @@ class Block:
                 },
             )
         self._cells, Block._last_ended_s = {}, _now_s()
-        self._native.reap_keepers(0 if self._stays else _LONGEST_EXIT_MS)
+        _sampler().reap_keepers(0 if self._stays else _LONGEST_EXIT_MS)
 
     def cancel(self) -> None:
         """In place of `fetch`, for a block that has not quite begun."""
@@ -211,7 +215,7 @@ class Block:
 
         def start_sampler() -> None:
             self._owns_sampler = True
-            self._native.start_here(*arguments)
+            _sampler().start_here(*arguments)
 
         return start_sampler
 
@@ -268,10 +272,22 @@ class Block:
         try:
             yield
         except Exception as error:
-            if isinstance(error, DeviceError) or wire.is_the_programs(error):
+            if isinstance(error, UsageError) or wire.is_the_programs(error):
                 raise
             reason = getattr(error, "strerror", None) or str(error) or type(error).__name__
             self._answer = self._answer or {"profile": None, "text": f"{what} ({reason})"}
+
+
+def refuse_a_second(by: str) -> NoReturn:
+    raise UsageError(f"this process is being profiled already, by {by}; use one of the two")
+
+
+@functools.cache
+def _sampler() -> Any:
+    native = load_extension()
+    os.register_at_fork(after_in_child=native.after_fork)
+    atexit.register(native.before_finalization)
+    return native
 
 
 def _checked_outputs(names: list[str]) -> bytes | None:

@@ -25,7 +25,7 @@ class HeadStart:
         self.links: list[wire.Socket] = []  # whose greetings are still to be read
         self.knocked_s: dict[int, float] = {}
         self.readings: dict[int, list[tuple[int, int, int]]] = {}  # time_ns, resident, shared
-        self.ended_s: float | None = None  # if the block is over already
+        self.has_ended = False  # whether the block is over already
         self._doorway, self._own, self._pid = doorway, own, pid
         self._stop_signal = os.eventfd(0)
         self._is_watching = _thread.allocate_lock()
@@ -65,9 +65,9 @@ class HeadStart:
             if len(self.links) >= _MOST_LINKS:
                 events.unregister(self._doorway.fileno())
         elif self._own.fileno() in ready:
-            self.ended_s = time.monotonic()
+            self.has_ended = True
             self._stop_samplers()
-        return self.ended_s is None and self._stop_signal not in ready
+        return not self.has_ended and self._stop_signal not in ready
 
     def _read(self, pid: int) -> None:
         if size := procfs.resident(pid):

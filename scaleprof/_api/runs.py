@@ -132,7 +132,7 @@ class Run:
         return block is not None and block.pid != os.getpid()
 
     def _enter(self, shows_tables: bool) -> None:
-        if self._is_inherited:
+        if self._is_inherited or sys.is_finalizing():  # by then nothing can be imported
             return
         if _recording_run not in (None, self) and gc.isenabled():
             gc.collect()  # the other block may be that of a generator that has been dropped
@@ -156,16 +156,16 @@ class Run:
 
     def _begin(self, shows_tables: bool) -> None:
         global _recording_run
-        native = load_extension()  # says why, where the module below would fail to import
-        from scaleprof._api.blocks import Block, Options
+        if sys.platform != "linux":
+            load_extension()  # says why, where the module below would fail to import
+        from scaleprof._api.blocks import Block, Options, refuse_a_second
 
-        if _recording_run or native.is_sampling():
-            by = "another scaleprof.profile()" if _recording_run else "scaleprof, as part of a job"
-            raise UsageError(f"this process is being profiled already, by {by}; use one of the two")
+        if _recording_run:
+            refuse_a_second("another scaleprof.profile()")
         _recording_run = self
-        _follow_forks_and_exit()
         self._earlier_error = sys.exc_info()[1]
         self._block = Block(Options(*self._options), shows_tables)
+        _follow_forks_and_exit()
         self._block.begin()
         self._ended = None
 
@@ -217,10 +217,7 @@ class Run:
 @functools.cache
 def _follow_forks_and_exit() -> None:
     """Neither can be undone, and neither does anything between blocks."""
-    native = load_extension()
     os.register_at_fork(after_in_child=_forget_parent)
-    os.register_at_fork(after_in_child=native.after_fork)
-    atexit.register(native.before_finalization)
     atexit.register(_end_open_block)
 
 

@@ -9,6 +9,7 @@ import socket
 import sys
 import time
 
+from scaleprof._limits import shortage
 from scaleprof._ray import door
 from scaleprof._ray.mailbox import STOP, Mailbox
 from scaleprof._record.detached import start_detached
@@ -26,6 +27,8 @@ def join_collector(job: str, settings_json: str) -> None:
         raise RuntimeError("profiling needs Linux")
     if "SCALEPROF_LAUNCHER" in os.environ:
         raise RuntimeError("the node was started under scaleprof, whose profile has its workers")
+    if why := shortage():
+        raise RuntimeError(f"{why} to profile them safely")
     mailbox = Mailbox.of_this_process(job)
     if mailbox.request() == STOP:
         return

@@ -23,6 +23,9 @@ def _main() -> None:
     sys.path[:] = sys.path[1:] + path
     if extensions_folder not in scaleprof.__path__:
         scaleprof.__path__.append(extensions_folder)
+    from scaleprof._limits import lift_own_limits
+
+    lift_own_limits()
     __import__(sys.argv[1], fromlist=["main"]).main(_GIVEN_DESCRIPTOR, *sys.argv[2:])
 
 

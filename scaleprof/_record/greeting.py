@@ -57,19 +57,25 @@ class Doorway:
         self.address: str = listener.getsockname()[1:].decode()
         self.secret = secret or os.urandom(16).hex()
         self._arrivals: dict[int, Arrival] = {}
+        self._is_shut = False
         self._listener = listener
         self._listener.setblocking(False)
         self._silent: dict[socket.socket, float] = {}
 
     @property
     def descriptor(self) -> int:
-        """It is readable when a process knocks."""
-        return self._listener.fileno()
+        """It is readable when a process knocks. One that is shut would be readable all along."""
+        return -1 if self._is_shut else self._listener.fileno()
 
     def take_over(self, links: Iterable[socket.socket], arrivals: dict[int, Arrival]) -> None:
         """Takes connections that have been accepted but not read, and what is known by pid."""
         self._silent |= dict.fromkeys(links, time.monotonic())
         self._arrivals = arrivals
+
+    def refuse_newcomers(self) -> None:
+        """For any thread. Processes that start from now on run unsampled."""
+        self._is_shut = True
+        self._listener.shutdown(socket.SHUT_RD)
 
     def shorten_queue(self) -> None:
         """For when nobody will read it until the end. Later processes then run unsampled."""

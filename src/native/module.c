@@ -1,8 +1,6 @@
 /* scaleprof._native: the sampler for the program, and a few system calls for the launcher. */
 #include "handler.h"
 
-#include <sys/prctl.h>
-
 #include "allocations.h"
 #include "basics.h"
 #include "detached.h"
@@ -113,17 +111,6 @@ static PyObject *before_finalization(PyObject *Py_UNUSED(module), PyObject *Py_U
     Py_RETURN_NONE;
 }
 
-static PyObject *die_with_parent(PyObject *Py_UNUSED(module), PyObject *args)
-{
-    int parent;
-    if (!PyArg_ParseTuple(args, "i", &parent))
-        return NULL;
-    prctl(PR_SET_PDEATHSIG, SIGKILL);
-    if (getppid() != parent)
-        raise(SIGKILL);
-    Py_RETURN_NONE;
-}
-
 static PyObject *fingerprint(PyObject *Py_UNUSED(module), PyObject *args)
 {
     PyCodeObject *code;
@@ -144,8 +131,6 @@ static PyMethodDef functions[] = {
     {"after_fork", after_fork, METH_NOARGS, "Sample this forked child too."},
     {"before_finalization", before_finalization, METH_NOARGS,
      "Prepare for the interpreter to free the states of running threads."},
-    {"die_with_parent", die_with_parent, METH_VARARGS,
-     "die_with_parent(pid): be killed when the parent, which should be `pid`, ends."},
     {"spawn_detached", spawn_detached, METH_VARARGS,
      "spawn_detached(command, environment, descriptor): the pid of a process that is no child."},
     {"reap_keepers", reap_keepers, METH_VARARGS,

@@ -14,6 +14,13 @@ sys.path_importer_cache.pop(here, None)
 
 try:
     address, secret, settings, extension = os.environ["SCALEPROF_LAUNCHER"].split(":", 3)
+    # A limit may have been set since the launcher looked. scaleprof/_limits.py has the figure.
+    if os.path.exists("/proc/self/limits"):
+        with open("/proc/self/limits", "rb", 0) as stream:
+            rows = stream.read().split(b"\n")
+        limits = [row[26:46].strip() for row in rows if row.startswith((b"Max addr", b"Max data"))]
+        if any(limit.isdigit() and int(limit) < 700 << 20 for limit in limits):
+            raise MemoryError  # the sampler would take too much of it
     import _imp
     from _frozen_importlib_external import ExtensionFileLoader, spec_from_file_location
 
