@@ -81,7 +81,9 @@ static bool reserve(uint64_t words, uint64_t *place)
         uint64_t tail = atomic_load_explicit(&spool->tail, memory_order_acquire);
         if (*place + words > tail + RING_WORDS)
             return false;
-    } while (!atomic_compare_exchange_weak(&spool->head, place, *place + words));
+        /* Writers publish nothing to each other here, and an order would hide races from TSan. */
+    } while (!atomic_compare_exchange_weak_explicit(&spool->head, place, *place + words,
+                                                    memory_order_relaxed, memory_order_relaxed));
     return true;
 }
 

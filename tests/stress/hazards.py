@@ -66,6 +66,23 @@ def native_threads(random):
         assert _libc.pthread_join(handle, None) == 0
 
 
+def native_pools(random):
+    """These threads never run Python. Each spins on a lock until it is let go."""
+    spinning = ctypes.CDLL("libc.so.6")  # a sanitizer's own would find a lock that is never freed
+    pool = [(ctypes.c_ulong(), ctypes.pointer(ctypes.c_int())) for _ in range(2)]
+    for handle, lock in pool:
+        spinning.pthread_spin_init(lock, 0)
+        spinning.pthread_spin_lock(lock)
+        assert (
+            _libc.pthread_create(ctypes.byref(handle), None, spinning.pthread_spin_lock, lock) == 0
+        )
+    time.sleep(0.02)
+    work(random, 10)
+    for handle, lock in pool:
+        spinning.pthread_spin_unlock(lock)
+        assert _libc.pthread_join(handle, None) == 0
+
+
 def _relay(depth):
     with contextlib.suppress(KeyError):
         yield from _relay(depth - 1) if depth else range(20)
@@ -153,6 +170,17 @@ def masks(random):
         work(random)
 
 
+def native_masks(random):
+    """No function of Python's or libc's is called, so only the observer can notice."""
+    call = {"x86_64": 14, "aarch64": 135}[os.uname().machine]  # rt_sigprocmask
+    ours = ctypes.byref(ctypes.c_uint64(1 << signal.SIGURG - 1))
+    for how in (signal.SIG_BLOCK, signal.SIG_UNBLOCK):
+        assert _libc.syscall(call, how, ours, None, ctypes.c_size_t(8)) == 0
+        end = time.thread_time() + 0.05
+        while time.thread_time() < end:
+            work(random)
+
+
 def handlers(random):
     """The program takes the sampler's signal, and must get its own one and no other."""
     received = []
@@ -207,9 +235,9 @@ def subinterpreters(random):
 
 FOR_ANY_THREAD = (
     *(code_objects, line_tables, threads, native_threads, generators),
-    *(tasks, recursion, allocations, masks),
+    *(tasks, recursion, allocations, masks, native_pools),
 )
 FORKING = (forks, execs)
 # CPython itself hangs or crashes if it forks, or starts a thread, while one is made or destroyed.
 ALONE = (subinterpreters,)
-ALL = (*FOR_ANY_THREAD, *FORKING, *ALONE, handlers, shutdowns)
+ALL = (*FOR_ANY_THREAD, *FORKING, *ALONE, native_masks, handlers, shutdowns)

@@ -85,6 +85,7 @@ def api(random, options):
             with scaleprof.profile(device="none", memory=bool(count % 2), rate=rate) as run:
                 if count % 3:
                     random.choice(choices)(random)
+                    hazards.code_objects(random)
             run.save(f"block{count}.json")
             count += 1
     finally:

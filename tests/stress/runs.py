@@ -20,20 +20,24 @@ class Outcome:
     faults: list[str] = field(default_factory=list)
     samples: int = 0
     samples_in_made_code: int = 0
+    wait_s: float = 0.0
+    await_s: float = 0.0
+    allocated_bytes: int = 0
+    lacks_fine_timers: bool = False
 
 
-def _command(form, arguments):
+def _command(form, arguments, rate_hz):
     if form == "api":
         return [sys.executable, "-m", "stress.program", "api", *arguments]
-    options = ["--quiet", "--device", "none", "--rate", str(HIGHEST_RATE_HZ), "-o", "profile.json"]
+    options = ["--quiet", "--device", "none", "--rate", str(rate_hz), "-o", "profile.json"]
     options += ["--memory"] * (form == "memory")
     return [sys.executable, "-m", "scaleprof", *options, "-m", "stress.program", "mix", *arguments]
 
 
-def stress(form, seed, seconds, arguments=(), environment=None):
+def stress(form, seed, seconds, arguments=(), environment=None, rate_hz=HIGHEST_RATE_HZ):
     environment = {**os.environ, "PYTHONFAULTHANDLER": "1", **(environment or {})}
     paths = filter(None, [environment.get("PYTHONPATH"), str(TESTS)])
-    command = _command(form, ["--seed", str(seed), "--seconds", str(seconds), *arguments])
+    command = _command(form, ["--seed", str(seed), "--seconds", str(seconds), *arguments], rate_hz)
     outcome = Outcome()
     with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryFile() as errors:
         try:
@@ -60,5 +64,9 @@ def stress(form, seed, seconds, arguments=(), environment=None):
 def _judge(profile, outcome):
     outcome.samples += sum(line["samples"] for line in profile["lines"])
     outcome.samples_in_made_code += samples_in_made_code(profile)
+    outcome.wait_s += sum(line["wait_s"] or 0 for line in profile["lines"])
+    outcome.await_s += sum(line["await_s"] or 0 for line in profile["lines"])
+    outcome.allocated_bytes += sum(line["memory_at_peak_bytes"] or 0 for line in profile["lines"])
+    outcome.lacks_fine_timers |= profile["sampled_on_ticks"]
     outcome.faults += wrong_frames(profile)
     outcome.faults += [text for text in profile["warnings"] if "scaleprof failed" in text]
