@@ -170,3 +170,32 @@ def test_a_blocked_caller_is_found_under_a_seccomp_filter(
     run = run_in_folder(sys.executable, sandbox.__file__, "kill", call, *SCALEPROF, "script.py")
     assert run.line("# blocked")["helper_s"] == pytest.approx(0.4, abs=0.08)
     assert run.line("# computes")["helper_s"] < 0.05
+
+
+def with_mapped_code(count):
+    """Each mapping counts as a library, as the kernels that a compiler makes in a long job do."""
+    return f"""
+        libc = ctypes.CDLL(None)
+        with open(second._name) as file:
+            for _ in range({count}):  # readable and executable, and private
+                assert libc.mmap(None, ctypes.c_size_t(4096), 5, 2, file.fileno(), None) != -1
+    """
+
+
+@pytest.mark.timing
+def test_a_pool_is_still_known_after_thousands_of_libraries(profile_source, two_libraries):
+    source = """
+        first.submit(600)
+        second.doze(400)  # dozes
+        first.collect()
+        first.run(400)  # blocked
+    """
+    run = profile_source(script(two_libraries, with_mapped_code(6000), source))
+    assert run.line("# dozes")["helper_s"] < 0.05
+    assert run.line("# blocked")["helper_s"] > 0.2
+
+
+def test_libraries_beyond_the_table_are_named_in_a_warning(profile_source, two_libraries):
+    run = profile_source(script(two_libraries, with_mapped_code(17_000), "first.run(600)"))
+    assert run.returncode == 0
+    assert any("over 16,384 libraries" in text for text in run.profile["warnings"])

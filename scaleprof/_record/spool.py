@@ -53,6 +53,10 @@ _TROUBLES = {
     "TROUBLE_LOADER_LOCK": "the dynamic loader stayed locked, so some allocations may be unseen",
     "TROUBLE_LINGERING_THREAD": "a thread of the sampler was slow to end before a fork or unshare",
     "TROUBLE_HEAP_TABLE": "the table of its allocations was full, so some went unseen",
+    "TROUBLE_MANY_THREADS": "it had over 16,384 Python threads at once, and the rest went unseen",
+    "TROUBLE_MANY_HELPERS": "it had over 4,096 native threads, and the rest were not told apart",
+    "TROUBLE_MANY_LIBRARIES": "it had over 16,384 libraries, and the rest were not told apart",
+    "TROUBLE_LOST_AWAITS": "the launcher did not keep up, so some await time is missing",
 }
 
 

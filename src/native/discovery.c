@@ -6,7 +6,7 @@
 #include "discovery.h"
 #include "own_state.h"
 
-enum { MAX_STATES_PER_SCAN = 1024, PTHREAD_WORDS = 256 };
+enum { PTHREAD_WORDS = 256 };
 
 static PyInterpreterState *interpreter;
 
@@ -51,7 +51,7 @@ void discovery_scan(void)
     uint64_t newest = newest_seen_once;
     const PyThreadState *state = PyInterpreterState_ThreadHead(interpreter); /* newest first */
     PyThreadState copy;
-    for (int i = 0; state && i < MAX_STATES_PER_SCAN; i++, state = copy.next) {
+    for (int i = 0; state && i < MAX_THREADS; i++, state = copy.next) {
         if (!safe_read(&copy, state, sizeof copy) || copy.interp != interpreter ||
             copy.id <= newest_seen_twice)
             break;

@@ -7,7 +7,8 @@
 #include "spool.h"
 #include "task_files.h"
 
-enum { MOST_LIBRARIES = 4096, LONGEST_PATH = 256, DEEPEST_CALL = 8192 };
+/* A library takes four mappings or more, and by default Linux allows a process 65,530. */
+enum { MOST_LIBRARIES = 16384, LONGEST_PATH = 256, DEEPEST_CALL = 8192 };
 
 /* Arm's pointer authentication keeps a signature in the upper bits of a return address. */
 #define ADDRESS_BITS ((UINT64_C(1) << 48) - 1)
@@ -53,10 +54,15 @@ static void note_mapping(char *line)
     size_t length = strlen(path), kept = (size_t)smaller((int64_t)length, LONGEST_PATH);
     memcpy(record.path, path + length - kept, kept);
     uint64_t id = hash_with(hash_with(POOLS_LIBRARY, code.start), code.end);
-    if (!spool_has_defined(id))
-        spool_define(id, RECORD_POOLS, &record, sizeof record.fact + (kept + 7) / 8 * 8);
-    if (!record.fact.third && library_count < MOST_LIBRARIES)
+    if (!spool_has_defined(id) &&
+        !spool_define(id, RECORD_POOLS, &record, sizeof record.fact + (kept + 7) / 8 * 8))
+        mapped_code_kib = 0; /* so that the next refresh tries again */
+    if (record.fact.third)
+        return;
+    if (library_count < MOST_LIBRARIES)
         libraries[library_count++] = code;
+    else
+        spool_note_trouble(TROUBLE_MANY_LIBRARIES);
 }
 
 /* Not by dl_iterate_phdr: a child forked while we held the loader's lock would hang in dlopen. */
@@ -87,9 +93,10 @@ void libraries_refresh(void)
     read_proc_text("/proc/self/status", status, sizeof status);
     const char *found = strstr(status, field);
     long code_kib = found ? atol(found + strlen(field)) : 0;
-    if (!code_kib || code_kib != mapped_code_kib)
-        read_mappings();
+    if (code_kib && code_kib == mapped_code_kib)
+        return;
     mapped_code_kib = code_kib;
+    read_mappings();
 }
 
 static void note_address(Libraries *found, uintptr_t address)

@@ -8,8 +8,6 @@
 #include "task_records.h"
 #include "threads.h"
 
-enum { MOST_LOOPS = 1024 };
-
 /* By the thread's CPU clock, so that a short step that waits for a core or the GIL is not one. */
 #define LONG_STEP (15 * MILLISECOND)
 
@@ -35,7 +33,7 @@ typedef struct {
 
 static Watch watches[MAX_THREADS]; /* by the thread's slot */
 static int watch_count;
-static Loop loops[MOST_LOOPS];
+static Loop loops[MAX_THREADS]; /* a thread runs one at most */
 static size_t loop_count;
 
 void loops_forget(void)
@@ -159,7 +157,7 @@ size_t loops_visit(void)
             follow_steps(watch, &seen);
         watch->is_known = true;
         watch->cpu_ns = seen.cpu_ns;
-        if (watch->loop && loop_count < MOST_LOOPS) {
+        if (watch->loop) {
             loops[loop_count++] = (Loop){watch->loop, seen.number, watch->step, seen.state};
             report_wait(watch, &seen);
         }

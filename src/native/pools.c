@@ -129,8 +129,12 @@ static void add_helpers(pid_t observer)
         for (long at = 0; at < size; at += ((struct dirent64 *)&entries[at])->d_reclen) {
             pid_t tid = atoi(&entries[at] + offsetof(struct dirent64, d_name));
             if (tid <= 0 || tid >= TID_LIMIT || tid == own || tid == observer ||
-                has_bit(is_helper, tid) || has_bit(is_python, tid) || helper_count == MOST_HELPERS)
+                has_bit(is_helper, tid) || has_bit(is_python, tid))
                 continue;
+            if (helper_count == MOST_HELPERS) {
+                spool_note_trouble(TROUBLE_MANY_HELPERS);
+                break;
+            }
             set_bit(is_helper, tid, true);
             helpers[helper_count++] = (Helper){.tid = tid};
         }
@@ -312,8 +316,10 @@ static void add_to_report(Report *report, uintptr_t pool, int64_t cpu_ns)
     size_t i = 0;
     while (i < report->count && report->each[i].first != pool)
         i++;
-    if (i == MOST_POOLS)
+    if (i >= MOST_POOLS - 1 && pool) { /* the last place is kept for the unknown pool */
+        add_to_report(report, 0, cpu_ns);
         return;
+    }
     report->count += i == report->count;
     report->each[i].first = pool;
     report->each[i].second += (uint64_t)cpu_ns;
@@ -352,8 +358,8 @@ int64_t pools_report(int64_t since_ns, int64_t cpu_ns, bool may_run_errands)
         helpers[i].unreported_ns = 0;
     }
     int64_t strangers_ns = cpu_ns - known_ns >= LEAST_CPU_OF_STRANGERS ? cpu_ns - known_ns : 0;
-    if (strangers_ns)
-        add_to_report(&report, pool_of_last_ended, strangers_ns);
+    if (strangers_ns) /* with a full table, they are the ones that it had no room for */
+        add_to_report(&report, helper_count < MOST_HELPERS ? pool_of_last_ended : 0, strangers_ns);
     for (PoolFact *fact = report.each; fact < &report.each[report.count]; fact++) {
         fact->kind = POOLS_CPU;
         fact->third = (uint64_t)since_ns;

@@ -24,12 +24,16 @@ typedef enum {
 /* What the kernel has refused, as bits. */
 enum { REFUSED_OBSERVER = 1, REFUSED_READS = 2, REFUSED_FINE_TIMERS = 4 };
 
-/* Waits that the sampler gave up, so as not to hang the program. As bits. */
+/* Waits that the sampler gave up so as not to hang the program, and tables that filled. */
 enum {
-    TROUBLE_HEAP_LOCK = 1,
-    TROUBLE_LOADER_LOCK = 2,
-    TROUBLE_LINGERING_THREAD = 4,
-    TROUBLE_HEAP_TABLE = 8,
+    TROUBLE_HEAP_LOCK = 1 << 0,
+    TROUBLE_LOADER_LOCK = 1 << 1,
+    TROUBLE_LINGERING_THREAD = 1 << 2,
+    TROUBLE_HEAP_TABLE = 1 << 3,
+    TROUBLE_MANY_THREADS = 1 << 4,
+    TROUBLE_MANY_HELPERS = 1 << 5,
+    TROUBLE_MANY_LIBRARIES = 1 << 6,
+    TROUBLE_LOST_AWAITS = 1 << 7,
 };
 
 typedef struct {

@@ -235,8 +235,9 @@ static void sample_tasks(const TaskTable *table, int64_t round_ns)
     for (size_t i = 0; i < found.newcomer_count; i++)
         if (found.newcomers[i].code != VACANT || is_large(table))
             task_group_admit(found.newcomers[i].task, found.newcomers[i].code);
-    if (found.fact_count)
-        spool_write(RECORD_TASKS, found.facts, found.fact_count * sizeof *found.facts);
+    if (found.fact_count &&
+        !spool_write(RECORD_TASKS, found.facts, found.fact_count * sizeof *found.facts))
+        spool_note_trouble(TROUBLE_LOST_AWAITS);
     if (found.visits)
         account_for(read_clock(CLOCK_THREAD_CPUTIME_ID) - start_ns);
 }

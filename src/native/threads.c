@@ -217,8 +217,12 @@ static Thread *add_thread(pid_t tid, unsigned long pthread, const PyThreadState 
 {
     int64_t cpu_ns = read_clock(thread_clock(tid, CPU_EXACT)), wall_ns = now_ns();
     Thread *thread = thread_with_tid(0);
-    if (cpu_ns < 0 || (!thread && slot_count == MAX_THREADS))
+    if (cpu_ns < 0)
         return NULL;
+    if (!thread && slot_count == MAX_THREADS) {
+        spool_note_trouble(TROUBLE_MANY_THREADS);
+        return NULL;
+    }
     for (int slot = 0; slot < slot_count; slot++)
         if (slots[slot].pthread == pthread &&
             read_clock(thread_clock(slots[slot].tid, CPU_EXACT)) < 0)
