@@ -201,9 +201,12 @@ static void start(void)
     if (is_running || pauses > 0 || !is_wanted)
         return;
     atomic_store(&should_stop, 0);
+    errands_prepare();
     is_running = own_thread_start(&observer, observe);
-    if (!is_running)
+    if (!is_running) {
+        errands_stop();
         spool->refusals |= REFUSED_OBSERVER;
+    }
 }
 
 static void stop(void)

@@ -1,5 +1,7 @@
 #include "task_groups.h"
 
+#include <sys/mman.h>
+
 #include "basics.h"
 
 enum { BUCKETS = 1 << 13, WAYS = 8, MOST_VACANCIES = 16 };
@@ -7,8 +9,8 @@ enum { STALE_DOUBT = 8, STALE_VACANCIES_DOUBT = 1024 };
 
 TaskGroup task_groups[TASK_GROUPS];
 
-/* Untouched pages cost no memory. */
-static const void *members[TASK_GROUPS][LARGEST_GROUP];
+/* Mapped as they are needed, since even untouched pages count against `ulimit -v`. */
+static const void **members[TASK_GROUPS];
 static _Alignas(64) const void *grouped[BUCKETS][WAYS];
 
 /* The place in the task's bucket that holds `wanted`, or NULL. */
@@ -23,6 +25,17 @@ static const void **place_of(const void *task, const void *wanted)
 
 bool task_is_grouped(const void *task) { return task && place_of(task, task); }
 
+static bool has_room_for_members(ptrdiff_t group)
+{
+    if (members[group])
+        return true;
+    /* A bare call, since --memory redirects mmap. */
+    long pages = syscall(SYS_mmap, NULL, LARGEST_GROUP * sizeof **members, PROT_READ | PROT_WRITE,
+                         MAP_PRIVATE | MAP_ANONYMOUS, -1, 0L);
+    members[group] = pages == -1 ? NULL : (const void **)pages;
+    return members[group];
+}
+
 static TaskGroup *group_for(const void *code)
 {
     TaskGroup *free_place = NULL;
@@ -32,6 +45,8 @@ static TaskGroup *group_for(const void *code)
         if (!group->size && !free_place)
             free_place = group;
     }
+    if (free_place && !has_room_for_members(free_place - task_groups))
+        return NULL;
     uint64_t random = hash_with((uintptr_t)code, (uint64_t)now_ns());
     if (free_place) /* a random credit makes even the first visit's chance right */
         *free_place = (TaskGroup){
