@@ -9,8 +9,10 @@ from collections import defaultdict
 from stress import made_code
 
 _MADE = {made_code.file_of(number): number for number in range(made_code.KINDS)}
+_FOLDS = ("<rare ", "<recursive calls>")
 _SOURCELESS = re.compile(
-    r"<(frozen [\w.]+|string|script|callers|scrambled|truncated|brief library calls)>"
+    r"<(frozen [\w.]+|string|script|callers|scrambled|truncated|brief library calls"
+    r"|recursive calls|rare calls|rare generated code)>"
     r"( \(version \d+\))?"
 )
 
@@ -45,7 +47,7 @@ def _is_in_its_source(frame):
 def _may_call(caller, frame):
     """The collector and signal handlers can run other code anywhere, but never made code."""
     number = _MADE.get(frame["file"])
-    if number is None or caller["file"] == "<truncated>":
+    if number is None or caller["file"] == "<truncated>" or caller["file"].startswith(_FOLDS):
         return True
     if frame["function"] == "<module>":
         return caller["function"] == "run_and_drop"
