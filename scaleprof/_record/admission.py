@@ -84,7 +84,8 @@ class StackAdmission:
         if node := self._folded.get(form):
             return node
         amount = max(_LEAST_NODES, self._tree.find(form)[1])
-        if self._nodes_without_recursion + amount <= self._room:
+        is_small = form != forms.whole or amount == _LEAST_NODES
+        if is_small and self._nodes_without_recursion + amount <= self._room:
             self._nodes_without_recursion += amount
             return self._add_folded(form)
         if form != forms.whole and self._is_hot(form, weight_s):

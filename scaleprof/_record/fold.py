@@ -38,6 +38,12 @@ from scaleprof._record.stacks import StackTable
 NANOSECOND = 1e-9
 
 _MOST_THREAD_GROUPS = 256
+# With this many names that no thread has any more, a job is taken to make up names as it goes.
+_MOST_ENDED_GROUPS = 32
+_OTHER_THREADS = "other threads"
+# A thread among those gets its own name back once it has taken this much of the process's life.
+_LEAST_NAMED_SHARE = 0.1
+_NUMBER = re.compile(r"(?<![a-z])[0-9a-f]{8}(-?[0-9a-f]{4,})*[0-9a-f]*(?![a-z])|\d+", re.IGNORECASE)
 
 # A thread that holds the GIL all along gives a sample at least this often.
 _GIL_HOLDER_LAG_NS = 20_000_000
@@ -49,6 +55,9 @@ class _Thread:
     group: Group
     last_cpu: tuple[Cost, bool] | None = None  # where it last ran, and whether natively
     has_waited: bool = False
+    is_joined: bool = False
+    withheld_name: str | None = None  # while it is among the other threads
+    withheld_ns: int = 0  # its time there
     # The observer reports a long wait in parts, and its end only at its next round.
     open_wait: StackNode | None = None
     open_wait_ns: int = 0  # reported so far
@@ -84,6 +93,7 @@ class Fold:
         self._threads: dict[int, _Thread] = {}
         self._helpers = HelperCallers(pid, self._stacks.node, self.growth)
         self._stacks.on_move = self._helpers.note_move
+        self._first_sample_ns = 0
         self._standstill = Standstill()
         self._parks = functools.cache(is_parked)
         self._stops_driving = functools.cache(_stops_driving)
@@ -178,27 +188,41 @@ class Fold:
 
     def _group(self, name: str, is_main: bool) -> Group:
         key = name, is_main
-        if key not in self.groups and len(self.groups) >= _MOST_THREAD_GROUPS:
-            key = "other threads", False
+        if key not in self.groups and not is_main:
+            ended = sum(not group.running for group in self.groups.values())
+            if ended >= _MOST_ENDED_GROUPS or len(self.groups) >= _MOST_THREAD_GROUPS:
+                key = _OTHER_THREADS, False
         return self.groups.get(key) or self.groups.setdefault(key, Group(*key))
 
     def _cost_at(self, number: int, stack: int, weight_s: float) -> tuple[StackNode, Cost] | None:
         node, thread = self._stacks.node(stack, weight_s), self._threads.get(number)
         if node is None:
             return None
-        group = thread.group if thread else self._group("other threads", False)
+        group = thread.group if thread else self._group(_OTHER_THREADS, False)
         group.count = max(group.count, 1)
         return node, group.costs[node]
 
     def _thread_start(self, number: int, flags: int, raw_name: bytes) -> _Thread:
-        name = re.sub(r"\d+", "N", raw_name.rstrip(b"\0").decode(errors="ignore"))
+        name = _NUMBER.sub("N", raw_name.rstrip(b"\0").decode(errors="ignore"))
         is_main = bool(flags & THREAD_IS_MAIN)
         group = self._group(name, is_main)
         group.is_joined = group.is_joined or bool(flags & THREAD_IS_JOINED)
         group.count += 1
         group.running += 1
-        self._threads[number] = _Thread(ThreadKey(self._pid, number, is_main), group)
-        return self._threads[number]
+        thread = self._threads[number] = _Thread(ThreadKey(self._pid, number, is_main), group)
+        thread.withheld_name = None if group.name == name else name
+        thread.is_joined = bool(flags & THREAD_IS_JOINED)
+        return thread
+
+    def _name_if_lasting(self, thread: _Thread, name: str, time_ns: int, spent_ns: int) -> None:
+        thread.withheld_ns += spent_ns
+        is_lasting = thread.withheld_ns > _LEAST_NAMED_SHARE * (time_ns - self._first_sample_ns)
+        if is_lasting and len(self.groups) < _MOST_THREAD_GROUPS:
+            old, new = thread.group, self.groups.setdefault((name, False), Group(name, False))
+            old.count, old.running = max(1, old.count - 1), old.running - 1
+            new.count, new.running = new.count + 1, new.running + 1
+            new.is_joined = new.is_joined or thread.is_joined
+            thread.group, thread.withheld_name = new, None
 
     def _thread_end(self, number: int, cpu_ns: int, wait_ns: int) -> None:
         thread = self._threads.pop(number, None)
@@ -233,6 +257,9 @@ class Fold:
             return
         # Its start is missing only if the ring was full then.
         thread = self._threads.get(number) or self._thread_start(number, 0, b"unnamed thread")
+        self._first_sample_ns = self._first_sample_ns or time_ns
+        if thread.withheld_name is not None:
+            self._name_if_lasting(thread, thread.withheld_name, time_ns, cpu_ns + wait_ns)
         group = thread.group
         if not cpu_ns and not (thread.open_wait and thread.wait_stack == stack):
             self._begin_wait(thread, stack)

@@ -16,10 +16,11 @@ from scaleprof._record.frames import Function, StackNode
 from scaleprof._record.groups import Group
 
 _HOT_SHARE = 0.01
+_HOT_CUT_SHARE = 0.02  # a cut says less than a stack
 # Up to here, the user's stacks are about as many as their lines, and all are listed whole.
 _FEW_NODES, _FEW_NODES_PER_LINE = 100, 4
-# A line that is on no more stacks than this tells them from the rest, as a test's own lines do.
-_MOST_STACKS_OF_A_TELLING_LINE = 16
+# A caller that is on no more stacks than this tells them from the rest, as a test's own lines do.
+_MOST_STACKS_OF_A_TELLING_CALLER = 16
 _MOST_RARE_UNITS = 32  # of generated code
 
 _MEASURES: tuple[Callable[[Cost], float | None], ...] = (
@@ -57,18 +58,28 @@ class Listing:
     def _fold(self, shares: Mapping[StackNode, float]) -> None:
         left = {node: Forms(self._path(node)) for node in shares}
 
-        def list_where_hot(form_of: Callable[[Forms], Path], also: Collection[Path] = ()) -> None:
-            for form, nodes in _by_form(left, form_of).items():
-                if form in also or sum(map(shares.__getitem__, nodes)) >= _HOT_SHARE:
-                    for node in nodes:
-                        self._listed[node] = self._tree.add(form)
-                        del left[node]
+        def hot(
+            stacks: Iterable[StackNode], form_of: Callable[[Forms], Path], least: float = _HOT_SHARE
+        ) -> list[StackNode]:
+            alike = _by_form({node: left[node] for node in stacks}, form_of).values()
+            return [
+                n for nodes in alike if sum(map(shares.__getitem__, nodes)) >= least for n in nodes
+            ]
 
-        list_where_hot(attrgetter("whole"))
-        telling = _with_a_telling_line({forms.without_recursion for forms in left.values()})
-        list_where_hot(attrgetter("without_recursion"), telling)
+        def list_as(stacks: list[StackNode], form_of: Callable[[Forms], Path]) -> None:
+            for form, nodes in _by_form({node: left.pop(node) for node in stacks}, form_of).items():
+                self._listed |= dict.fromkeys(nodes, self._tree.add(form))
+
+        whole, without_recursion = attrgetter("whole"), attrgetter("without_recursion")
+        list_as(hot(left, whole), whole)
+        telling = _with_a_telling_caller(set(map(without_recursion, left.values())))
+        list_as([n for n in left if left[n].without_recursion in telling], without_recursion)
+        list_as(hot(left, without_recursion), without_recursion)
         for count in CUTS:
-            list_where_hot(functools.partial(Forms.cut, count=count))
+            # Few stacks pass this first test, which is much quicker than a cut.
+            likely = hot(left, functools.partial(_ends, count=count), _HOT_CUT_SHARE)
+            cut = functools.partial(Forms.cut, count=count)
+            list_as(hot(likely, cut, _HOT_CUT_SHARE), cut)
         for nodes in _by_form(left, lambda forms: forms.cut(0)).values():
             count = _common_length([left[node].without_recursion for node in nodes])
             self._listed |= dict.fromkeys(nodes, self._tree.add(left[nodes[0]].cut(count)))
@@ -148,10 +159,14 @@ def _by_form(
     return alike
 
 
-def _with_a_telling_line(paths: Collection[Path]) -> set[Path]:
+def _ends(forms: Forms, count: int) -> Path:
+    return *forms.without_recursion[:count], forms.whole[-1]
+
+
+def _with_a_telling_caller(paths: Collection[Path]) -> set[Path]:
     uses = Counter(site for path in paths for site in set(path))
-    telling = {site for site, count in uses.items() if count <= _MOST_STACKS_OF_A_TELLING_LINE}
-    return {path for path in paths if not telling.isdisjoint(path)}
+    telling = {site for site, count in uses.items() if count <= _MOST_STACKS_OF_A_TELLING_CALLER}
+    return {path for path in paths if not telling.isdisjoint(path[:-1])}
 
 
 def _common_length(paths: list[Path]) -> int:
