@@ -104,9 +104,7 @@ class Build:
             sys.exit("\n".join(["FAILED: the sanitized sampler does not load", *self._reports()]))
 
     def run(self, form: str, rate_hz: int, seed: int, seconds: float) -> Outcome:
-        # A child that is forked while another thread runs can deadlock in gcc's ASan, and TSan
-        # checks nothing in it.
-        outcome = stress(form, seed, seconds, ["--forks-alone"], self._environment, rate_hz)
+        outcome = stress(form, seed, seconds, ["--sanitized"], self._environment, rate_hz)
         outcome.faults += self._reports()
         return outcome
 

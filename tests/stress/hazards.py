@@ -240,4 +240,8 @@ FOR_ANY_THREAD = (
 FORKING = (forks, execs)
 # CPython itself hangs or crashes if it forks, or starts a thread, while one is made or destroyed.
 ALONE = (subinterpreters,)
+# A child that is forked while another thread runs can deadlock in gcc's ASan, and TSan checks
+# nothing in it. TSan also holds a thread's signal back, and gives it to whichever handler is there
+# by then.
+ALONE_IF_SANITIZED = (*FORKING, handlers)
 ALL = (*FOR_ANY_THREAD, *FORKING, *ALONE, native_masks, handlers, shutdowns)

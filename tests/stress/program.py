@@ -24,11 +24,11 @@ def _await_ended_threads(most):
         time.sleep(0.001)
 
 
-def _one_pass(random, choices, forks_alone):
+def _one_pass(random, choices, sanitized):
     """Each hazard once, most of them beside another."""
     for hazard in random.sample(choices, len(choices)):
         other, seed = random.choice(hazards.FOR_ANY_THREAD), random.getrandbits(64)
-        if hazard in hazards.ALONE or (forks_alone and hazard in hazards.FORKING):
+        if hazard in hazards.ALONE or (sanitized and hazard in hazards.ALONE_IF_SANITIZED):
             _await_ended_threads(most=3)  # this one, and two of the sampler's
             hazard(random)
             continue
@@ -41,9 +41,9 @@ def _one_pass(random, choices, forks_alone):
 def mix(random, options):
     costly = (hazards.shutdowns, hazards.execs, hazards.subinterpreters)
     cheap = [hazard for hazard in hazards.ALL if hazard not in costly]
-    _one_pass(random, hazards.ALL, options.forks_alone)
+    _one_pass(random, hazards.ALL, options.sanitized)
     while _cpu_s() < options.seconds:
-        _one_pass(random, [*cheap, random.choice(costly)], options.forks_alone)
+        _one_pass(random, [*cheap, random.choice(costly)], options.sanitized)
     shutdown(random, options)
 
 
@@ -77,7 +77,7 @@ def api(random, options):
 
     beside = threading.Thread(target=go_on, args=[Random(random.getrandbits(64))])
     beside.start()
-    choices = hazards.FOR_ANY_THREAD + hazards.FORKING * (not options.forks_alone)
+    choices = hazards.FOR_ANY_THREAD + hazards.FORKING * (not options.sanitized)
     count = 0
     try:
         while count < 4 or _cpu_s() < options.seconds:
@@ -104,7 +104,7 @@ def main():
     parser.add_argument("part", choices=parts)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--seconds", type=float, default=1, help="of CPU time")
-    parser.add_argument("--forks-alone", action="store_true", help="with no other thread running")
+    parser.add_argument("--sanitized", action="store_true", help="run more hazards alone")
     options = parser.parse_args()
     warnings.filterwarnings("ignore", ".*multi-threaded", DeprecationWarning)
     threading.excepthook = _fail
