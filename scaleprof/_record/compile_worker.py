@@ -10,7 +10,6 @@ import warnings
 from types import CodeType
 from typing import Any
 
-_MOST_CPU_S = 5.0
 _MOST_BYTES = 2 << 30
 
 
@@ -30,8 +29,8 @@ def serve(extension_path: str) -> None:
     extension = loader.create_module(spec)
     loader.exec_module(extension)
     while True:
-        text, level = marshal.load(sys.stdin.buffer)
-        _signal.setitimer(_signal.ITIMER_PROF, _MOST_CPU_S)  # whose signal ends this process
+        text, level, most_cpu_s = marshal.load(sys.stdin.buffer)
+        _signal.setitimer(_signal.ITIMER_PROF, most_cpu_s)  # whose signal ends this process
         marshal.dump(_describe(text, level, extension.fingerprint), sys.stdout.buffer)
         sys.stdout.buffer.flush()
 

@@ -16,7 +16,8 @@ from typing import NamedTuple
 from scaleprof._record.extension import load_extension
 
 _MOST_CHARACTERS = 1 << 20  # about half a second's work
-_LONGEST_WAIT_S = 30.0  # its own limit is on CPU time, which a stopped process never reaches
+_MOST_CPU_S = 5.0
+_LONGEST_WAIT_S = 30.0  # a stopped process never reaches that
 # A script would be compiled anew for each job.
 _SOURCE = "import sys; sys.path.append('.'); import compile_worker as w; w.serve(sys.argv[1])"
 
@@ -56,7 +57,7 @@ class _Worker:
             )
 
     def compile(self, text: str, level: int) -> Compiled:
-        self._link.sendall(marshal.dumps((text, level)), socket.MSG_NOSIGNAL)
+        self._link.sendall(marshal.dumps((text, level, _MOST_CPU_S)), socket.MSG_NOSIGNAL)
         with self._link.makefile("rb") as answers:
             answer = marshal.load(answers)
         if answer is None:

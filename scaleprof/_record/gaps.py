@@ -21,8 +21,8 @@ _LEAST_CPU_FOR_A_RATE_S = 0.2
 
 _UNSAMPLED_PYTHON = (
     "only Python {}.{} can be sampled here, without -E, -I or -S, with the launcher's "
-    "PYTHONPATH and with two descriptors to spare".format(*sys.version_info)
-)
+    "PYTHONPATH, with two descriptors to spare, and with no `ulimit -v` or `-d` under 700 MiB"
+).format(*sys.version_info)
 
 
 def gap_warnings(

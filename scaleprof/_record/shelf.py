@@ -22,3 +22,6 @@ class Shelf(Generic[Item]):
             self._free_bytes += oldest_bytes
             dropped.append(oldest)
         return dropped
+
+    def discard(self, item: Item) -> None:
+        self._free_bytes += self._sizes.pop(item, 0)

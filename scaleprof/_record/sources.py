@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 from weakref import WeakValueDictionary
 
@@ -20,9 +20,9 @@ _LATELY_S = 1.0
 _MOST_RECENT_BYTES = 2 << 20
 _MOST_NEW_TRANSIENT_TEXTS = 64
 _MOST_NEW_TRANSIENT_BYTES = 2 << 20
-# The profile holds whole texts, and masking takes about a second for each few megabytes.
+# Of large texts, the latest stay whole: so many bytes of transient ones, and as many of others.
 _LARGE_TEXT_BYTES = 128 << 10
-_MOST_LARGE_BYTES = 16 << 20
+_MOST_LARGE_BYTES = 12 << 20
 
 
 class _Block(NamedTuple):
@@ -31,6 +31,11 @@ class _Block(NamedTuple):
     old_start: int
     new_start: int
     size: int
+
+
+class _Dropped(NamedTuple):
+    text_hash: int
+    restrictions: Restrictions
 
 
 @dataclass(eq=False)
@@ -47,6 +52,35 @@ class Version:
     number: int = 1
     is_transient: bool = False
     _unchanged_blocks: list[_Block] | None = None
+    # The lines that have been on a stack, if the text is large. They outlast it.
+    quotes: dict[int, str | None] = field(default_factory=dict)
+    _dropped: _Dropped | None = None
+
+    @property
+    def is_large(self) -> bool:
+        return self.source is not None and self.source.held_bytes > _LARGE_TEXT_BYTES
+
+    @property
+    def restrictions(self) -> Restrictions:
+        if self.source:
+            return self.source.restrictions
+        return self._dropped.restrictions if self._dropped else frozenset()
+
+    def line(self, number: int) -> str | None:
+        line = self.source.line(number) if self.source else self.quotes.get(number)
+        return line and line[:_LONGEST_LINE]
+
+    def drop_text(self) -> None:
+        if self.source:
+            self._dropped = _Dropped(hash(self.source.text), self.restrictions)
+            self.source = None
+
+    def takes(self, source: SourceText | None) -> bool:
+        """Whether that is its text. If it had dropped the text, it has it again."""
+        if self._dropped and source and hash(source.text) == self._dropped.text_hash:
+            source.restrictions |= self._dropped.restrictions
+            self.source, self._dropped = source, None
+        return not self._dropped and is_same_text(self.source, source)
 
     def follow(self, previous: "Version | None") -> None:
         if previous is not self.previous:
@@ -56,7 +90,11 @@ class Version:
         """A line that an edit has only moved stays with the first version that had it."""
         version = self
         while version.previous and (earlier := version._line_in_previous(line)):
+            if not version.previous.line(earlier) and version.line(line):  # its text was dropped
+                break
             version, line = version.previous, earlier
+        if version.is_large:
+            version.quotes[line] = version.line(line)
         return version.name, line
 
     def _line_in_previous(self, line: int) -> int | None:
@@ -112,13 +150,12 @@ class Sources:
         self._looked_until_s = 0.0
         self._versions: dict[str, list[Version]] = {}
         self._by_name: dict[str, Version] = {}
-        self._large_bytes = 0
+        self._large = {kind: Shelf[Version](_MOST_LARGE_BYTES) for kind in (False, True)}
         self._new_transient_count = self._new_transient_bytes = 0
 
     @property
     def restrictions(self) -> dict[str, Restrictions]:
-        named = self._by_name.items()
-        return {name: each.source.restrictions for name, each in named if each.source}
+        return {name: version.restrictions for name, version in self._by_name.items()}
 
     @property
     def is_crowded(self) -> bool:
@@ -133,7 +170,9 @@ class Sources:
 
     def keep_only(self, names: Collection[str]) -> None:
         """Forgets the versions that have any other name."""
-        self._by_name = {name: each for name, each in self._by_name.items() if name in names}
+        for name in [name for name in self._by_name if name not in names]:
+            version = self._by_name.pop(name)
+            self._large[version.is_transient].discard(version)
         for file, versions in list(self._versions.items()):
             versions[:] = [each for each in versions if each.name in self._by_name]
             if not versions:
@@ -142,7 +181,6 @@ class Sources:
             for version in versions:
                 version.follow(previous)
                 previous = version if version.source else previous
-        self._large_bytes = sum(_large_bytes(each.source) for each in self._by_name.values())
         self._new_transient_count = self._new_transient_bytes = 0
 
     def on_disk(self, file: str, is_needed: bool) -> SourceText | None:
@@ -176,18 +214,22 @@ class Sources:
 
     def version(self, file: str, source: SourceText | None, is_transient: bool = False) -> Version:
         versions = self._versions.setdefault(file, [])
-        known = next((each for each in versions if is_same_text(each.source, source)), None)
-        if known:
-            return known
-        is_too_large = self._large_bytes + _large_bytes(source) > _MOST_LARGE_BYTES
-        if source and (is_too_large or len(versions) >= _MAX_VERSIONS):
+        version = next((each for each in versions if each.takes(source)), None)
+        if version is None and source and len(versions) >= _MAX_VERSIONS:
             return self.version(file, None, is_transient)
+        version = version or self._add_version(file, source, is_transient)
+        if source and version.is_large:
+            for oldest in self._large[version.is_transient].put(version, source.held_bytes):
+                oldest.drop_text()
+        return version
+
+    def _add_version(self, file: str, source: SourceText | None, is_transient: bool) -> Version:
+        versions = self._versions[file]
         number = versions[-1].number + 1 if versions else 1
         name = f"{file} (version {number})" if versions else file
         previous = next((each for each in reversed(versions) if each.source), None)
         version = self._by_name[name] = Version(name, source, previous, number, is_transient)
         versions.append(version)
-        self._large_bytes += _large_bytes(source)
         if is_transient:
             self._new_transient_count += 1
             self._new_transient_bytes += source.held_bytes if source else 0
@@ -198,10 +240,5 @@ class Sources:
         return version.source if version else None
 
     def line(self, name: str, number: int) -> str | None:
-        source = self.source(name)
-        line = source.line(number) if source else None
-        return line and line[:_LONGEST_LINE]
-
-
-def _large_bytes(source: SourceText | None) -> int:
-    return source.held_bytes if source and source.held_bytes > _LARGE_TEXT_BYTES else 0
+        version = self._by_name.get(name)
+        return version.line(number) if version else None
