@@ -2,6 +2,9 @@
 
 Each worker notes its own CPU time, which the profile is compared with. The launcher's memory is
 its peak resident size, and the spools' size is what they hold in memory on average.
+
+Then it runs jobs that keep bringing new children, scripts or texts, at two lengths. There, memory
+and CPU time are those of all the profiler's own processes together.
 Exits 1 if a target is missed.
 """
 
@@ -19,11 +22,17 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import many_processes_workload as endless
+
 LEAST_CPU_IN_PROCESSES = 0.98
 LEAST_CPU_ON_LINES = 0.95
 MOST_GROWTH = 1.2
 LONGER = 10
 LOOK_PERIOD_S = 0.02
+MOST_MEMORY_BYTES = 300e6
+EXIT_NOISE_S = 0.05  # by which two runs of one length differ
+MOST_CPU_ERROR = 0.03
+KINDS = (*endless.STEPS, *endless.CHAINS)
 
 WORKLOAD = """\
 import multiprocessing, sys, time
@@ -140,15 +149,9 @@ def check_growth(name: str, short: Job, long: Job) -> Iterator[bool]:
         yield verdict(growth <= MOST_GROWTH, f"{text} (target {MOST_GROWTH})")
 
 
-def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument(
-        "--seconds", type=float, default=6.0, help="length of the shorter runs (default: 6)"
-    )
-    seconds = parser.parse_args().seconds
+def check_workers(seconds: float) -> list[bool]:
     rounds = round(seconds / 0.05)
-    print(f"Python {sys.version.split()[0]}, {os.cpu_count()} cores")
-    verdicts = [
+    return [
         *check_accounts(Job(1, 64, 0.25)),
         *check_accounts(Job(250, 8, 0.01)),
         *check_growth("Lasting workers", Job(1, 2, seconds), Job(1, 2, seconds * LONGER)),
@@ -161,6 +164,81 @@ def main() -> int:
             Job(rounds * LONGER, 2, 0.05, "pool"),
         ),
     ]
+
+
+def own_pids(pid: int, program_pid: int) -> Iterator[int]:
+    """The launcher and its helpers."""
+    if pid != program_pid:
+        yield pid
+        with contextlib.suppress(OSError):  # it has ended
+            for task in os.listdir(f"/proc/{pid}/task"):
+                for child in Path(f"/proc/{pid}/task/{task}/children").read_text().split():
+                    yield from own_pids(int(child), program_pid)
+
+
+def run_endless(kind: str, count: int) -> tuple[dict[str, float], dict[str, Any], float]:
+    """The costs, the profile, and the job's CPU time by the kernel."""
+    with tempfile.TemporaryDirectory() as folder:
+        command = [sys.executable, "-m", "scaleprof", "--quiet", endless.__file__, kind, str(count)]
+        memory_bytes = 0
+        with subprocess.Popen(command, cwd=folder, stdout=subprocess.PIPE) as launcher:
+            assert launcher.stdout
+            program_pid = int(launcher.stdout.readline())
+            while not (ending := os.wait4(launcher.pid, os.WNOHANG))[0]:
+                pids = own_pids(launcher.pid, program_pid)
+                memory_bytes = max(memory_bytes, sum(status_bytes(pid, "VmHWM") for pid in pids))
+                time.sleep(LOOK_PERIOD_S)
+            ended_s, usage = time.monotonic(), ending[2]
+            job = json.loads(launcher.stdout.read())
+        saved = Path(folder, "scaleprof.json")
+        costs = {
+            "memory, MB": memory_bytes / 1e6,
+            "profile, kB": saved.stat().st_size / 1e3,
+            "time to exit, s": ended_s - job["ended_s"],
+            "CPU for each, ms": 1e3 * (usage.ru_utime + usage.ru_stime - job["cpu_s"]) / count,
+        }
+        return costs, json.loads(saved.read_text()), job["cpu_s"]
+
+
+def check_endless(kind: str, count: int) -> Iterator[bool]:
+    print(f"{kind.capitalize()}, {count} against {count * LONGER}")
+    before, *_ = run_endless(kind, count)
+    after, profile, cpu_s = run_endless(kind, count * LONGER)
+    for what, cost in before.items():
+        noise = EXIT_NOISE_S if what.startswith("time") else 0.0
+        text = f"{what}: {cost:,.2f} to {after[what]:,.2f}, {after[what] / cost:.2f}x"
+        target = f"{MOST_GROWTH}, plus {noise} s" if noise else MOST_GROWTH
+        yield verdict(after[what] <= MOST_GROWTH * cost + noise, f"{text} (target {target})")
+    is_small = after["memory, MB"] * 1e6 < MOST_MEMORY_BYTES
+    yield verdict(is_small, f"memory under {MOST_MEMORY_BYTES / 1e6:.0f} MB")
+    hot = [line for line in profile["lines"] if "# hot" in (line["source"] or "")]
+    hot_s = sum(line["python_s"] + line["native_s"] + line["system_s"] for line in hot)
+    for what, seconds, true_s in (
+        ("the job's CPU time", profile["cpu_s"], cpu_s),
+        ("the hot line, with its text", hot_s, endless.HOT_S),
+    ):
+        text = f"{what}: {seconds:.2f} s of {true_s:.2f} s (target {MOST_CPU_ERROR:.0%})"
+        yield verdict(abs(seconds - true_s) <= MOST_CPU_ERROR * true_s, text)
+    processes = profile["processes"]
+    print(f"  {sum(each['count'] for each in processes)} processes in {len(processes)} entries")
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument(
+        "--seconds", type=float, default=6.0, help="length of the shorter runs (default: 6)"
+    )
+    parser.add_argument(
+        "--count", type=int, default=200, help="children or texts in a shorter run (default: 200)"
+    )
+    parser.add_argument(
+        "--only", nargs="+", choices=KINDS, metavar="KIND", help=f"of: {', '.join(KINDS)}"
+    )
+    options = parser.parse_args()
+    print(f"Python {sys.version.split()[0]}, {os.cpu_count()} cores")
+    verdicts = [] if options.only else check_workers(options.seconds)
+    for kind in options.only or KINDS:
+        verdicts += check_endless(kind, options.count)
     return 0 if all(verdicts) else 1
 
 
