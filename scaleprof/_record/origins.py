@@ -20,6 +20,7 @@ from scaleprof._record.spool import LOAD_TEXT_IS_UTF8, LOAD_TEXT_LEFT_OUT, LoadK
 
 _PICKLED_FILE = "<dynamic-code>"  # cloudpickle 3.1.3 puts it in place of every file's name
 _MAX_TEXTS_TRIED = 16  # for one pickled function, since each has to be compiled
+_CELL = re.compile(r"^<ipython-input-|/ipykernel_\d+/\d+\.py$")  # the user's, whoever runs it
 _STRING_LITERAL = re.compile(r""""[^"\n]*"|'[^'\n]*'""")
 
 
@@ -99,7 +100,7 @@ class Origins:
             # It may have come from anywhere, and so from a file that is not for all to read.
             source = SourceText.in_memory(file, text, is_private=True)
         load = Load(kind, source, fingerprint, is_certain=text is not None)
-        if source and kind != LoadKind.TREE:
+        if source and kind != LoadKind.TREE and not _CELL.search(file):
             is_new = source.changed_s > loads.started_s
             if source is not on_disk or (is_new and not self._border.is_in_project(file)):
                 load.is_generated = self._is_a_librarys_work(file, list(callers), on_disk)
