@@ -19,8 +19,8 @@ PATCHED = """
     def patched():
         rows = [row.split()[0].split("-") for row in open("/proc/self/maps") if "/_native." in row]
         ours = lambda address: any(int(a, 16) <= (address or 0) < int(b, 16) for a, b in rows)
-        slots = {f"{type.__name__}.{name}" for type in TYPES for name, number in SLOTS.items()
-                 if ours(get_slot(type, number))}
+        slots = {f"{each.__name__}.{name}" for each in TYPES for name, number in SLOTS.items()
+                 if ours(get_slot(each, number))}
         last_field = types.BuiltinFunctionType.__basicsize__ - 8  # vectorcall
         built_ins = {name for module in list(sys.modules.values())
                      for name, value in list(getattr(module, "__dict__", {}).items())
@@ -90,3 +90,27 @@ def test_code_at_a_reused_address_in_a_subinterpreter_keeps_its_own_name(profile
     ''')
     functions = {frame["function"] for frame in run.profile["frames"]}
     assert functions >= {f"made_{n}" for n in range(10, 22)}
+
+
+@pytest.mark.parametrize("memory", [False, True])
+def test_each_block_of_the_api_leaves_the_interpreter_as_it_was(
+    run_in_folder, write_script, memory
+):
+    source = f"""
+        import scaleprof, weakref
+        async def main():
+            references = weakref.getweakrefcount(asyncio.current_task())
+            for _ in range(2):
+                with scaleprof.profile(memory={memory}):
+                    slots, built_ins = patched()
+                    assert slots >= {SLOTS} and {{"fork", "compile"}} <= built_ins
+                    pile = [[n * 0.5] for n in range(100_000)]  # turns the free lists off
+                    class Later(_ctypes.CFuncPtr): _flags_ = 1
+                assert get_slot(Later, SLOTS["call"]) == foreign_call
+                print(patched(), weakref.getweakrefcount(asyncio.current_task()) - references)
+        foreign_call = get_slot(_ctypes.CFuncPtr, SLOTS["call"])
+        asyncio.run(main())
+    """
+    write_script(script(PATCHED, source))
+    run = run_in_folder(sys.executable, "script.py")
+    assert (run.stderr, run.stdout) == ("", "(set(), set()) 0\n" * 2)
