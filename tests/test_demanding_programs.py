@@ -93,6 +93,20 @@ STILL_SAMPLED = {
         for thread in threads: thread.join()
         spin(0.3)
     """,
+    "handles every signal through ctypes": """
+        for number in CATCHABLE: libc.signal(number, library.count_signal)
+        spin(0.3)
+        print(counted.value)
+    """,
+    "native code handles every signal": """
+        library.handle_every_signal(True)
+        spin(0.3)
+        print(counted.value)
+    """,
+    "passes its mask to a thread": """
+        signal.pthread_sigmask(signal.SIG_BLOCK, CATCHABLE)
+        in_thread(lambda: (spin(0.3), print(signal.sigpending())))
+    """,
     "native code resets every signal": "library.handle_every_signal(False); spin(0.3)",
     "native code resets the handler for moments": """
         for _ in range(10): library.burn_with_handler_reset(2)
@@ -262,19 +276,6 @@ UNSAMPLED = {
         in_thread(lambda: spin(0.3))
         """,
     ),
-    "handles every signal through ctypes": (
-        "took SIGURG",
-        """
-        for number in CATCHABLE: libc.signal(number, library.count_signal)
-        spin(0.3)
-        print(counted.value)
-        """,
-    ),
-    "native code handles every signal": (
-        "took SIGURG",
-        "library.handle_every_signal(True); time.sleep(0.1); counted.value = 0\n"
-        "spin(0.3); print(counted.value)",
-    ),
     "has faulthandler answer the signal": (
         "took SIGURG",
         "import faulthandler; faulthandler.register(signal.SIGURG); spin(0.3)",
@@ -299,13 +300,6 @@ UNSAMPLED = {
         spin(0.3)
         signal.signal(signal.SIGURG, lambda *_: print("urgent"))
         signal.pthread_sigmask(signal.SIG_UNBLOCK, CATCHABLE)
-        """,
-    ),
-    "passes its mask to a thread": (
-        "blocked SIGURG",
-        """
-        signal.pthread_sigmask(signal.SIG_BLOCK, CATCHABLE)
-        in_thread(lambda: (spin(0.3), print(signal.sigpending())))
         """,
     ),
     "passes its mask to a child": (

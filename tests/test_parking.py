@@ -85,7 +85,6 @@ def test_threads_that_never_get_a_lock_are_not_parked(profile_source, daemon, en
 
 @pytest.mark.parametrize("ending", ["SIGTERM", "SIGINT"])
 def test_threads_that_wait_for_each_other_are_not_parked(profile_source, ending):
-    """Only the main thread takes signals, since one that another took would not end its `join`."""
     source = f"""
         ready, done, jobs = threading.Event(), threading.Event(), queue.Queue()
         def a():
@@ -101,11 +100,9 @@ def test_threads_that_wait_for_each_other_are_not_parked(profile_source, ending)
                 jobs.get()  # idle worker
         def heartbeat():
             while not done.wait(0.05): pass  # idle heartbeat
-        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGALRM, signal.SIGINT])
         pool = concurrent.futures.ThreadPoolExecutor(1)
         pool.submit(outer)
         threads = start(a, b, worker, heartbeat)
-        signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGALRM, signal.SIGINT])
         signal.signal(signal.SIGALRM, lambda *_: os.kill(os.getpid(), signal.{ending}))
         signal.signal(signal.SIGINT, signal.default_int_handler)
         signal.alarm(2)

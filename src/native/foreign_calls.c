@@ -4,23 +4,25 @@
 #include <sys/prctl.h>
 #include <sys/syscall.h>
 
+#include "signal_calls.h"
+#include "signal_stacks.h"
 #include "type_slots.h"
 
-static Wrapper with_prctl_watched, with_syscall_watched;
+static Wrapper with_prctl_watched, with_syscall_watched, with_stack_followed, with_action_followed;
 
 static struct {
     const char *name;
     Wrapper *wrapper;
     void *address;
 } watched[] = {
-    {"sigaction", with_signal_lent, NULL},       {"signal", with_signal_lent, NULL},
+    {"sigaction", with_action_followed, NULL},   {"signal", with_signal_lent, NULL},
     {"sysv_signal", with_signal_lent, NULL},     {"sigset", with_signal_lent, NULL},
     {"sigprocmask", with_mask_followed, NULL},   {"pthread_sigmask", with_mask_followed, NULL},
     {"sigblock", with_mask_followed, NULL},      {"sigsetmask", with_mask_followed, NULL},
     {"sighold", with_mask_followed, NULL},       {"sigrelse", with_mask_followed, NULL},
     {"unshare", without_observer, NULL},         {"setns", without_observer, NULL},
     {"prctl", with_prctl_watched, NULL},         {"syscall", with_syscall_watched, NULL},
-    {"seccomp_load", with_filter_expected, NULL},
+    {"seccomp_load", with_filter_expected, NULL}, {"sigaltstack", with_stack_followed, NULL},
 };
 
 static ternaryfunc original_call;
@@ -45,6 +47,21 @@ static bool first_argument_is(Call call, int number)
     return is_it;
 }
 
+static PyObject *with_stack_followed(Call call)
+{
+    signal_calls_before_stack_change();
+    PyObject *result = perform(call);
+    signal_calls_after_stack_change();
+    return result;
+}
+
+/* Its flags are not looked at, so it counts as a handler that runs on the alternate stack. */
+static PyObject *with_action_followed(Call call)
+{
+    signal_calls_before_stack_handler();
+    return with_signal_lent(call);
+}
+
 static PyObject *with_prctl_watched(Call call)
 {
     return first_argument_is(call, PR_SET_SECCOMP) ? with_filter_expected(call) : perform(call);
@@ -52,6 +69,8 @@ static PyObject *with_prctl_watched(Call call)
 
 static PyObject *with_syscall_watched(Call call)
 {
+    if (first_argument_is(call, SYS_sigaltstack))
+        return with_stack_followed(call);
     return first_argument_is(call, SYS_seccomp) ? with_filter_expected(call) : perform(call);
 }
 
@@ -65,7 +84,9 @@ static void find_addresses(void *library)
 
 PyObject *with_library_searched(Call call)
 {
-    PyObject *handle = perform(call);
+    /* A constructor's calls are not heard of, and with SA_ONSTACK a tiny stack is fatal at once. */
+    PyObject *handle = signal_stacks_are_required() ? with_stack_followed(call) : perform(call);
+    signal_calls_follow_libraries();
     void *library = handle && PyLong_Check(handle) ? PyLong_AsVoidPtr(handle) : NULL;
     if (library)
         find_addresses(library);

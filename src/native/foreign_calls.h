@@ -7,7 +7,7 @@
 /* GIL holder, once `_ctypes` has been loaded. May leave an exception set. */
 void foreign_calls_watch(PyObject *ctypes_module);
 
-/* For ctypes' dlopen, since libseccomp's functions are not the C library's. */
+/* For ctypes' dlopen, since the library may deal with signals, or be libseccomp. */
 Wrapper with_library_searched;
 
 #endif

@@ -1,27 +1,18 @@
 #include "handler.h"
 
-#include <errno.h>
 #include <sys/resource.h>
-#include <ucontext.h>
 
 #include "basics.h"
+#include "main_wakeup.h"
 #include "native_time.h"
 #include "own_state.h"
 #include "pools.h"
 #include "settings.h"
+#include "signal_calls.h"
+#include "signal_stacks.h"
 #include "spool.h"
-#include "timers.h"
+#include "task_files.h"
 #include "weights.h"
-
-#if defined(__x86_64__)
-#define INTERRUPTED_PC(context) ((uintptr_t)(context)->uc_mcontext.gregs[REG_RIP])
-#define INTERRUPTED_SP(context) ((uintptr_t)(context)->uc_mcontext.gregs[REG_RSP])
-#elif defined(__aarch64__)
-#define INTERRUPTED_PC(context) ((uintptr_t)(context)->uc_mcontext.pc)
-#define INTERRUPTED_SP(context) ((uintptr_t)(context)->uc_mcontext.sp)
-#else
-#error "The sampler runs on x86-64 and aarch64"
-#endif
 
 /* More user time than this between two samples means that native code had the signal blocked. */
 #define LONGEST_CREDIBLE_GAP (250 * MILLISECOND)
@@ -29,30 +20,40 @@
 #define SLOW_SAMPLE (200 * MICROSECOND)
 enum { REST_PER_WORK = 20 };
 
-/* One for each handler that is running now. A thread's stack may be as small as 32 KiB. */
-static Walk walks[64];
-static _Atomic uint64_t walks_in_use;
+/* No sample takes this long, unless its thread is kept from running. */
+#define LONGEST_SAMPLE SECOND
 
-static _Atomic int handlers_running;
+/* One for each handler that is running now. The stack that a signal arrives on may have little
+ * room beyond the kernel's frame, so the work is done on this one. */
+typedef struct {
+    _Alignas(16) char stack[32 << 10];
+    _Atomic pid_t tid; /* of its user; 0 for a moment at first */
+    const siginfo_t *signal;
+    ucontext_t *context;
+    Walk walk;
+} Workspace;
+
+static Workspace workspaces[64];
+static _Atomic uint64_t workspaces_in_use;
+
 static _Atomic bool states_may_be_freed;
 static _Atomic int64_t frameless_cpu_ns, samples_taken, time_taken_ns;
-static _Atomic bool program_ignores_signal;
-static int loans; /* ctypes lets go of the GIL, so several threads can borrow the signal at once */
 
-static Walk *borrow_walk(void)
+static Workspace *borrow_workspace(void)
 {
-    uint64_t used = atomic_load(&walks_in_use);
+    uint64_t used = atomic_load(&workspaces_in_use);
     while (used != UINT64_MAX) {
         int index = __builtin_ctzll(~used);
-        if (atomic_compare_exchange_weak(&walks_in_use, &used, used | UINT64_C(1) << index))
-            return &walks[index];
+        if (atomic_compare_exchange_weak(&workspaces_in_use, &used, used | UINT64_C(1) << index))
+            return &workspaces[index];
     }
     return NULL;
 }
 
-static void return_walk(Walk *walk)
+static void return_workspace(Workspace *workspace)
 {
-    atomic_fetch_and(&walks_in_use, ~(UINT64_C(1) << (walk - walks)));
+    STORE(workspace->tid, 0);
+    atomic_fetch_and(&workspaces_in_use, ~(UINT64_C(1) << (workspace - workspaces)));
 }
 
 static Lookup find_stack(Walk *walk, Thread *thread, const ucontext_t *context)
@@ -165,18 +166,15 @@ static Mark read_own_clocks(const Thread *thread, bool follows_tick)
     return now;
 }
 
-static bool sample_unless_resting(Thread *thread, const siginfo_t *signal,
+static bool sample_unless_resting(Walk *walk, Thread *thread, const siginfo_t *signal,
                                   const ucontext_t *context)
 {
     Mark now = read_own_clocks(thread, signal->si_code == SI_TIMER);
     STORE(thread->signalled_cpu_ns, now.cpu_ns);
     SampleKind kind = weights_note_signal(thread, now, signal->si_code != SI_TIMER);
-    bool is_wanted = kind != NO_SAMPLE && now.cpu_ns >= thread->rests_until_cpu_ns;
-    Walk *walk = is_wanted ? borrow_walk() : NULL;
-    if (!walk)
+    if (kind == NO_SAMPLE || now.cpu_ns < thread->rests_until_cpu_ns)
         return false;
     bool is_taken = take_sample(walk, thread, now, kind, context);
-    return_walk(walk);
 
     /* The timer counts our time too, so slow samples could leave the program none. */
     if (now_ns() - now.wall_ns > smaller(SLOW_SAMPLE, settings.period_ns / 2)) {
@@ -187,109 +185,94 @@ static bool sample_unless_resting(Thread *thread, const siginfo_t *signal,
     return is_taken;
 }
 
-/* Code that restores our handler with signal() drops SA_SIGINFO. x86-64 passes the pointers even
- * then; elsewhere they are garbage until the observer has mended the flags. */
-static bool has_valid_arguments(void)
+static void work(void *pointer)
 {
-#ifdef __x86_64__
-    return true;
-#else
-    struct sigaction current;
-    return sigaction(SAMPLE_SIGNAL, NULL, &current) == 0 && current.sa_flags & SA_SIGINFO;
-#endif
-}
-
-static void on_signal(int Py_UNUSED(number), siginfo_t *signal, void *context)
-{
-    int saved_errno = errno;
+    Workspace *workspace = pointer;
+    /* Looked up again: a thread that was dropped before we had the workspace is not waited for. */
+    Thread *thread = thread_of_signal(workspace->signal);
+    if (!thread)
+        return;
     int64_t began_ns = now_ns();
-    atomic_fetch_add(&handlers_running, 1);
-    Thread *thread = has_valid_arguments() ? thread_of_signal(signal) : NULL;
-    if (thread) {
-        thread_begin_signal(thread);
-        ADD(samples_taken, sample_unless_resting(thread, signal, context));
-        thread_end_signal(thread);
-    }
+    STORE(workspace->tid, LOAD(thread->tid));
+    signal_stack_note_signal(thread, workspace->context);
+    main_wakeup_note_signal(thread, began_ns);
+    thread_begin_signal(thread);
+    ADD(samples_taken,
+        sample_unless_resting(&workspace->walk, thread, workspace->signal, workspace->context));
+    thread_end_signal(thread);
     ADD(time_taken_ns, now_ns() - began_ns);
-    atomic_fetch_sub(&handlers_running, 1);
-    errno = saved_errno;
 }
 
-static bool is_installed(const struct sigaction *action)
+bool handler_take_sample(const siginfo_t *signal, ucontext_t *context)
 {
-    return action->sa_sigaction == on_signal;
-}
-
-void handler_claim_signal(void)
-{
-    struct sigaction current;
-    if (loans > 0 || sigaction(SAMPLE_SIGNAL, NULL, &current) != 0)
-        return;
-    bool is_free = current.sa_handler == SIG_DFL || current.sa_handler == SIG_IGN;
-    if (!is_installed(&current))
-        program_ignores_signal = current.sa_handler == SIG_IGN;
-    if (is_free || (is_installed(&current) && !(current.sa_flags & SA_SIGINFO))) {
-        threads_set_signal_is_ours(false); /* a timer whose signal was ignored needs a new start */
-        struct sigaction ours = {.sa_flags = SA_SIGINFO | SA_RESTART | SA_ONSTACK};
-        ours.sa_sigaction = on_signal;
-        sigfillset(&ours.sa_mask); /* another handler could longjmp out of ours */
-        if (sigaction(SAMPLE_SIGNAL, &ours, NULL) == 0)
-            current = ours;
+    if (!thread_of_signal(signal))
+        return false;
+    Workspace *workspace = borrow_workspace();
+    if (workspace) { /* or else the next sample carries this time */
+        workspace->signal = signal;
+        workspace->context = context;
+        call_on_stack(work, workspace, workspace->stack + sizeof workspace->stack);
+        return_workspace(workspace);
     }
-    threads_set_signal_is_ours(is_installed(&current));
+    return true;
 }
 
-void handler_lend_signal(bool is_lent)
+/* A thread can be killed in the handler, or another handler can jump out of it if the program has
+ * changed our sa_mask. Then it is gone, or runs on, or sleeps in a call that we never make. */
+static bool has_left_handler(pid_t tid, int64_t first_cpu_ns)
 {
-    loans = is_lent ? loans + 1 : (int)larger(loans - 1, 0); /* a fork in between resets it */
-    if (!is_lent) {
-        handler_claim_signal();
-        return;
-    }
-    Thread *own = thread_with_tid(own_tid());
-    if (own)
-        thread_check_mask(own);
-    threads_set_signal_is_ours(false);
-    struct sigaction current;
-    if (sigaction(SAMPLE_SIGNAL, NULL, &current) != 0 || !is_installed(&current))
-        return;
-    bool program_has_one_waiting = signal_waits_here();
-    /* Either also discards it where it is pending. */
-    signal(SAMPLE_SIGNAL, program_ignores_signal ? SIG_IGN : SIG_DFL);
-    if (program_has_one_waiting)
-        kill(getpid(), SAMPLE_SIGNAL);
+    int64_t cpu_ns = read_clock(thread_clock(tid, CPU_EXACT));
+    if (tid == own_tid() || cpu_ns < 0 || cpu_ns - first_cpu_ns > LONGEST_SAMPLE)
+        return true;
+    long call = sleeping_call(tid).number;
+    return call >= 0 && call != SYS_process_vm_readv && call != SYS_pread64 &&
+           call != SYS_getrusage && call != SYS_clock_gettime;
 }
 
-bool handler_stands_in_for_ignoring(void) { return program_ignores_signal; }
-
-void handler_distrust_states(void)
+/* There is no time-out. The handler takes no lock, so it ends as soon as its thread has a core. */
+static void await_workspace(int index)
 {
-    atomic_store(&states_may_be_freed, true);
-    uint64_t running = atomic_load(&walks_in_use);
     const struct timespec pause = as_timespec(100 * MICROSECOND);
-    for (int64_t deadline = now_ns() + SECOND; running && now_ns() < deadline;) {
+    pid_t watched = 0;
+    int64_t first_cpu_ns = 0, next_check_ns = now_ns() + LONGEST_SAMPLE;
+    while (atomic_load(&workspaces_in_use) >> index & 1) {
         nanosleep(&pause, NULL);
-        running &= atomic_load(&walks_in_use);
+        pid_t tid = LOAD(workspaces[index].tid);
+        if (now_ns() < next_check_ns || !tid)
+            continue;
+        next_check_ns = now_ns() + LONGEST_SAMPLE / 10;
+        if (tid != watched)
+            first_cpu_ns = read_clock(thread_clock(watched = tid, CPU_EXACT));
+        if (has_left_handler(tid, first_cpu_ns))
+            return;
     }
 }
 
 void handler_await_others(void)
 {
-    const struct timespec pause = as_timespec(100 * MICROSECOND);
-    for (int64_t deadline = now_ns() + 5 * SECOND; handlers_running > 0 && now_ns() < deadline;)
-        nanosleep(&pause, NULL);
+    for (uint64_t used = atomic_load(&workspaces_in_use); used; used &= used - 1)
+        await_workspace(__builtin_ctzll(used));
+}
+
+void handler_distrust_states(void)
+{
+    atomic_store(&states_may_be_freed, true);
+    handler_await_others();
 }
 
 void handler_forget_others(void)
 {
-    atomic_store(&handlers_running, 0);
-    atomic_store(&walks_in_use, 0);
+    atomic_store(&workspaces_in_use, 0);
+    signal_calls_forget_others();
+    signal_stacks_forget_others();
 }
 
 void handler_reset(void)
 {
     STORE(frameless_cpu_ns, 0);
-    loans = 0;
+    disposition_reset();
+    main_wakeup_reset();
+    signal_calls_follow_process();
     pools_forget();
 }
 

@@ -1,18 +1,13 @@
-/* The signal handler, which takes the CPU samples, and who owns its signal. */
+/* The signal handler's work, which is to take the CPU samples. */
 #ifndef SCALEPROF_HANDLER_H
 #define SCALEPROF_HANDLER_H
 
-#include "threads.h"
+#include "disposition.h"
 
-/* With the threads' lock. Installs the handler unless the program has one of its own, and starts
- * or stops the timers to match. */
-void handler_claim_signal(void);
+#include <ucontext.h>
 
-/* With the threads' lock. While the signal is lent, nothing of ours is installed or pending. */
-void handler_lend_signal(bool is_lent);
-
-/* Whether the program has set the signal to be ignored, which lending it brings back. */
-bool handler_stands_in_for_ignoring(void);
+/* In a signal handler, with every signal blocked. False if the signal is not from our timers. */
+bool handler_take_sample(const siginfo_t *signal, ucontext_t *context);
 
 /* Before finalization frees the states of threads that may still be running. From here on the
  * handler reads nothing directly. */
@@ -21,7 +16,7 @@ void handler_distrust_states(void);
 /* In a forked child, where the parent's other handlers will never finish. */
 void handler_forget_others(void);
 
-/* Once no thread is listed. Handlers that start later touch nothing. */
+/* Returns once the handlers that are running now have ended. */
 void handler_await_others(void);
 
 /* Begins the accounts of a new spool. */

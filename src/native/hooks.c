@@ -8,12 +8,13 @@
 #include "foreign_calls.h"
 #include "hooks.h"
 #include "loads.h"
+#include "signal_calls.h"
 #include "task_registry.h"
 #include "tasks.h"
 #include "thread_entry.h"
 #include "type_slots.h"
 
-static Wrapper with_new_module_hooked;
+static Wrapper with_new_module_hooked, with_library_followed;
 
 /* Those that this interpreter lacks are skipped. */
 #define HOOKS(HOOK)                                           \
@@ -41,7 +42,7 @@ static Wrapper with_new_module_hooked;
     HOOK(builtins, compile, with_compilation_reported)        \
     HOOK(_imp, _fix_co_filename, with_cached_module_reported) \
     HOOK(_imp, exec_builtin, with_new_module_hooked)          \
-    HOOK(_imp, exec_dynamic, with_new_module_hooked)
+    HOOK(_imp, exec_dynamic, with_library_followed)
 
 typedef struct {
     PyCFunctionObject *function; /* NULL while it is not redirected */
@@ -146,6 +147,12 @@ static PyObject *with_new_module_hooked(Call call)
     return result;
 }
 
+static PyObject *with_library_followed(Call call)
+{
+    signal_calls_follow_libraries();
+    return with_new_module_hooked(call);
+}
+
 void hooks_install(void)
 {
     PyObject *modules = thread_entry_init() ? PyDict_Values(PyImport_GetModuleDict()) : NULL;
@@ -153,6 +160,7 @@ void hooks_install(void)
         hook_module(PyList_GET_ITEM(modules, i));
     Py_XDECREF(modules);
     PyErr_Clear();
+    signal_calls_follow_libraries();
 }
 
 void hooks_remove(void)
@@ -174,4 +182,5 @@ void hooks_remove(void)
     task_registry_close();
     code_lifetimes_unwatch();
     PyErr_Clear();
+    signal_calls_release();
 }

@@ -22,6 +22,20 @@ bool own_mask_blocks_signal(void)
     return pthread_sigmask(SIG_BLOCK, NULL, &mask) == 0 && sigismember(&mask, SAMPLE_SIGNAL) == 1;
 }
 
+KernelMask kernel_mask_of(const sigset_t *set)
+{
+    KernelMask mask;
+    memcpy(&mask, set, sizeof mask);
+    return mask;
+}
+
+KernelMask own_mask_exchange(KernelMask mask)
+{
+    KernelMask before = 0;
+    syscall(SYS_rt_sigprocmask, SIG_SETMASK, &mask, &before, sizeof mask);
+    return before;
+}
+
 bool signal_waits_here(void)
 {
     sigset_t pending;
@@ -97,4 +111,17 @@ bool seems_to_block_signal(pid_t tid)
     long switches;
     return awaits_signals(sleeping_call(tid).number) || read_status(tid, &switches).is_blocked ||
            awaits_signals(sleeping_call(tid).number);
+}
+
+static void look_at_sleeper(void *pointer)
+{
+    Question *question = pointer;
+    question->answer.is_blocked = seems_to_block_signal(question->tid);
+}
+
+bool sleeps_with_signal_open(pid_t tid)
+{
+    Question question = {.tid = tid};
+    errand_run(look_at_sleeper, &question);
+    return !question.answer.is_blocked;
 }

@@ -7,6 +7,7 @@
 #include "discovery.h"
 #include "errands.h"
 #include "fine_timers.h"
+#include "main_wakeup.h"
 #include "memory_file.h"
 #include "observer.h"
 #include "own_threads.h"
@@ -111,6 +112,8 @@ static void visit_threads(void)
             calm_from_ns = last_round_ns + CALM_AFTER;
         if (sighting == FROM_WAIT_TO_WAIT && LOAD(spool->times_waits_closely))
             close_rounds_until_ns = last_round_ns + CLOSE_ROUNDS_LAST;
+        if (thread_in_slot(slot))
+            main_wakeup_visit(thread);
         if (thread_in_slot(slot) && thread_follow_native_mask(thread)) {
             handler_lend_signal(true); /* to be rid of the stuck signal */
             handler_lend_signal(false);

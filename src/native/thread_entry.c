@@ -1,8 +1,9 @@
 #include "thread_entry.h"
 
 #include "basics.h"
+#include "disposition.h"
 #include "sampler.h"
-#include "threads.h"
+#include "signal_stacks.h"
 
 enum { SMALL_STACK = 256 << 10, SIGNAL_STACK = 64 << 10 };
 
@@ -18,8 +19,10 @@ typedef struct {
 static void *add_signal_stack(void)
 {
     stack_t stack = {.ss_sp = malloc(SIGNAL_STACK), .ss_size = SIGNAL_STACK};
-    if (stack.ss_sp)
-        sigaltstack(&stack, NULL);
+    if (stack.ss_sp && sigaltstack(&stack, NULL) == 0 && !signal_stacks_are_required()) {
+        signal_stacks_require();
+        handler_claim_signal();
+    }
     return stack.ss_sp;
 }
 

@@ -187,7 +187,8 @@ int64_t thread_observe(Thread *thread, int64_t cpu_ns)
     int64_t ran = larger(cpu_ns - thread->observed_cpu_ns, 0);
     thread->observed_cpu_ns = cpu_ns;
     observed_cpu_ns += ran;
-    if (!thread->is_armed && ran > 0) {
+    if (!thread->is_armed && ran > 0 &&
+        !(thread_lacks_timer(thread) && thread_is_spared_signals(thread))) {
         Loss cause = thread->blocks_signal        ? LOSS_SIGNAL_BLOCKED
                      : thread_lacks_timer(thread) ? LOSS_NO_TIMER
                                                   : LOSS_SIGNAL_TAKEN;

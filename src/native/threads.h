@@ -44,6 +44,8 @@ typedef struct {
     /* Under the lock */
     bool has_timer, is_armed, blocks_signal;
     bool is_held; /* while it changes its own mask */
+    bool lacks_signal_stack; /* its alternate stack is too small for our signal */
+    int stack_changes;       /* calls under way that may install such a stack */
     timer_t timer;
     void *fine_timer;
     int64_t fine_since_cpu_ns;
@@ -52,6 +54,8 @@ typedef struct {
     int64_t mask_read_cpu_ns; /* its CPU clock when its mask was last read */
     int64_t run_delay_ns, delay_read_ns, crowded_until_ns; /* for run_delays.c */
     int64_t scanned_cpu_ns; /* its CPU clock when pools.c last read its machine stack */
+    uint64_t seen_running_at; /* the stack of its last sample from outside, or NO_STACK */
+    bool was_seen_in_native_code;
     bool stands_with_gil;
     uint64_t standing_at; /* the stack on which the observer last saw it wait, or NO_STACK */
     /* The thread's own handler's, even with no timer armed: a signal may still be on its way */
@@ -63,6 +67,7 @@ typedef struct {
     /* Shared */
     SharedMark skipped;                   /* all that has passed with the timer disarmed */
     SharedMark sampled_less_skipped;      /* from the handler, for thread_last_sampled */
+    _Atomic size_t signal_stack_size;     /* as last seen; 0 with no alternate stack */
     _Atomic int64_t fine_period_ns;       /* 0 with no fine timer */
     _Atomic int64_t signalled_cpu_ns;     /* its CPU clock when the handler last ran */
     _Atomic int64_t frameless_cpu_ns;     /* of a foreign thread, between its calls of Python */

@@ -3,7 +3,9 @@
 #include "basics.h"
 #include "fine_timers.h"
 #include "settings.h"
+#include "signal_stacks.h"
 #include "spool.h"
+#include "waits.h"
 
 #ifndef sigev_notify_thread_id
 #define sigev_notify_thread_id _sigev_un._tid
@@ -58,12 +60,16 @@ static void create_timer(Thread *thread)
 
 void timer_add(Thread *thread)
 {
+    signal_stack_look_up(thread);
     if (signal_is_ours)
         create_timer(thread);
 }
 
 void timer_remove(Thread *thread)
 {
+    int64_t unseen_ns = thread->observed_cpu_ns - thread->seen_from_outside.cpu_ns;
+    if (thread->seen_from_outside.wall_ns && !waits_end_sampling(thread) && thread->blocks_signal)
+        ADD(spool->lost_cpu_ns[LOSS_SIGNAL_BLOCKED], larger(unseen_ns, 0));
     fine_timer_remove(thread);
     if (thread->has_timer)
         timer_delete(thread->timer);
@@ -72,21 +78,39 @@ void timer_remove(Thread *thread)
 
 void timer_update(Thread *thread)
 {
-    bool wanted = thread->has_timer && signal_is_ours && !thread->blocks_signal;
+    thread->lacks_signal_stack = signal_stack_is_too_small(thread);
+    bool wanted = thread->has_timer && signal_is_ours && !thread->blocks_signal &&
+                  !thread->lacks_signal_stack;
     if (wanted == thread->is_armed)
         return;
     Mark now = thread_read_clocks(thread);
-    if (wanted) /* what ran unsampled must not land on the next line that is sampled */
-        thread_skip(thread, thread->disarmed, now);
-    else
+    if (wanted) {
+        /* What ran unsampled must not land on the next line that is sampled, unless it was so brief
+         * that the observer, which stood in, never saw it. */
+        bool stood_in = thread->seen_from_outside.cpu_ns == thread->disarmed.cpu_ns &&
+                        thread->seen_from_outside.wall_ns;
+        if (waits_end_sampling(thread) || !stood_in)
+            thread_skip(thread, thread->disarmed, now);
+    } else {
         thread->disarmed = now;
+        if (signal_is_ours && thread_is_spared_signals(thread))
+            thread->seen_from_outside = now;
+    }
     thread->is_armed = wanted;
     set_timer(thread, wanted && !thread->is_held); /* else thread_follow_mask starts it */
 }
 
+/* Threads block every signal so that those for the process go to the main one, as does the thread
+ * of multiprocessing that hands over a data loader's tensors. */
+bool thread_is_spared_signals(const Thread *thread)
+{
+    return thread->blocks_signal ? thread->tid != getpid() : thread->lacks_signal_stack;
+}
+
 bool thread_lacks_timer(const Thread *thread)
 {
-    return !thread->has_timer && signal_is_ours && !thread->blocks_signal;
+    bool is_refused = !thread->has_timer && !thread->blocks_signal;
+    return signal_is_ours && (is_refused || thread_is_spared_signals(thread));
 }
 
 void thread_set_fine_timer(Thread *thread, void *timer, int64_t period_ns)
@@ -173,6 +197,8 @@ static bool has_missed_signals(const Thread *thread)
 
 bool thread_follow_native_mask(Thread *thread)
 {
+    if (signal_stack_is_modest(LOAD(thread->signal_stack_size)))
+        timer_update(thread); /* the handler may have seen it first */
     int64_t known_at_ns = larger(thread->mask_read_cpu_ns, LOAD(thread->signalled_cpu_ns));
     if (thread->is_held ||
         thread->observed_cpu_ns - known_at_ns < LONGEST_SIGNAL_SILENCE ||

@@ -12,7 +12,14 @@ int64_t timer_slowness_ns(void); /* how much later than by default a signal can 
 
 /* Timers run only while our handler is installed and their thread lets the signal through. */
 void threads_set_signal_is_ours(bool is_ours);
-bool thread_lacks_timer(const Thread *thread); /* only because the kernel has refused it one */
+
+/* Whether the observer samples it from outside: the kernel has refused it a timer, or it is
+ * spared signals. */
+bool thread_lacks_timer(const Thread *thread);
+
+/* Its alternate stack is too small, or it blocks the signal and is not the main thread. */
+bool thread_is_spared_signals(const Thread *thread);
+
 void thread_set_fine_timer(Thread *thread, void *timer, int64_t period_ns);
 void thread_hold_timer(Thread *own);  /* before a change of mask */
 void thread_follow_mask(Thread *own); /* after it */

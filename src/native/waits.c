@@ -2,7 +2,9 @@
 #include "waits.h"
 
 #include "basics.h"
+#include "errands.h"
 #include "spool.h"
+#include "task_files.h"
 #include "timers.h"
 #include "weights.h"
 
@@ -44,6 +46,40 @@ static uint64_t find_wait(Thread *thread, int64_t wall_ns, int64_t cpu_ns, bool 
     return walk_name_stack(&walk) == LOOKUP_OK ? walk.stack : NO_STACK;
 }
 
+typedef struct {
+    pid_t tid;
+    bool is_ready;
+} Readiness;
+
+static void read_readiness(void *pointer)
+{
+    Readiness *readiness = pointer;
+    readiness->is_ready = sleeping_call(readiness->tid).number < 0;
+}
+
+static bool is_ready_to_run(pid_t tid)
+{
+    Readiness readiness = {.tid = tid};
+    return errand_run(read_readiness, &readiness) && readiness.is_ready;
+}
+
+/* Charges the time since its last sample from outside to where it was last seen. */
+static void report_from_outside(Thread *thread, Mark now)
+{
+    Mark *before = &thread->seen_from_outside;
+    Weight weight = weight_by_ticks(now.cpu_ns - before->cpu_ns, *before, now);
+    SampleRecord record = {
+        .time_ns = now.wall_ns,
+        .stack = thread->seen_running_at,
+        .thread = thread->number,
+        .flags = SAMPLE_FAULTED | (thread->was_seen_in_native_code ? SAMPLE_NATIVE : 0),
+        .user_ns = weight.user_ns,
+        .system_ns = weight.system_ns,
+    };
+    if (now.cpu_ns > before->cpu_ns && spool_write(RECORD_SAMPLE, &record, sizeof record))
+        *before = now;
+}
+
 /* For a thread with no timer. It may be running, so the walk may be torn or a little late. */
 static void sample_from_outside(Thread *thread, int64_t ran)
 {
@@ -52,21 +88,25 @@ static void sample_from_outside(Thread *thread, int64_t ran)
         *before = now;
         before->cpu_ns -= ran;
     }
+    /* One that stands still in native code may have had to give its core to the observer. */
     if (!finds_frames(thread, LOAD(thread->state)) ||
-        (!walk.holds_gil && has_not_run_since(thread, now.cpu_ns)) ||
+        (!walk.holds_gil && has_not_run_since(thread, now.cpu_ns) &&
+         (ran < MILLISECOND || !is_ready_to_run(thread->tid))) ||
         walk_name_stack(&walk) != LOOKUP_OK)
         return; /* the next sample carries this time */
-    Weight weight = weight_by_ticks(now.cpu_ns - before->cpu_ns, *before, now);
-    SampleRecord record = {
-        .time_ns = now.wall_ns,
-        .stack = walk.stack,
-        .thread = thread->number,
-        .flags = SAMPLE_FAULTED | (!walk.holds_gil || walk.sites[0].is_call ? SAMPLE_NATIVE : 0),
-        .user_ns = weight.user_ns,
-        .system_ns = weight.system_ns,
-    };
-    if (now.cpu_ns > before->cpu_ns && spool_write(RECORD_SAMPLE, &record, sizeof record))
-        *before = now;
+    thread->seen_running_at = walk.stack;
+    thread->was_seen_in_native_code = !walk.holds_gil || walk.sites[0].is_call;
+    report_from_outside(thread, now);
+}
+
+bool waits_end_sampling(Thread *thread)
+{
+    if (thread->seen_running_at && thread->seen_from_outside.wall_ns)
+        report_from_outside(thread, thread_read_clocks(thread));
+    bool has_sampled = thread->seen_running_at != NO_STACK;
+    thread->seen_running_at = NO_STACK;
+    thread->seen_from_outside.wall_ns = 0;
+    return has_sampled;
 }
 
 Sighting waits_visit(Thread *thread, bool reports_open_wait)
@@ -89,7 +129,7 @@ Sighting waits_visit(Thread *thread, bool reports_open_wait)
     }
 
     if (!thread_lacks_timer(thread))
-        thread->seen_from_outside.wall_ns = 0;
+        waits_end_sampling(thread);
     else if (ran > 0)
         sample_from_outside(thread, ran);
 

@@ -6,6 +6,7 @@
 #include "observer.h"
 #include "sampler.h"
 #include "settings.h"
+#include "signal_calls.h"
 #include "thread_entry.h"
 #include "timers.h"
 
@@ -44,8 +45,11 @@ PyObject *with_thread_entry(Call call)
 PyObject *without_observer(Call call)
 {
     pid_t pid = getpid();
+    signal_calls_before_fork();
     observer_pause();
     PyObject *result = perform(call);
+    if (getpid() == pid)
+        signal_calls_after_fork();
     observer_resume(sampler_is_running() && getpid() != pid);
     return result;
 }
@@ -99,33 +103,11 @@ static void with_own_thread(void (*action)(Thread *))
     threads_unlock();
 }
 
-/* The thread that hands a data loader's tensors over blocks every signal, only so that those for
- * the process go elsewhere. It runs nothing of the program's, so none can tell if ours is open. */
-static bool is_resource_sharer_starting(void)
-{
-    static const char file_name[] = "/multiprocessing/resource_sharer.py";
-    PyFrameObject *frame = PyEval_GetFrame(); /* signal.pthread_sigmask */
-    PyFrameObject *caller = frame ? PyFrame_GetBack(frame) : NULL;
-    PyCodeObject *code = caller ? PyFrame_GetCode(caller) : NULL;
-    PyObject *ending = code ? PyUnicode_FromString(file_name) : NULL;
-    bool is_it = ending && PyUnicode_Tailmatch(code->co_filename, ending, 0, PY_SSIZE_T_MAX, 1) > 0;
-    Py_XDECREF(ending);
-    Py_XDECREF(code);
-    Py_XDECREF(caller);
-    PyErr_Clear();
-    return is_it;
-}
-
 /* A blocked signal of ours would show in sigpending and end a sigwait. */
 PyObject *with_mask_followed(Call call)
 {
-    bool was_open = !own_mask_blocks_signal();
     with_own_thread(thread_hold_timer);
     PyObject *result = perform(call);
-    if (result && was_open && own_mask_blocks_signal() && is_resource_sharer_starting()) {
-        sigset_t ours = sample_signal_alone();
-        pthread_sigmask(SIG_UNBLOCK, &ours, NULL);
-    }
     with_own_thread(thread_follow_mask);
     return result;
 }

@@ -1,0 +1,261 @@
+#include "disposition.h"
+
+#include <dlfcn.h>
+#include <stdarg.h>
+
+#include "basics.h"
+#include "elf_image.h"
+#include "sampler.h"
+#include "signal_calls.h"
+#include "signal_stacks.h"
+#include "timers.h"
+
+/* The process whose calls are followed. A child of vfork shares our memory, but not its id. */
+static _Atomic pid_t followed_pid;
+
+static bool lock_if_followed(void)
+{
+    bool is_followed = LOAD(followed_pid) == getpid();
+    if (is_followed)
+        threads_lock();
+    return is_followed;
+}
+
+static void count_stack_change(int step)
+{
+    threads_lock();
+    Thread *own = thread_with_tid(own_tid());
+    if (own) {
+        own->stack_changes = (int)larger(own->stack_changes + step, 0);
+        signal_stack_look_up(own);
+        timer_update(own);
+    } else if (step < 0) {
+        signal_stack_remember();
+    }
+    threads_unlock();
+}
+
+void signal_calls_before_stack_change(void) { count_stack_change(1); }
+void signal_calls_after_stack_change(void) { count_stack_change(-1); }
+
+void signal_calls_before_stack_handler(void)
+{
+    if (!signal_stacks_expect_handler() || !lock_if_followed())
+        return;
+    for (int slot = 0; slot < threads_slot_count(); slot++)
+        if (thread_in_slot(slot))
+            timer_update(thread_in_slot(slot));
+    threads_unlock();
+}
+
+/* ---- The hooks. They may be called in a signal handler, so the usual call takes no lock. ---- */
+
+static int hooked_sigaltstack(const stack_t *stack, stack_t *old)
+{
+    int saved_errno = errno;
+    stack_t copy;
+    bool matters = stack && LOAD(followed_pid) == getpid() &&
+                   safe_read(&copy, stack, sizeof copy) &&
+                   ((!(copy.ss_flags & SS_DISABLE) && signal_stack_is_modest(copy.ss_size)) ||
+                    signal_stack_is_modest(own_signal_stack_size()));
+    if (matters)
+        signal_calls_before_stack_change();
+    int result = sigaltstack(stack, old);
+    saved_errno = result == 0 ? saved_errno : errno;
+    if (matters)
+        signal_calls_after_stack_change();
+    errno = saved_errno;
+    return result;
+}
+
+static int hooked_sigaction(int number, const struct sigaction *action, struct sigaction *old)
+{
+    if (action && action->sa_flags & SA_ONSTACK && action->sa_handler != SIG_DFL &&
+        action->sa_handler != SIG_IGN) {
+        int saved_errno = errno;
+        signal_calls_before_stack_handler();
+        errno = saved_errno;
+    }
+    return number == SAMPLE_SIGNAL ? disposition_exchange(action, old)
+                                   : sigaction(number, action, old);
+}
+
+static sighandler_t hooked_signal(int number, sighandler_t handler)
+{
+    if (number != SAMPLE_SIGNAL || handler == SIG_ERR)
+        return signal(number, handler);
+    struct sigaction action = {.sa_mask = sample_signal_alone(), .sa_flags = SA_RESTART}, old;
+    action.sa_handler = handler;
+    return disposition_exchange(&action, &old) == 0 ? old.sa_handler : SIG_ERR;
+}
+
+#ifdef __GLIBC__
+#define FOUR_FROM(words, first) words[first], words[first + 1], words[first + 2], words[first + 3]
+
+/* The first signal on a small fiber may already find no room. */
+static void hooked_makecontext(ucontext_t *fiber, void (*function)(void), int count, ...)
+{
+    enum { SMALL_FIBER = 32 << 10 };
+    int saved_errno = errno;
+    if (fiber->uc_stack.ss_size <= SMALL_FIBER && LOAD(followed_pid) && thread_own()) {
+        signal_stack_provide();
+        if (!signal_stacks_are_required() && lock_if_followed()) {
+            signal_stacks_require();
+            handler_claim_signal();
+            threads_unlock();
+        }
+    }
+    errno = saved_errno;
+
+    long words[24] = {0}; /* as glibc reads them */
+    va_list arguments;
+    va_start(arguments, count);
+    for (int i = 0; i < count && i < (int)Py_ARRAY_LENGTH(words); i++)
+        words[i] = va_arg(arguments, long);
+    va_end(arguments);
+    makecontext(fiber, function, count, FOUR_FROM(words, 0), FOUR_FROM(words, 4),
+                FOUR_FROM(words, 8), FOUR_FROM(words, 12), FOUR_FROM(words, 16),
+                FOUR_FROM(words, 20));
+}
+#endif
+
+/* ---- Pointing libraries at them ---- */
+
+static const struct {
+    const char *name;
+    void *real, *hook;
+} calls[] = {
+    {"sigaltstack", sigaltstack, hooked_sigaltstack},
+    {"sigaction", sigaction, hooked_sigaction},
+    {"signal", signal, hooked_signal},
+#ifdef __GLIBC__
+    {"makecontext", makecontext, hooked_makecontext},
+#endif
+};
+
+/* One round over the loaded images. */
+typedef struct {
+    bool installs;
+    unsigned long long loads; /* ever, as it began */
+    size_t index;
+} Round;
+
+static _Atomic size_t images_followed;
+static _Atomic unsigned long long unloads_seen;
+
+/* Counts both. A child that was forked during a round would hang in its next dlopen. */
+enum { FORK = 1 << 16 };
+static _Atomic int rounds_and_forks;
+
+/* A forked child leaves its parent's hooks in place, as it may never get the linker's lock. */
+static _Atomic pid_t rewriting_pid;
+
+static uintptr_t choose(Slot slot, void *round)
+{
+    bool installs = ((const Round *)round)->installs;
+    for (size_t i = 0; i < Py_ARRAY_LENGTH(calls); i++) {
+        if (LOAD(*slot.place) == (uintptr_t)(installs ? calls[i].real : calls[i].hook) ||
+            (installs && slot.unbound_name && strcmp(slot.unbound_name, calls[i].name) == 0))
+            return (uintptr_t)(installs ? calls[i].hook : calls[i].real);
+    }
+    return 0;
+}
+
+/* Most libraries make none of these calls, and a large one has 100,000 slots. */
+static bool may_make_calls(const Image *image)
+{
+    /* The symbols that it imports are those before the first hashed one. */
+    uint32_t imports = image->gnu_hash   ? image->gnu_hash[1]
+                       : image->old_hash ? image->old_hash[1]
+                                         : 0;
+    bool imports_one = false;
+    for (size_t i = 0; i < Py_ARRAY_LENGTH(calls); i++) {
+        if (image_definition(image, calls[i].name))
+            return false; /* the C library, or what was preloaded in its place */
+        for (uint32_t index = 1; index < imports && !imports_one; index++)
+            imports_one = strcmp(image->names + image->symbols[index].st_name, calls[i].name) == 0;
+    }
+    return imports_one;
+}
+
+static int read_loads(struct dl_phdr_info *loaded, size_t Py_UNUSED(size), void *round)
+{
+    ((Round *)round)->loads = loaded->dlpi_adds;
+    return 1;
+}
+
+static int rewrite_image(struct dl_phdr_info *loaded, size_t Py_UNUSED(size), void *pointer)
+{
+    Round *round = pointer;
+    if (loaded->dlpi_adds != round->loads)
+        return 1;
+    if (atomic_exchange(&unloads_seen, loaded->dlpi_subs) != loaded->dlpi_subs || !round->installs)
+        images_followed = 0;
+    if (round->index++ < images_followed)
+        return 0;
+    images_followed += round->installs;
+    Image image;
+    /* The interpreter's own calls are known through the built-ins that make them. */
+    if (image_read(&image, loaded) && !image_holds(&image, (uintptr_t)calls) &&
+        !image_holds(&image, (uintptr_t)PyEval_EvalCode) && may_make_calls(&image))
+        image_rewrite_slots(&image, choose, round);
+    return 0;
+}
+
+/* An image is listed before it is relocated, and dladdr waits for a load that is under way. If
+ * another begins after that, the round ends early. */
+static bool try_to_rewrite_images(bool installs)
+{
+    Round round = {.installs = installs};
+    dl_iterate_phdr(read_loads, &round);
+    dladdr(&round, &(Dl_info){0});
+    return dl_iterate_phdr(rewrite_image, &round) == 0;
+}
+
+/* The dynamic linker's lock may be held by a Python callback, as of threadpoolctl, so the GIL is
+ * let go. Whatever a round misses, the next one catches up with. */
+static void rewrite_images(bool installs)
+{
+    enum { ATTEMPTS = 20 };
+    Py_BEGIN_ALLOW_THREADS
+    if (atomic_fetch_add(&rounds_and_forks, 1) < FORK)
+        for (int attempt = 0; attempt < ATTEMPTS && !try_to_rewrite_images(installs); attempt++) {
+        }
+    atomic_fetch_sub(&rounds_and_forks, 1);
+    Py_END_ALLOW_THREADS
+}
+
+void signal_calls_before_fork(void)
+{
+    if (atomic_fetch_add(&rounds_and_forks, FORK) % FORK == 0)
+        return;
+    Py_BEGIN_ALLOW_THREADS
+    while (atomic_load(&rounds_and_forks) % FORK != 0)
+        nanosleep(&(struct timespec){.tv_nsec = 100 * MICROSECOND}, NULL);
+    Py_END_ALLOW_THREADS
+}
+
+void signal_calls_after_fork(void) { atomic_fetch_sub(&rounds_and_forks, FORK); }
+
+void signal_calls_forget_others(void) { atomic_store(&rounds_and_forks, 0); }
+
+void signal_calls_follow_libraries(void)
+{
+    if (!sampler_is_running())
+        return;
+    threads_lock();
+    handler_claim_signal();
+    threads_unlock();
+    count_stack_change(0);
+    STORE(rewriting_pid, getpid());
+    rewrite_images(true);
+}
+
+void signal_calls_follow_process(void) { STORE(followed_pid, getpid()); }
+
+void signal_calls_release(void)
+{
+    STORE(followed_pid, 0);
+    if (atomic_exchange(&rewriting_pid, 0) == getpid())
+        rewrite_images(false);
+}
