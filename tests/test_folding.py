@@ -312,6 +312,17 @@ def test_a_pools_time_follows_a_stack_that_turns_out_hot(job):
     assert job.line(9).helper_s == pytest.approx(0.4)
 
 
+def test_a_stack_that_turns_out_hot_goes_on_blocking_its_loop(job):
+    main = job.main
+    main.sample(job.path(SLEEPS))
+    main.search(500)
+    stack = main.name(job.path(SLEEPS))
+    main.write(Kind.TASKS, "IIQQ", spool.TASKS_WAIT, 1, stack, 0)
+    for _ in range(200):
+        main.wait(stack, 5)
+    assert job.line(SLEEPS).loop_blocked_s == pytest.approx(1, abs=0.02)
+
+
 @pytest.mark.parametrize("file", ["<made {}>", "<string>", "job.py"])
 def test_rare_generated_code_shares_one_line_and_hot_code_keeps_its_own(job, file):
     def made(number):
@@ -326,7 +337,7 @@ def test_rare_generated_code_shares_one_line_and_hot_code_keeps_its_own(job, fil
     samples = {line.function: line.samples for line in profile.lines}
     assert len(samples) < (300 if file == "job.py" else 40)
     assert sum(samples.values()) == 6100
-    assert samples["made1000"] >= 98
+    assert samples["made1000"] == 97  # it takes four samples to be hot
     assert samples[RARE_GENERATED_CODE] > 5700
     assert len(job.table.definitions) < 300
 

@@ -23,7 +23,7 @@ from profiles import (
     unknown_profile,
 )
 
-from scaleprof._landmarks import BRIEF_CALLS
+from scaleprof._landmarks import BRIEF_CALLS, RARE_CALLS, RECURSIVE_CALLS
 from scaleprof._model import Finding, Kernel
 from scaleprof._page.environment import file_text
 from scaleprof._page.render import render_html
@@ -331,6 +331,28 @@ def test_brief_calls_are_named_once_and_without_a_number(open_page):
     page = open_page(job.finished())
     assert places(page) == [BRIEF_CALLS]
     assert list(boxes(page)) == ["all", BRIEF_CALLS]
+
+
+@pytest.mark.parametrize(
+    ("fold", "is_lower_bound"), [(RARE_CALLS, True), (RECURSIVE_CALLS, False), (BRIEF_CALLS, False)]
+)
+def test_a_time_with_calls_that_folded_frames_may_hide_is_a_lower_bound(
+    open_page, fold, is_lower_bound
+):
+    job = JobBuilder()
+    main = job.process("main")
+    job.spend(main, 37, "folded:calls", 12, python_s=2.0)
+    job.spend(main, 37, 13, python_s=1.0)
+    folded, other = job.profile.frames[1], job.profile.frames[-1]
+    folded.file = folded.function = fold
+    other.function = "other"
+    profile = job.finished()
+    for line in profile.lines:
+        line.function = "other" if line.line == 13 else "train"
+    page = open_page(profile)
+    cells = page.locator('#functions-table [data-label="With calls"]').all_text_contents()
+    assert [text.startswith("\u2265") for text in cells] == [False, is_lower_bound]
+    assert fold in boxes(page)
 
 
 def odd_sources():

@@ -20,15 +20,16 @@ _ROOM_PER_OWN_LINE, _ROOM_PER_LIBRARY_LINE = 16, 2
 _MOST_ROOM = 100_000  # some 40 MB
 _ROOM_FOR_GENERATED_UNITS = 64
 
-_LEAST_HOT_S = 0.011  # three samples at the default rate
+_LEAST_HOT_S = 0.015  # four samples at the default rate
+_HALF_LIFE = 40  # in thresholds, so a candidate needs about 1% of the time that is folded
 _NODES_PER_DOUBLING, _UNITS_PER_DOUBLING = 2000, 32
 _USUAL_NODES = 40  # a stack that needs more must be hotter in proportion
-_LEAST_NODES = 8  # a stack's costs take as much memory as several nodes
+_LEAST_NODES = 16  # a stack's costs take as much memory as several nodes
 _MOST_CANDIDATES = 2048
 
 
 class _Threshold:
-    """How much time makes a candidate hot.
+    """How much recent time makes a candidate hot.
 
     It doubles whenever a set amount has been admitted. So a run that is ten times as long admits
     at most 3.3 such amounts more, even if it never stops finding hot candidates.
@@ -38,6 +39,14 @@ class _Threshold:
         self._amount_per_doubling = amount_per_doubling
         self._hot_s = _LEAST_HOT_S
         self._seconds: dict[int, float] = {}
+        self._passed_s = 0.0
+
+    def pass_time(self, seconds: float) -> None:
+        """Older time fades, or any candidate would get there in a run that is long enough."""
+        self._passed_s += min(seconds, _LEAST_HOT_S)  # long waits must not crowd out running
+        if self._passed_s >= _HALF_LIFE * self._hot_s:
+            self._passed_s = 0.0
+            self._seconds = {key: so_far / 2 for key, so_far in self._seconds.items()}
 
     def weigh(self, candidate: Hashable, weight_s: float) -> float:
         """Returns its time so far, as a multiple of the threshold."""
@@ -77,6 +86,7 @@ class StackAdmission:
             return self._tree.add(path[-missing:], node), True
         if self._is_hot(path, weight_s):
             return self._tree.add(path[-missing:], node), True
+        self._threshold.pass_time(weight_s)
         return self._place_folded(Forms(path), weight_s), False
 
     def _place_folded(self, forms: Forms, weight_s: float) -> StackNode:
@@ -122,6 +132,7 @@ class UnitAdmission:
     def admits(self, unit: str, weight_s: float = 0.0) -> bool:
         if unit not in self._admitted and len(self._admitted) >= _ROOM_FOR_GENERATED_UNITS:
             if not weight_s or self._threshold.weigh(unit, weight_s) < 1:
+                self._threshold.pass_time(weight_s)
                 return False
             self._threshold.admit(unit, 1)
         self._admitted.add(unit)

@@ -53,6 +53,7 @@ class _Steps:
     blockers: set["_Blocker"] = field(default_factory=set)  # that have computed in it
     cpu_ns: int = 0
     wait: "_Wait | None" = None  # in which the thread stands
+    told_wait: int | None = None  # the id of the last stack that was said to wait in the loop
 
     def take_samples(self) -> list[_Sample]:
         """Those of the step. One in a margin counts if its line was seen within the step."""
@@ -134,6 +135,7 @@ class EventLoops:
             elif kind in (TASKS_WAIT, TASKS_CALLBACK_WAITS):
                 if found := self._cost_at(thread, first, 0.0):
                     self._wait_in_loop(thread, *found, second, kind == TASKS_CALLBACK_WAITS)
+                    self._steps[thread].told_wait = first
             elif kind == TASKS_LOOP:
                 self._watch(thread)
             elif kind == TASKS_LONG_STEP:
@@ -155,6 +157,11 @@ class EventLoops:
             wait.uncounted_s += wait_ns * _NANOSECOND
             wait.count()
             steps.wait = None if has_ended else wait
+
+    def note_move(self, stack: int) -> None:
+        for thread, steps in self._steps.items():
+            if steps.told_wait == stack and (found := self._cost_at(thread, stack, 0.0)):
+                self._blocker(*found).waits_in_loop = True
 
     def note_thread_end(self, thread: int) -> None:
         if thread in self._steps:

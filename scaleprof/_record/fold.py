@@ -92,7 +92,7 @@ class Fold:
         self._stacks = ProcessStacks(table, pid, folder)
         self._threads: dict[int, _Thread] = {}
         self._helpers = HelperCallers(pid, self._stacks.node, self.growth)
-        self._stacks.on_move = self._helpers.note_move
+        self._stacks.on_move = self._note_move
         self._first_sample_ns = 0
         self._standstill = Standstill()
         self._parks = functools.cache(is_parked)
@@ -201,6 +201,11 @@ class Fold:
         group = thread.group if thread else self._group(_OTHER_THREADS, False)
         group.count = max(group.count, 1)
         return node, group.costs[node]
+
+    def _note_move(self, stack: int, old: StackNode, new: StackNode) -> None:
+        """The sampler tells some facts of a stack only once, so they go along to its new form."""
+        self._helpers.note_move(old, new)
+        self._event_loops.note_move(stack)
 
     def _thread_start(self, number: int, flags: int, raw_name: bytes) -> _Thread:
         name = _NUMBER.sub("N", raw_name.rstrip(b"\0").decode(errors="ignore"))

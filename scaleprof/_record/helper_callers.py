@@ -107,7 +107,6 @@ class HelperCallers:
         self._recent.append(stay)
 
     def note_move(self, old: StackNode, new: StackNode) -> None:
-        """A stack is listed in another form from now on, and its libraries are told only once."""
         for address in self._runs_at.get(old, ()):
             self._note_address(new, address)
         if old in self._blocked_in:

@@ -16,7 +16,7 @@ from scaleprof._record.frames import Function, StackNode
 from scaleprof._record.groups import Group
 
 _HOT_SHARE = 0.01
-_HOT_CUT_SHARE = 0.02  # a cut says less than a stack
+_HOT_CUT_SHARE = 0.05  # cuts say little, and how many are hot varies much between runs
 # Up to here, the user's stacks are about as many as their lines, and all are listed whole.
 _FEW_NODES, _FEW_NODES_PER_LINE = 100, 4
 # A caller that is on no more stacks than this tells them from the rest, as a test's own lines do.

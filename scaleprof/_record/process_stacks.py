@@ -62,7 +62,7 @@ class ProcessStacks:
 
     def _reset(self) -> None:
         # Told when a stack's time goes to another node than before.
-        self.on_move: Callable[[StackNode, StackNode], None] = lambda old, new: None
+        self.on_move: Callable[[int, StackNode, StackNode], None] = lambda stack, old, new: None
         self._functions: _Recent[Definition] = _Recent(_LEAST_FUNCTIONS)
         self._whole: _Recent[StackNode] = _Recent(_LEAST_STACKS)
         self._stand_ins: _Recent[StackNode] = _Recent(_LEAST_STACKS)
@@ -132,12 +132,12 @@ class ProcessStacks:
         path, has_all_functions = self._path(frames, weight_s)
         node, is_whole = self._table.stacks.place(path, weight_s)
         before = self._stand_ins.get(stack)
-        if before and before is not node:
-            self.on_move(before, node)
         if is_whole and has_all_functions:
             self._whole.newer[stack] = node
         else:
             self._stand_ins.newer[stack], self._frames[stack] = node, frames
+        if before and before is not node:
+            self.on_move(stack, before, node)
         return node
 
     def _path(self, frames: bytes, weight_s: float) -> tuple[Path, bool]:

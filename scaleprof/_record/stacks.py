@@ -72,6 +72,7 @@ class StackTable:
             self._waiting_texts.append(version.name)
             return Definition(function, None, code, given_file)
         self._needed_texts.add(version.name)
+        self._function_counts[version.name] += 1
         return Definition(function, version, code, given_file)
 
     def share(self, function_id: int, definition: Definition) -> bool:
@@ -79,7 +80,6 @@ class StackTable:
         if definition.function.generated_unit or len(self.definitions) >= _MOST_SHARED_FUNCTIONS:
             return False
         self.definitions[function_id] = definition
-        self._function_counts[definition.function.file] += 1
         return True
 
     def forget_unused_texts(self) -> None:
@@ -139,11 +139,12 @@ class StackTable:
 
     def _generated_unit(self, version: Version, code: Code) -> str | None:
         source, of_function = version.source, f"{version.name}:{code.name}"
-        if version.is_transient or version.name == "<string>":
-            return version.name if source else of_function
-        if self._function_counts[version.name] < _UNCHECKED_FUNCTIONS_PER_FILE:
-            return None
-        return None if source and source.may_define(code) else of_function
+        if source is None and (version.is_transient or version.name == "<string>"):
+            return of_function
+        is_crowded = self._function_counts[version.name] >= _UNCHECKED_FUNCTIONS_PER_FILE
+        if is_crowded and not (source and (code.name == "<module>" or source.may_define(code))):
+            return of_function
+        return version.name if version.is_transient else None
 
 
 def stands_alone(function: Function) -> bool:
