@@ -11,7 +11,7 @@ from operator import attrgetter
 
 from scaleprof._activity import LineKey
 from scaleprof._model import Cost
-from scaleprof._record.folding import CUTS, GAPS, RARE_GENERATED, Forms, Path, Site, StackTree
+from scaleprof._record.folding import CUTS, GAPS, RARE, RARE_GENERATED, Forms, Path, Site, StackTree
 from scaleprof._record.frames import Function, StackNode
 from scaleprof._record.groups import Group
 
@@ -59,12 +59,14 @@ class Listing:
         left = {node: Forms(self._path(node)) for node in shares}
 
         def hot(
-            stacks: Iterable[StackNode], form_of: Callable[[Forms], Path], least: float = _HOT_SHARE
+            stacks: Iterable[StackNode], form_of: Callable[[Forms], Path], is_cut: bool = False
         ) -> list[StackNode]:
-            alike = _by_form({node: left[node] for node in stacks}, form_of).values()
-            return [
-                n for nodes in alike if sum(map(shares.__getitem__, nodes)) >= least for n in nodes
-            ]
+            found = []
+            for form, nodes in _by_form({node: left[node] for node in stacks}, form_of).items():
+                least = _HOT_CUT_SHARE if is_cut or RARE in form else _HOT_SHARE
+                if sum(map(shares.__getitem__, nodes)) >= least:
+                    found += nodes
+            return found
 
         def list_as(stacks: list[StackNode], form_of: Callable[[Forms], Path]) -> None:
             for form, nodes in _by_form({node: left.pop(node) for node in stacks}, form_of).items():
@@ -77,9 +79,9 @@ class Listing:
         list_as(hot(left, without_recursion), without_recursion)
         for count in CUTS:
             # Few stacks pass this first test, which is much quicker than a cut.
-            likely = hot(left, functools.partial(_ends, count=count), _HOT_CUT_SHARE)
+            likely = hot(left, functools.partial(_ends, count=count), is_cut=True)
             cut = functools.partial(Forms.cut, count=count)
-            list_as(hot(likely, cut, _HOT_CUT_SHARE), cut)
+            list_as(hot(likely, cut, is_cut=True), cut)
         for nodes in _by_form(left, lambda forms: forms.cut(0)).values():
             count = _common_length([left[node].without_recursion for node in nodes])
             self._listed |= dict.fromkeys(nodes, self._tree.add(left[nodes[0]].cut(count)))
