@@ -100,12 +100,12 @@ class BlockRecording:
             self._checkpoints.stop()
             return {"profile": None, "text": f"scaleprof failed with {type(error).__name__}"}
 
-    def finish_alone(self) -> None:
-        """The program has died in the block."""
+    def finish_alone(self, warning: str) -> None:
+        """Writes the files of a program that cannot ask for them."""
         if self._outputs:
             profile = self._finish(time.monotonic())
             profile.complete = False
-            profile.warnings.append("The program ended inside the profiled block.")
+            profile.warnings.append(warning)
             self._deliver(profile, screen=None)
 
     def _snapshot(self) -> Profile:

@@ -133,6 +133,9 @@ class Block:
                     "screen": _screen() if self._shows_tables else None,
                 },
             )
+        if self._answer and not self._answer["profile"]:  # as with no descriptor left
+            with contextlib.suppress(OSError):
+                os.kill(self._collector.pid, wire.GIVE_UP_SIGNAL)
         self._cells, Block._last_ended_s = {}, _now_s()
         _sampler().reap_keepers(0 if self._stays else _LONGEST_EXIT_MS)
 
@@ -251,11 +254,11 @@ class Block:
     def _fetch_answer(self, collector: _Collector, ending: Ending) -> None:
         with wire.connect(self._address, collector.patience(_IDLE_S)) as link:
             link.send(ending)
-            self._answer = link.receive()
+            self._answer = answer = link.receive()
             link.send(True)
-            if self._stays:
+            if self._stays and answer["profile"]:
                 Block._staying = collector
-            else:
+            elif not self._stays:
                 link.socket.recv(1)  # until it has exited
 
     def _restore_variables(self) -> None:
@@ -327,7 +330,7 @@ def _own_status() -> dict[str, str]:
 
 def _umask() -> int | None:
     """os.umask cannot read it without changing it for a moment."""
-    with contextlib.suppress(FileNotFoundError, PermissionError, KeyError):  # as after a chroot
+    with contextlib.suppress(OSError, KeyError):  # as after a chroot
         return int(_own_status()["Umask"], 8)
     return None
 

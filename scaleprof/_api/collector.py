@@ -5,6 +5,7 @@ The first block is running already when this starts, so slow imports wait until 
 
 from __future__ import annotations
 
+import _signal  # type: ignore[import-not-found]
 import _socket
 import os
 import time
@@ -28,8 +29,11 @@ class _Program:
         self._started = self._start_time()
 
     def check(self) -> None:
+        """Raises ProcessLookupError, with a warning for the profile, if it will not come again."""
+        if wire.GIVE_UP_SIGNAL in _signal.sigpending():
+            raise ProcessLookupError("The program could not reach the collector to end its block.")
         if self._started is None or self._start_time() != self._started:
-            raise ProcessLookupError("the program has ended")
+            raise ProcessLookupError("The program ended inside the profiled block.")
 
     def accept(self, listener: wire.Socket, patience_s: float = float("inf")) -> wire.Link:
         """Raises OSError if it does not come. Anyone else who connects is turned away."""
@@ -50,10 +54,13 @@ class _Program:
     def _start_time(self) -> bytes | None:
         """None once it has ended, even if nobody has reaped it."""
         try:
+            os.getpgid(self.pid)
             with open(f"/proc/{self.pid}/stat", "rb") as stream:
                 fields = stream.read().rpartition(b")")[2].split()
-        except (FileNotFoundError, ProcessLookupError):
+        except ProcessLookupError:
             return None
+        except OSError:  # /proc may hide it
+            return b""
         return None if fields[0] in b"ZX" and fields[17] == b"1" else fields[19]
 
 
@@ -93,8 +100,8 @@ def _serve(program: _Program, link: wire.Link) -> bool:
 
     try:
         link, ending = _await_ending(program, own)
-    except ProcessLookupError:
-        recording.finish_alone()
+    except ProcessLookupError as reason:
+        recording.finish_alone(str(reason))
         return False
     if ending is None:  # the block was cancelled
         return False

@@ -11,6 +11,7 @@ it imports nothing slow.
 
 from __future__ import annotations
 
+import _signal  # type: ignore[import-not-found]
 import _socket
 import marshal
 import os
@@ -71,6 +72,8 @@ if TYPE_CHECKING:
 
 Socket = _socket.socket
 
+# From a program that cannot connect to end its block. It harms no process that it hits by mistake.
+GIVE_UP_SIGNAL: int = _signal.SIGWINCH
 LINGER_S = 1.0  # for so long a collector that stays waits for the next block
 
 _LENGTH_BYTES, _INT_BYTES = 8, 4

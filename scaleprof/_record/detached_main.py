@@ -11,7 +11,7 @@ def _main() -> None:
     # A scheduler signals all of a job's processes, and the profile is wanted then too.
     for name in ("SIGHUP", "SIGINT", "SIGQUIT", "SIGTERM", "SIGUSR1", "SIGUSR2"):
         _signal.signal(getattr(_signal, name), lambda *_: None)
-    _signal.pthread_sigmask(_signal.SIG_SETMASK, ())
+    _signal.pthread_sigmask(_signal.SIG_SETMASK, [_signal.SIGWINCH])  # the API polls for it
     os.set_inheritable(_GIVEN_DESCRIPTOR, False)
     # Our small matrices need no pool of threads that spin beside the program.
     os.environ.update(OPENBLAS_NUM_THREADS="1", MKL_NUM_THREADS="1", OMP_NUM_THREADS="1")

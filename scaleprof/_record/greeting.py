@@ -1,5 +1,6 @@
 """The socket at which each process of the job hands over its spool."""
 
+import contextlib
 import os
 import socket
 import struct
@@ -99,6 +100,8 @@ class Doorway:
             yield from self._hear(link)
 
     def close(self) -> None:
+        with contextlib.suppress(OSError):
+            self.refuse_newcomers()  # a fork of the program may hold a copy of the socket
         for link in (self._listener, *self._silent):
             link.close()
 
