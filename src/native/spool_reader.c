@@ -1,6 +1,8 @@
 #include "spool_reader.h"
 
+#include <pthread.h>
 #include <sys/mman.h>
+#include <sys/queue.h>
 #include <sys/stat.h>
 
 #include "basics.h"
@@ -11,8 +13,9 @@
 #define LONGEST_WRITE SECOND
 
 /* The program can scribble on its spool, so nothing read from it is trusted as a bound. */
-typedef struct {
+typedef struct SpoolReader {
     PyObject_HEAD
+    LIST_ENTRY(SpoolReader) link;
     Spool *spool;
     uint64_t tail, given_back;
     uint64_t head_at_stall; /* when it last found a record unfinished that it had not met before */
@@ -20,6 +23,10 @@ typedef struct {
     bool is_in_gap;
     Py_ssize_t lost_records;
 } SpoolReader;
+
+static pthread_mutex_t readers_lock = PTHREAD_MUTEX_INITIALIZER; /* guards the next two */
+static LIST_HEAD(, SpoolReader) readers;
+static bool have_all_left;
 
 static PyObject *reader_new(PyTypeObject *type, PyObject *args, PyObject *Py_UNUSED(keywords))
 {
@@ -45,17 +52,35 @@ static PyObject *reader_new(PyTypeObject *type, PyObject *args, PyObject *Py_UNU
         return NULL;
     }
     self->spool = spool;
+    pthread_mutex_lock(&readers_lock);
+    LIST_INSERT_HEAD(&readers, self, link);
+    if (have_all_left)
+        STORE(spool->reader_has_left, 1);
+    pthread_mutex_unlock(&readers_lock);
     return (PyObject *)self;
 }
 
 static void reader_dealloc(PyObject *object)
 {
     Spool *spool = ((SpoolReader *)object)->spool;
+    pthread_mutex_lock(&readers_lock);
+    LIST_REMOVE((SpoolReader *)object, link);
+    pthread_mutex_unlock(&readers_lock);
     STORE(spool->reader_has_left, 1);
     munmap(spool, sizeof(Spool));
     PyTypeObject *type = Py_TYPE(object);
     type->tp_free(object);
     Py_DECREF(type);
+}
+
+static PyObject *leave_all(PyObject *Py_UNUSED(type), PyObject *Py_UNUSED(ignored))
+{
+    pthread_mutex_lock(&readers_lock);
+    have_all_left = true;
+    for (SpoolReader *reader = LIST_FIRST(&readers); reader; reader = LIST_NEXT(reader, link))
+        STORE(reader->spool->reader_has_left, 1);
+    pthread_mutex_unlock(&readers_lock);
+    Py_RETURN_NONE;
 }
 
 /* Frees the pages that have been read, so that the spool takes up only what waits in it. */
@@ -204,6 +229,8 @@ static PyMethodDef reader_methods[] = {
      "layout(): by name, each constant, each record's size, and each field's offset and type."},
     {"layout_id", reader_layout_id, METH_NOARGS | METH_STATIC,
      "layout_id(): a hash of that, with which a spool begins."},
+    {"leave_all", leave_all, METH_NOARGS | METH_STATIC,
+     "Make every process stop sampling and end its threads. Its spool can still be read."},
     {NULL, NULL, 0, NULL},
 };
 
