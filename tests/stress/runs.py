@@ -14,6 +14,11 @@ from stress.program import HIGHEST_RATE_HZ
 TESTS = Path(__file__).resolve().parents[1]
 FORMS = ("plain", "memory", "api")
 
+_IN_A_BLOCK = """
+import scaleprof, stress.program
+with scaleprof.profile({}, output="profile.json"): stress.program.main()
+"""
+
 
 @dataclass
 class Outcome:
@@ -29,6 +34,9 @@ class Outcome:
 def _command(form, arguments, rate_hz):
     if form == "api":
         return [sys.executable, "-m", "stress.program", "api", *arguments]
+    if form in ("block", "memory block"):
+        options = f"device='none', rate={rate_hz}, memory={form != 'block'}"
+        return [sys.executable, "-c", _IN_A_BLOCK.format(options), "mix", *arguments]
     options = ["--quiet", "--device", "none", "--rate", str(rate_hz), "-o", "profile.json"]
     options += ["--memory"] * (form == "memory")
     return [sys.executable, "-m", "scaleprof", *options, "-m", "stress.program", "mix", *arguments]
