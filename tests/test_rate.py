@@ -42,12 +42,16 @@ def test_a_rate_above_the_tick_is_reached_and_keeps_system_time_on_its_line(prof
     assert user["samples"] / cpu(user) == pytest.approx(4000, rel=0.3)
 
 
-@pytest.mark.parametrize("work", ["sum(range(30))", "os.getppid(); sum(range(9))"])
-def test_work_in_step_with_the_tick_is_not_biased(profile_source, work):
+@pytest.mark.parametrize(
+    ("work", "after_s"),
+    # The first trial of the fine timer ends at about 0.22 s.
+    [("sum(range(30))", 0.5), ("os.getppid(); sum(range(9))", 0.5), ("sum(range(30))", 0.21)],
+)
+def test_work_in_step_with_the_tick_is_not_biased(profile_source, work, after_s):
     source = f"""
         import os, time
         began = time.thread_time()
-        while time.thread_time() < began + 0.5: sum(range(999))  # other work comes first
+        while time.thread_time() < began + {after_s}: sum(range(999))  # other work comes first
         now, truth = time.monotonic, [0.0, 0.0]
         while sum(truth) < 2:
             start = now() // {TICK_S} * {TICK_S}

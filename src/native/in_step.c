@@ -24,6 +24,14 @@ static uint64_t *tried_word(StepTest *test, uint64_t stack)
 
 static uint64_t tried_bit(uint64_t stack) { return UINT64_C(1) << (stack >> 32) % 64; }
 
+/* Work that begins as a trial ends has too few samples to show a gap, and needs its own trial.
+ * The timer also runs on after a trial, until the observer's next round. */
+static void note_tried(StepTest *test, uint64_t stack)
+{
+    if (LOAD(test->wants_trial) && test->trial_samples < SHORTEST_TRIAL / 2)
+        *tried_word(test, stack) |= tried_bit(stack);
+}
+
 /* The first few stacks have classes to themselves, since two that shared one could hide a gap. */
 static int class_of(StepTest *test, uint64_t stack)
 {
@@ -68,12 +76,13 @@ void step_test_watch(StepTest *test, uint64_t stack, int64_t cpu_ns)
         memset(test->names, 0, sizeof test->names);
         memset(test->tried, 0, sizeof test->tried);
     }
+    test->trial_samples = 0;
     STORE(test->wants_trial, true);
 }
 
 void step_test_note_tick(StepTest *test, uint64_t stack)
 {
-    *tried_word(test, stack) |= tried_bit(stack);
+    note_tried(test, stack);
     uint16_t *count = &test->by_tick[class_of(test, stack)];
     *count += *count < UINT16_MAX;
 }
@@ -105,7 +114,7 @@ static Gap widest_gap(const StepTest *test)
 
 void step_test_note_fine(StepTest *test, uint64_t stack, int64_t cpu_ns)
 {
-    *tried_word(test, stack) |= tried_bit(stack);
+    note_tried(test, stack);
     test->by_fine_timer[class_of(test, stack)]++;
     if (++test->trial_samples % SAMPLES_PER_LOOK != 0)
         return;
