@@ -10,6 +10,7 @@ from collections import Counter
 import pytest
 from helpers import cpu
 
+from scaleprof._exports import render
 from scaleprof._job import Job as ProfileJob
 from scaleprof._landmarks import RARE_CALLS, RARE_GENERATED_CODE, RECURSIVE_CALLS, STAND_INS
 from scaleprof._model import Profile
@@ -340,6 +341,8 @@ def test_rare_generated_code_shares_one_line_and_hot_code_keeps_its_own(job, fil
     assert samples["made1000"] == 97  # it takes four samples to be hot
     assert samples[RARE_GENERATED_CODE] > 5700
     assert len(job.table.definitions) < 300
+    hottest = render(profile, ".txt").decode().split("Hottest")[1].splitlines()[2]
+    assert hottest.split("  ")[0] == RARE_GENERATED_CODE
 
 
 def test_ever_new_thread_names_share_an_entry_but_for_threads_that_last(job):

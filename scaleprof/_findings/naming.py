@@ -2,11 +2,14 @@
 
 import os
 
+from scaleprof._landmarks import STAND_INS
 from scaleprof._model import Profile
 
 
 def place_name(profile: Profile, file: str, line: int) -> str:
     """`train.py:88`, with as many folders as it takes to tell the file from its namesakes."""
+    if file in STAND_INS:
+        return file
     if not line:  # an operator or annotation of a trace
         return file[1:-1] if file.startswith("<") else file
     parts = file.split(os.sep)

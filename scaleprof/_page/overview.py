@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable
 from typing import NamedTuple
 
-from scaleprof._landmarks import STAND_INS
+from scaleprof._landmarks import BRIEF_CALLS
 from scaleprof._model import Device, Line
 from scaleprof._page.lines import PageLines
 from scaleprof._reports import figures
@@ -111,7 +111,7 @@ def _ranking(lines: PageLines, *measures: Measure) -> Ranking:
         sizes = (
             (-abs(amount), index)
             for index, amount in enumerate(measure.amounts)
-            if amount and lines.all[index].file not in STAND_INS
+            if amount and lines.all[index].file != BRIEF_CALLS
         )
         largest = heapq.nsmallest(_MOST_ROWS, sizes)
         if indexes := [index for size, index in largest if -size >= measure.least]:
@@ -122,7 +122,7 @@ def _ranking(lines: PageLines, *measures: Measure) -> Ranking:
 
 def hottest(ranked: list[Line]) -> Line | None:
     """The sum of many brief calls is nothing that could be fixed."""
-    return next((line for line in ranked if line.file not in STAND_INS and line.steady_s), None)
+    return next((line for line in ranked if line.file != BRIEF_CALLS and line.steady_s), None)
 
 
 def by_host(devices: list[Device]) -> dict[str, list[Device]]:

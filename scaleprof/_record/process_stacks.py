@@ -158,18 +158,20 @@ class ProcessStacks:
     ) -> Site:
         """May change the end of `path`."""
         function_id, line = frame
-        check_amount(line)
         table, definition = self._table, self._definition(function_id)
         if definition is None:  # only generated functions are ever forgotten
             refused.add(None)
             return RARE_GENERATED[False]
+        if site := definition.sites.get(line):
+            return site
+        check_amount(line)
         unit = definition.function.generated_unit
         is_new = unit and not definition.version and unit not in refused
         if unit and is_new and table.units.admits(unit, weight_s):
             definition = self._functions.newer[function_id] = table.describe(
                 self._pid, self._folder, definition.code, definition.file, is_admitted=True
             )
-        function, version, code, _ = definition
+        function, version, code, _, sites = definition
         if path:
             path[-1] = table.as_caller_of(path[-1], function)
         caller = next((site for site in reversed(path) if site not in GAPS), None)
@@ -181,6 +183,8 @@ class ProcessStacks:
         site = table.site(as_called, version, line, code.first_line)
         if function_id in table.definitions and stands_alone(function):
             table.known_sites[frame] = site
+        elif stands_alone(function):
+            sites[line] = site
         return site
 
     def _definition(self, function_id: int) -> Definition | None:

@@ -28,6 +28,7 @@ class Definition(NamedTuple):
     version: Version | None  # None for generated code that has not been admitted
     code: Code
     file: str  # as the program names it
+    sites: dict[int, Site]  # by line, for a function that is not shared and stands alone
 
 
 class StackTable:
@@ -70,10 +71,10 @@ class StackTable:
             self.units.add(unit)
         if unit and not self.units.admits(unit):
             self._waiting_texts.append(version.name)
-            return Definition(function, None, code, given_file)
+            return Definition(function, None, code, given_file, {})
         self._needed_texts.add(version.name)
         self._function_counts[version.name] += 1
-        return Definition(function, version, code, given_file)
+        return Definition(function, version, code, given_file, {})
 
     def share(self, function_id: int, definition: Definition) -> bool:
         """Keeps it for good, unless it is of a kind that can come without end."""
@@ -149,7 +150,11 @@ class StackTable:
 
 def stands_alone(function: Function) -> bool:
     """Whether its frames are the same whoever calls it, and leave their callers as they are."""
-    depends_on_caller = function.in_user_file and is_pseudo_file(function.file)
+    depends_on_caller = (
+        function.in_user_file
+        and is_pseudo_file(function.file)
+        and (function.is_librarys_command or not function.has_source)
+    )
     return not (depends_on_caller or _resumes(function) or _runs_a_graph(function))
 
 

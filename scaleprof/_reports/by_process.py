@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from scaleprof._activity import LineKey
 from scaleprof._job import Job, process_name, role_of, steady_wall_s
-from scaleprof._landmarks import STAND_INS
+from scaleprof._landmarks import BRIEF_CALLS
 from scaleprof._model import Cost, Line
 from scaleprof._reports import figures
 from scaleprof._unknowns import largest, total
@@ -49,7 +49,7 @@ class ByProcess:
         whole = Cost()
         for cost in lines.values():
             whole.add(cost)
-        named = (line for line in lines if line[0] not in STAND_INS)
+        named = (line for line in lines if line[0] != BRIEF_CALLS)
         top = max(named, key=lambda line: lines[line].steady_s, default=None)
         is_idle = top is None or lines[top].steady_s < _LEAST_SHARE_OF_RANK * whole.wall_s
         return Role(
@@ -77,7 +77,7 @@ class ByProcess:
             RankRow(line, of_line)
             for line in self._profile.lines
             if (of_line := pcts.get((line.file, line.line)))
-            and line.file not in STAND_INS
+            and line.file != BRIEF_CALLS
             and max(of_line.values()) >= 100 * _LEAST_SHARE_OF_RANK
         ]
         rows.sort(key=lambda row: min(row.pct_by_rank.values()) - max(row.pct_by_rank.values()))

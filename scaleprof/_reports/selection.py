@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
-from scaleprof._landmarks import STAND_INS
+from scaleprof._landmarks import BRIEF_CALLS
 from scaleprof._model import Line, LineDevice, Profile
 from scaleprof._reports.device_rows import DeviceTable, busy_table, idle_table
 from scaleprof._unknowns import total
@@ -131,7 +131,7 @@ def any_error_bar(lines: Iterable[Line]) -> bool:
 
 def _is_rankable(line: Line) -> bool:
     """The sum of many brief calls is nothing that could be fixed."""
-    return line.file not in STAND_INS
+    return line.file != BRIEF_CALLS
 
 
 def _hottest(lines: list[Line], top: int | None) -> list[Line]:
