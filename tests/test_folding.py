@@ -289,6 +289,26 @@ def test_an_id_outlasts_its_era_where_the_sampler_keeps_it(job):
     assert job.line(9).memory_at_peak_bytes == 2 * MIB
 
 
+def test_a_wait_keeps_its_line_while_its_function_is_forgotten(job):
+    main = job.main
+    main.start(2, "sleeper")
+    main.sample([("<module>", 2, "<made>")])
+    main.search(500)
+    standing = main.name([*job.path(depth=900), ("<module>", 2, "<made>")])
+    main.wait(standing, 1, spool.SAMPLE_STANDING, thread=2)
+    for number in range(3000):
+        main.function(f"made{number}", "<string>")
+    main.wait(standing, 999, thread=2)
+    assert job.line(2, "<made>").wait_s == pytest.approx(1)
+
+
+def test_a_stray_wait_or_page_does_not_make_a_stack_hot(job):
+    job.main.wait(job.path(), 1)
+    job.main.allocate(job.main.name(job.path()), MIB // 2)
+    job.main.search(1000)
+    assert max(map(len, job.stacks())) == 4
+
+
 def test_processes_that_all_search_share_one_table(job):
     before = node_count()
     for _ in range(100):

@@ -23,9 +23,13 @@ _FEW_NODES, _FEW_NODES_PER_LINE = 100, 4
 _MOST_STACKS_OF_A_TELLING_CALLER = 16
 _MOST_RARE_UNITS = 32  # of generated code
 
-_MEASURES: tuple[Callable[[Cost], float | None], ...] = (
-    *map(attrgetter, ("cpu_s", "blocked_s", "await_s", "memory_at_peak_bytes")),
-    lambda cost: abs(cost.memory_growth_bytes or 0),
+# Each with the least total to divide by, or a job's few stray amounts would all count as hot.
+_MEASURES: tuple[tuple[Callable[[Cost], float | None], float], ...] = (
+    (attrgetter("cpu_s"), 1.0),
+    (attrgetter("ranked_s"), 1.0),
+    (attrgetter("await_s"), 1.0),
+    (attrgetter("memory_at_peak_bytes"), 100 << 20),
+    (lambda cost: abs(cost.memory_growth_bytes or 0), 100 << 20),
 )
 
 
@@ -105,12 +109,10 @@ def _shares(groups: Iterable[Group]) -> dict[StackNode, float]:
     """Each stack's share of the job, by the measure in which it is largest."""
     costs = [pair for group in groups for pair in group.costs.items() if not pair[1].is_blank]
     largest = [0.0] * len(costs)
-    for measure in _MEASURES:
+    for measure, least_total in _MEASURES:
         amounts = [measure(cost) or 0.0 for _, cost in costs]
-        if total := sum(amounts):
-            largest = [
-                max(so_far, each / total) for so_far, each in zip(largest, amounts, strict=True)
-            ]
+        total = max(sum(amounts), least_total)
+        largest = [max(old, each / total) for old, each in zip(largest, amounts, strict=True)]
     shares: defaultdict[StackNode, float] = defaultdict(float)
     for (node, _), share in zip(costs, largest, strict=True):
         shares[node] += share

@@ -129,10 +129,12 @@ class ProcessStacks:
     def _place(self, stack: int, weight_s: float) -> StackNode:
         self._unplaced.discard(stack)
         frames = self._frames.pop(stack)
-        path, has_all_functions = self._path(frames, weight_s)
-        node, is_whole = self._table.stacks.place(path, weight_s)
+        path, refused = self._path(frames, weight_s)
         before = self._stand_ins.get(stack)
-        if is_whole and has_all_functions:
+        if before and None in refused:
+            return before  # it was placed while all of its functions were still known
+        node, is_whole = self._table.stacks.place(path, weight_s)
+        if is_whole and not refused:
             self._whole.newer[stack] = node
         else:
             self._stand_ins.newer[stack], self._frames[stack] = node, frames
@@ -140,14 +142,14 @@ class ProcessStacks:
             self.on_move(stack, before, node)
         return node
 
-    def _path(self, frames: bytes, weight_s: float) -> tuple[Path, bool]:
-        """With whether none of its functions is folded."""
+    def _path(self, frames: bytes, weight_s: float) -> tuple[Path, set[str | None]]:
+        """With the units of generated code that are folded in it, and None for a forgotten one."""
         known = self._table.known_sites
         path: list[Site] = []
-        refused: set[str | None] = set()  # units, each of which is weighed once
+        refused: set[str | None] = set()
         for key in STACK_FRAME.iter_unpack(frames):
             path.append(known.get(key) or self._site_above(path, key, weight_s, refused))
-        return tuple(path), not refused
+        return tuple(path), refused
 
     def _site_above(
         self,
