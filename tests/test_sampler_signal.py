@@ -181,6 +181,19 @@ def test_a_compiled_handler_for_the_signal(run_both_ways, signal_code, name):
     assert_is_sampled(run_both_ways(HANDLERS[name], signal_code))
 
 
+def test_a_thread_that_keeps_getting_the_signal_gets_none_of_ours(profile_source, signal_code):
+    """One of ours that is pending would make the kernel drop the program's."""
+    source = """
+        from scaleprof._record.extension import load_extension
+        handler_totals = load_extension().handler_totals
+        load().install(0, SA_RESTART)
+        for _ in range(100): signal.raise_signal(signal.SIGURG)
+        before = None
+        while before != (before := handler_totals()[0]): spin(0.1)
+    """
+    assert_is_sampled(profile_source(script(PRELUDE, source), env=signal_code))
+
+
 def test_a_handler_of_pythons_that_a_library_puts_back_gets_nothing(run_both_ways, signal_code):
     source = """
         signal.signal(signal.SIGURG, lambda *_: print("urgent"))

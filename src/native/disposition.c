@@ -76,6 +76,15 @@ static void deliver_as(const struct sigaction *action, const ucontext_t *context
     own_mask_exchange(mask);
 }
 
+/* Go's signals need no such care: see tell_go. */
+static void count_for_thread(const struct sigaction *action, const siginfo_t *signal)
+{
+    bool counts = signal->si_code == SI_TKILL && action->sa_sigaction != LOAD(go_handler);
+    Thread *own = counts ? (Thread *)thread_own() : NULL;
+    if (own)
+        ADD(own->programs_signals, 1);
+}
+
 static void pass_on(int entry, siginfo_t *signal, ucontext_t *context, bool is_from_kernel)
 {
     const struct sigaction *action = &displaced[entry].action;
@@ -89,8 +98,10 @@ static void pass_on(int entry, siginfo_t *signal, ucontext_t *context, bool is_f
             return;
         chains[chain].entries = running | bit;
     }
-    if (is_from_kernel)
+    if (is_from_kernel) {
+        count_for_thread(action, signal);
         deliver_as(action, context);
+    }
     action->sa_sigaction(SAMPLE_SIGNAL, signal, context);
     if (chain >= 0 && LOAD(chains[chain].pthread) == (unsigned long)pthread_self()) {
         chains[chain].entries = running;

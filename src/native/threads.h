@@ -44,8 +44,8 @@ typedef struct {
     /* Under the lock */
     bool has_timer, is_armed, blocks_signal;
     bool is_held; /* while it changes its own mask */
-    bool lacks_signal_stack; /* its alternate stack is too small for our signal */
-    int stack_changes;       /* calls under way that may install such a stack */
+    bool is_harmed_by_signal; /* see timers.c */
+    int stack_changes;        /* calls under way that may install such a stack */
     timer_t timer;
     void *fine_timer;
     int64_t fine_since_cpu_ns;
@@ -67,6 +67,7 @@ typedef struct {
     /* Shared */
     SharedMark skipped;                   /* all that has passed with the timer disarmed */
     SharedMark sampled_less_skipped;      /* from the handler, for thread_last_sampled */
+    _Atomic int64_t programs_signals;     /* the SIGURGs that were sent to it and passed on */
     _Atomic size_t signal_stack_size;     /* as last seen; 0 with no alternate stack */
     _Atomic int64_t fine_period_ns;       /* 0 with no fine timer */
     _Atomic int64_t signalled_cpu_ns;     /* its CPU clock when the handler last ran */

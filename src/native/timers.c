@@ -67,23 +67,36 @@ void timer_add(Thread *thread)
 
 void timer_remove(Thread *thread)
 {
-    int64_t unseen_ns = thread->observed_cpu_ns - thread->seen_from_outside.cpu_ns;
-    if (thread->seen_from_outside.wall_ns && !waits_end_sampling(thread) && thread->blocks_signal)
-        ADD(spool->lost_cpu_ns[LOSS_SIGNAL_BLOCKED], larger(unseen_ns, 0));
+    Mark seen = thread->seen_from_outside;
+    if (!waits_end_sampling(thread) && seen.wall_ns && thread->blocks_signal) {
+        int64_t cpu_ns = larger(thread_read_clocks(thread).cpu_ns, thread->observed_cpu_ns);
+        ADD(spool->lost_cpu_ns[LOSS_SIGNAL_BLOCKED], larger(cpu_ns - seen.cpu_ns, 0));
+    }
     fine_timer_remove(thread);
     if (thread->has_timer)
         timer_delete(thread->timer);
     thread->has_timer = false;
 }
 
+/* The kernel drops a signal while another of its number is pending for the thread, so each of the
+ * program's has a slight chance of being lost to ours. A thread that keeps getting them is
+ * therefore sent none. */
+static bool shares_signal(const Thread *thread) { return LOAD(thread->programs_signals) >= 16; }
+
 void timer_update(Thread *thread)
 {
-    thread->lacks_signal_stack = signal_stack_is_too_small(thread);
+    thread->is_harmed_by_signal = signal_stack_is_too_small(thread) || shares_signal(thread);
     bool wanted = thread->has_timer && signal_is_ours && !thread->blocks_signal &&
-                  !thread->lacks_signal_stack;
-    if (wanted == thread->is_armed)
+                  !thread->is_harmed_by_signal;
+    bool needs_stand_in =
+        signal_is_ours && thread_is_spared_signals(thread) && !thread->seen_from_outside.wall_ns;
+    if (wanted == thread->is_armed && !needs_stand_in)
         return;
     Mark now = thread_read_clocks(thread);
+    if (needs_stand_in)
+        thread->seen_from_outside = now;
+    if (wanted == thread->is_armed)
+        return;
     if (wanted) {
         /* What ran unsampled must not land on the next line that is sampled, unless it was so brief
          * that the observer, which stood in, never saw it. */
@@ -93,8 +106,6 @@ void timer_update(Thread *thread)
             thread_skip(thread, thread->disarmed, now);
     } else {
         thread->disarmed = now;
-        if (signal_is_ours && thread_is_spared_signals(thread))
-            thread->seen_from_outside = now;
     }
     thread->is_armed = wanted;
     set_timer(thread, wanted && !thread->is_held); /* else thread_follow_mask starts it */
@@ -104,7 +115,7 @@ void timer_update(Thread *thread)
  * of multiprocessing that hands over a data loader's tensors. */
 bool thread_is_spared_signals(const Thread *thread)
 {
-    return thread->blocks_signal ? thread->tid != getpid() : thread->lacks_signal_stack;
+    return thread->blocks_signal ? thread->tid != getpid() : thread->is_harmed_by_signal;
 }
 
 bool thread_lacks_timer(const Thread *thread)
@@ -197,7 +208,7 @@ static bool has_missed_signals(const Thread *thread)
 
 bool thread_follow_native_mask(Thread *thread)
 {
-    if (signal_stack_is_modest(LOAD(thread->signal_stack_size)))
+    if (signal_stack_is_modest(LOAD(thread->signal_stack_size)) || shares_signal(thread))
         timer_update(thread); /* the handler may have seen it first */
     int64_t known_at_ns = larger(thread->mask_read_cpu_ns, LOAD(thread->signalled_cpu_ns));
     if (thread->is_held ||

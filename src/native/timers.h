@@ -17,7 +17,7 @@ void threads_set_signal_is_ours(bool is_ours);
  * spared signals. */
 bool thread_lacks_timer(const Thread *thread);
 
-/* Its alternate stack is too small, or it blocks the signal and is not the main thread. */
+/* Our signal could do it harm, or it blocks the signal and is not the main thread. */
 bool thread_is_spared_signals(const Thread *thread);
 
 void thread_set_fine_timer(Thread *thread, void *timer, int64_t period_ns);
