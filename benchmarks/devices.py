@@ -1,4 +1,4 @@
-"""Measures what watching many devices costs: the launcher's CPU, and memory over a week.
+"""Measures what watching many devices costs: the CPU of the launcher and its helper, and memory.
 
 The devices are the stand-ins of the tests, so a real driver's own time is not in the figures.
 Exits 1 if a target is missed. Run it on an otherwise idle machine.
@@ -32,12 +32,18 @@ WEEK_S = 7 * 24 * 3600
 # Devices, and seconds between readings. Their full rate would take hours to simulate.
 WEEKS = ((1, 1), (8, 10), (128, 120))
 
-# It measures its parent, the launcher, once the start-up is over.
+# It measures its parent, the launcher, and the vendor's helper process, once the start-up is over.
 BUSY_SCRIPT = """
-import os, sys, time
+import contextlib, os, sys, time
 
-def launcher_cpu_s():
-    return time.clock_gettime(~os.getppid() << 3 | 2)  # as clock_getcpuclockid() makes it
+def helpers():
+    for pid in filter(str.isdigit, os.listdir("/proc")):
+        with contextlib.suppress(OSError), open(f"/proc/{pid}/cmdline", "rb") as command:
+            if b"helper_main.py\\0%d\\0" % os.getppid() in command.read():
+                yield int(pid)
+
+def profiler_cpu_s():
+    return sum(time.clock_gettime(~pid << 3 | 2) for pid in pids)  # as clock_getcpuclockid()
 
 def work(seconds):
     until_s = time.monotonic() + seconds
@@ -60,9 +66,10 @@ if "STANDIN_NEURON" in os.environ:
     for core in range(128):
         standin_neuron.set_core(core, 70)
 work(4)
-cpu_s, began_s = launcher_cpu_s(), time.monotonic()
+pids = [os.getppid(), *helpers()]
+cpu_s, began_s = profiler_cpu_s(), time.monotonic()
 work(float(sys.argv[1]))
-print(100 * (launcher_cpu_s() - cpu_s) / (time.monotonic() - began_s))
+print(100 * (profiler_cpu_s() - cpu_s) / (time.monotonic() - began_s), len(pids) - 1)
 """
 
 
@@ -84,7 +91,10 @@ def launcher_cpu_pct(device_count: int, seconds: float, extra_lines: int) -> flo
         watched = sum(bool(device["used_by_job"] and device["busy_s"]) for device in devices)
         if watched != device_count:
             sys.exit(f"{watched} devices were watched in place of {device_count}")
-        return float(output)
+        cpu_pct, helper_count = output.split()
+        if int(helper_count) != bool(device_count):
+            sys.exit(f"{int(helper_count)} helper processes were measured")
+        return float(cpu_pct)
 
 
 def cpu_is_within_target(options: argparse.Namespace) -> bool:

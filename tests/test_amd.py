@@ -16,7 +16,7 @@ from scaleprof._devices.backend import (
     ProcessUse,
     Reading,
 )
-from scaleprof._devices.vendors import installed_backends
+from scaleprof._devices.vendors import installed_vendors
 from scaleprof._errors import UsageError
 
 
@@ -58,9 +58,9 @@ def refuse(patch, error_number, *name_parts):
     patch.setattr(os, "open", refusing_open)
 
 
-def test_only_the_backends_of_the_cards_vendors_are_made(machine):
+def test_only_the_cards_vendors_are_looked_for(machine):
     def vendors():
-        return [backend.vendor for backend in installed_backends(["amd:0", "intel:0"])]
+        return [vendor.name for vendor in installed_vendors(["amd:0", "intel:0"])]
 
     machine.add_card("0000:01:00.0", "0x1a03", "ast")
     machine.add_pci_device("0000:00:01.0", "0x8086", pci_class="0x060400")
@@ -235,7 +235,9 @@ def three_cards(machine):
 )
 def test_visible_ids(three_cards, variables, expected):
     environment = {f"{name}_VISIBLE_DEVICES": value for name, value in variables.items()}
-    assert three_cards.visible_ids(environment) == {f"amd:{index}" for index in expected}
+    assert three_cards.visibility().visible_ids(environment) == {
+        f"amd:{index}" for index in expected
+    }
 
 
 @pytest.mark.parametrize(
@@ -243,18 +245,18 @@ def test_visible_ids(three_cards, variables, expected):
     [(["amd:1"], "GPU-aaaa100000000002"), (["amd:0", "amd:2"], "GPU-aaaa000000000001,0"), ([], "")],
 )
 def test_confinement_overrides_what_was_set(three_cards, chosen, rocr):
-    variables = three_cards.confinement(chosen)
+    variables = three_cards.visibility().confinement(chosen)
     assert variables["ROCR_VISIBLE_DEVICES"] == rocr
     assert "CUDA_VISIBLE_DEVICES" not in variables
     merged = {"HIP_VISIBLE_DEVICES": "2", "CUDA_VISIBLE_DEVICES": "", **variables}
     environment = {name: value for name, value in merged.items() if value is not None}
-    assert three_cards.visible_ids(environment) == set(chosen)
+    assert three_cards.visibility().visible_ids(environment) == set(chosen)
 
 
 def test_confinement_without_kfd_goes_by_our_order(machine):
     machine.add_amd("0000:04:00.0", kfd=False)
     machine.add_amd("0000:03:00.0", kfd=False)
-    assert opened().confinement(["amd:1"])["ROCR_VISIBLE_DEVICES"] == "1"
+    assert opened().visibility().confinement(["amd:1"])["ROCR_VISIBLE_DEVICES"] == "1"
 
 
 @pytest.mark.parametrize(("refused", "visible"), [((1, 2), set()), ((1,), {"amd:1"})])
@@ -271,20 +273,20 @@ def test_cards_that_the_device_cgroup_denies_are_not_visible(
         return real_open(path, *arguments)
 
     monkeypatch.setattr(os, "open", refusing_open)
-    assert opened().visible_ids({}) == visible
+    assert opened().visibility().visible_ids({}) == visible
 
 
 def test_confinement_takes_all_partitions_of_a_card(machine, card):
     machine.add_kfd_node(card, partition=1)
     machine.add_amd("0000:04:00.0")
-    assert opened().confinement(["amd:0"])["ROCR_VISIBLE_DEVICES"] == "0,1"
-    assert opened().confinement(["amd:1"])["ROCR_VISIBLE_DEVICES"] == "2"
+    assert opened().visibility().confinement(["amd:0"])["ROCR_VISIBLE_DEVICES"] == "0,1"
+    assert opened().visibility().confinement(["amd:1"])["ROCR_VISIBLE_DEVICES"] == "2"
 
 
 def test_a_card_that_rocm_lacks_cannot_be_run_on(machine, card):
     machine.add_amd("0000:04:00.0", kfd=False)
     with pytest.raises(UsageError, match="ROCm cannot use amd:1"):
-        opened().confinement(["amd:1"])
+        opened().visibility().confinement(["amd:1"])
 
 
 def test_a_profile_has_the_cards_figures(card, profile_source):

@@ -78,14 +78,6 @@ def backend(tool):
     backend.close()
 
 
-def test_variables_that_are_set_for_the_job_do_not_reach_the_tool(tool, backend, monkeypatch):
-    backend.open()
-    tool.first_runs('[ -z "$SCALEPROF_LAUNCHER" ] || exit')
-    monkeypatch.setenv("SCALEPROF_LAUNCHER", "as in a profiled block")
-    readings = [backend.read("amd:0", full=True) for _ in range(2)]
-    assert (readings[0], len(tool.call_pids()) > 1) == (readings[1], True)
-
-
 def test_old_and_new_spellings_in_pci_order(backend):
     new, old = backend.open()
     assert (new.name, new.uuid) == ("AMD Instinct MI300X", "GPU-0000000000000abc")

@@ -9,8 +9,10 @@ from helpers import assert_refused
 from standin_nvml.fixtures import gpus_fixture  # noqa: F401
 
 from scaleprof import DeviceError, run_on
-from scaleprof._devices.backend import DeviceIdentity
+from scaleprof._devices.backend import DeviceIdentity, Visibility
+from scaleprof._devices.discovery import Answer
 from scaleprof._devices.inventory import Inventory
+from scaleprof._devices.vendors import Vendor
 
 SHOW_VISIBLE = "import os; print(os.environ.get('CUDA_VISIBLE_DEVICES'))"
 
@@ -138,22 +140,27 @@ def test_run_on_refuses_once_pytorch_has_started_its_gpus(run_in_folder, three_g
     assert "DeviceError: PyTorch has already started" in run.stderr
 
 
-class Vendor:
-    def __init__(self, vendor):
-        self.vendor = vendor
+def answer(name, prefix, count=0, **fields):
+    vendor = Vendor(name, prefix, "", bool, {name: "hidden"})
+    identities = [DeviceIdentity(id=f"{prefix}:{n}") for n in range(count)]
+    return Answer(vendor, identities, Visibility(set, lambda ids: {name: " ".join(ids)}), **fields)
 
-    def confinement(self, ids):
-        return {self.vendor: " ".join(ids)}
+
+def test_a_failed_driver_refuses_no_watching_and_shifts_no_index():
+    failed = answer("A", "amd", absence="its driver crashed", has_failed=True)
+    inventory = Inventory([answer("C", "nvidia", 1), failed, answer("I", "intel", 1)])
+    assert inventory.ids_to_watch(["0,amd:03", "intel:0"]) == ["nvidia:0", "amd:3", "intel:0"]
+    assert inventory.ids_to_watch(["0,1"]) is None
+    assert inventory.confinement([]) == {"C": "", "A": "hidden", "I": ""}
+    with pytest.raises(DeviceError, match=r"device 1 cannot be told.*A: its driver crashed"):
+        inventory.choose(["1"])
+    with pytest.raises(DeviceError, match="there is no device 'intel:1'"):
+        inventory.ids_to_watch(["intel:1"])
 
 
 def test_indexes_run_across_vendors_and_long_lists_are_shortened():
-    inventory = Inventory(
-        [
-            (Vendor("A"), [DeviceIdentity(id="amd:0")]),
-            (Vendor("I"), "its driver is not loaded"),
-            (Vendor("N"), [DeviceIdentity(id=f"neuron:{n}") for n in range(128)]),
-        ]
-    )
+    absent = answer("I", "intel", absence="its driver is not loaded")
+    inventory = Inventory([answer("A", "amd", 1), absent, answer("N", "neuron", 128)])
     assert inventory.confinement(inventory.choose(["1,101"])) == {"N": "neuron:0 neuron:100"}
     with pytest.raises(DeviceError, match=r"1 to 128 = neuron:0 to neuron:127.*I: its driver"):
         inventory.choose(["129"])

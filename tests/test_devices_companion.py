@@ -1,6 +1,10 @@
 """The companion keeps a device's faults away from its caller and from the other devices."""
 
+import contextlib
+import functools
+import os
 import signal
+import socket
 import subprocess
 import sys
 import threading
@@ -11,16 +15,20 @@ import pytest
 from helpers import wait_until
 
 from scaleprof._devices import companion as companion_module
-from scaleprof._devices import poller
+from scaleprof._devices import poller, supervisor
 from scaleprof._devices.backend import (
     BackendError,
     DeviceIdentity,
     DeviceLostError,
     ProcessUse,
     Reading,
+    Visibility,
 )
 from scaleprof._devices.companion import Companion
+from scaleprof._devices.helper import Helper
 from scaleprof._devices.notices import compact_ids
+from scaleprof._devices.reader import Channel, Reader
+from scaleprof._devices.vendors import Vendor
 from scaleprof._threads import start_thread
 
 OUR_PROCESS = ProcessUse(pid=7, memory_bytes=100, utilization_pct=20)
@@ -54,11 +62,53 @@ class Steady:
             processes=(self._process,) if full else None,
         )
 
-    def visible_ids(self, environment):
-        return set(self.ids) - {environment.get("HIDDEN")}
+    def visibility(self):
+        return Visibility(functools.partial(all_but_hidden, self.ids), None)
 
     def close(self):
         self.is_closed = True
+
+
+def all_but_hidden(ids, environment):
+    return set(ids) - {environment.get("HIDDEN")}
+
+
+class HelperInAThread(Helper):
+    """So that a test can reach into the backend. test_driver_faults.py has real processes."""
+
+    def _start(self, vendor):
+        self._socket, far_socket = socket.socketpair()
+        self._socket.settimeout(0.05)
+        self._pipe, far_pipe = os.pipe()
+        os.set_blocking(self._pipe, False)
+        self.pid = -1
+
+        def serve():
+            with contextlib.suppress(OSError):
+                channel = Channel(far_socket.detach(), far_pipe)
+                Reader(vendor.backend, channel, lambda: False).run()
+                self._has_ended = True
+
+        threading.Thread(target=serve, daemon=True).start()
+
+    def has_ended(self):
+        return self._has_ended
+
+    def close(self):
+        self._has_ended = True
+        self._socket.close()
+
+
+BACKENDS = []
+
+
+@pytest.fixture(autouse=True)
+def stand_in_vendors(monkeypatch):
+    def vendors(device_ids):
+        return [Vendor(each.vendor, each.vendor, each, bool, {}) for each in BACKENDS]
+
+    monkeypatch.setattr(companion_module, "installed_vendors", vendors)
+    monkeypatch.setattr(supervisor, "Helper", HelperInAThread)
 
 
 @pytest.fixture
@@ -69,12 +119,9 @@ def release():
 
 
 def started(*backends, job_process_of={7: 7}.get, environment=None, device_ids=None):
+    BACKENDS[:] = backends
     companion = Companion(
-        time.monotonic(),
-        job_process_of,
-        environment=environment or {},
-        device_ids=device_ids,
-        make_backends=lambda: list(backends),
+        time.monotonic(), job_process_of, environment=environment or {}, device_ids=device_ids
     )
     companion.start()
     return companion
@@ -118,21 +165,6 @@ def test_the_job_is_known_by_either_pid_or_by_its_tag(process, job_process_of, e
     [device] = stopped(started(backend, job_process_of=job_process_of)).devices
     figures = (device.used_by_job, device.job_utilization_pct, device.job_peak_memory_bytes)
     assert figures == pytest.approx(expected)
-
-
-def test_discovery_lasts_until_the_polling_thread_exists(monkeypatch):
-    """The Python API then lists the threads that the sampler must leave out."""
-    threads = []
-
-    def start_slowly(target, name):
-        time.sleep(0.2)
-        threads.append(start_thread(target, name))
-
-    monkeypatch.setattr(poller, "start_thread", start_slowly)
-    companion = started(Steady())
-    companion.wait_for_discovery()
-    assert threads
-    stopped(companion)
 
 
 def test_chosen_devices_are_watched_even_if_hidden():
@@ -264,16 +296,18 @@ def test_threads_are_born_with_signals_blocked():
 
 def test_without_a_vendor_the_code_for_watching_is_not_loaded():
     code = (
-        "import sys; from scaleprof._devices.companion import Companion; "
-        "c = Companion(0, None, environment={}, make_backends=list); c.start(); c.stop(1); "
+        "import sys; from scaleprof._devices import companion; "
+        "companion.installed_vendors = lambda ids: []; "
+        "c = companion.Companion(0, None, environment={}); c.start(); c.stop(1); "
         "print(*sys.modules)"
     )
     loaded = set(subprocess.check_output([sys.executable, "-c", code], text=True).split())
     assert not loaded & {"pynvml", "ctypes", "scaleprof._devices.backend"}
 
 
-def test_a_fault_in_the_search_for_vendors_is_a_warning():
-    companion = Companion(0, None, environment={}, make_backends=lambda: 1 / 0)
+def test_a_fault_in_the_search_for_vendors_is_a_warning(monkeypatch):
+    monkeypatch.setattr(companion_module, "installed_vendors", lambda device_ids: 1 / 0)
+    companion = Companion(0, None, environment={})
     companion.start()
     [warning] = stopped(companion).warnings
     assert "ZeroDivisionError" in warning

@@ -7,14 +7,14 @@ import shutil
 import subprocess
 import sys
 from collections import Counter
-from importlib.metadata import PathDistribution, distribution
+from importlib.metadata import distribution
 
 import pytest
 import standin_nvml
 from standin_nvml.fixtures import gpus_fixture  # noqa: F401
 
 from scaleprof._devices.backend import BackendError
-from scaleprof._devices.cuda_visibility import CudaGpu, visible_gpu_ids
+from scaleprof._devices.cuda_visibility import CudaGpu, visible_ids
 from scaleprof._devices.nvml_bindings import bindings
 
 GIB = 1 << 30
@@ -22,11 +22,10 @@ GIB = 1 << 30
 WATCH = """
 import dataclasses, json, os, sys, time
 from scaleprof._devices.companion import Companion
-from scaleprof._devices.nvml_bindings import bindings
 
-bindings()  # now, or loading them would take up the watch
 companion = Companion(time.monotonic(), {7: 7}.get, environment=os.environ)
 companion.start()
+companion.wait_for_discovery()
 time.sleep(float(sys.argv[1]))
 companion.stop(time.monotonic())
 report = companion.report()
@@ -316,8 +315,7 @@ def test_damaged_bindings_give_the_cause_and_the_cure(monkeypatch, tmp_path, sou
     metadata.mkdir()
     if source:
         (tmp_path / "pynvml.py").write_text(source)
-    found = [PathDistribution(metadata)]
-    monkeypatch.setattr("importlib.metadata.distributions", lambda name: found)
+    monkeypatch.setattr(sys, "path", [str(tmp_path)])
     with pytest.raises(BackendError, match=f"{cause}.*pip install --force-reinstall nvidia-ml-py"):
         bindings.__wrapped__()
 
@@ -342,8 +340,9 @@ from scaleprof._devices.nvidia import NvidiaBackend
 backend = NvidiaBackend()
 backend.open()
 for ids in (["nvidia:1", "nvidia:0", "nvidia:1"], ["nvidia:2"], []):
-    variables = backend.confinement(ids)
-    print(variables["CUDA_VISIBLE_DEVICES"], backend.visible_ids(variables) == set(ids))
+    visible_ids, confinement = backend.visibility()
+    variables = confinement(ids)
+    print(variables["CUDA_VISIBLE_DEVICES"], visible_ids(variables) == set(ids))
 """
     variables = os.environ | gpus({}, {}, {"mig_instances": 1})
     output = subprocess.check_output([sys.executable, "-c", code], env=variables, text=True)
@@ -377,14 +376,14 @@ def test_cuda_visible_devices(setting, expected):
         CudaGpu("c", "A100", "GPU-22", ("MIG-33", "MIG-44")),
     ]
     environment = {} if setting is None else {"CUDA_VISIBLE_DEVICES": setting}
-    assert visible_gpu_ids(gpus, environment) == set(expected)
+    assert visible_ids(gpus, environment) == set(expected)
 
 
 def test_an_index_among_unlike_gpus_is_trusted_only_in_pci_order():
     gpus = [CudaGpu("a", "T4", "GPU-1"), CudaGpu("b", "H100", "GPU-2")]
     environment = {"CUDA_VISIBLE_DEVICES": "0"}
-    assert visible_gpu_ids(gpus, environment) == {"a", "b"}
-    assert visible_gpu_ids(gpus, environment | {"CUDA_DEVICE_ORDER": "PCI_BUS_ID"}) == {"a"}
+    assert visible_ids(gpus, environment) == {"a", "b"}
+    assert visible_ids(gpus, environment | {"CUDA_DEVICE_ORDER": "PCI_BUS_ID"}) == {"a"}
 
 
 @pytest.mark.hardware

@@ -313,10 +313,12 @@ def test_visibility_and_confinement(machine, environment, expected):
         write_files(two_tiles.device / tile)
     machine.add_intel("0000:04:00.0")
     backend = opened()
-    assert backend.visible_ids(environment) == {f"intel:{index}" for index in expected}
-    assert backend.confinement(["intel:1"])["ZE_AFFINITY_MASK"] == "1,2"
+    assert backend.visibility().visible_ids(environment) == {f"intel:{index}" for index in expected}
+    assert backend.visibility().confinement(["intel:1"])["ZE_AFFINITY_MASK"] == "1,2"
     for chosen in ([], ["intel:0"], ["intel:1", "intel:2"]):
-        assert backend.visible_ids({**environment, **backend.confinement(chosen)}) == set(chosen)
+        assert backend.visibility().visible_ids(
+            {**environment, **backend.visibility().confinement(chosen)}
+        ) == set(chosen)
 
 
 @pytest.mark.skipif(not SAMPLES.is_dir(), reason="no recorded output")

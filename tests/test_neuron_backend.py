@@ -4,7 +4,6 @@ import os
 import signal
 import subprocess
 import sys
-import threading
 import time
 from pathlib import Path
 
@@ -179,7 +178,7 @@ def test_a_failed_monitor_is_a_gap_and_is_restarted(machine, tmp_path, monkeypat
     assert [is_running(start["pid"]) for start in standin_neuron.starts(tmp_path)] == [False, True]
 
 
-def test_restarts_are_few(machine, tmp_path):
+def test_quick_restarts_are_few(machine, tmp_path):
     backend = machine()
     backend.open()
     set_fault("die")
@@ -187,6 +186,14 @@ def test_restarts_are_few(machine, tmp_path):
     time.sleep(0.3)
     assert "exited with status 3" in outcome(backend)
     assert len(standin_neuron.starts(tmp_path)) == 4
+
+
+def test_a_monitor_that_keeps_failing_is_tried_again_later(machine, tmp_path, monkeypatch):
+    backend = machine()
+    monkeypatch.setattr(neuron_monitor, "LATE_RESTART_DELAY_S", 0.05)
+    backend.open()
+    set_fault("die")
+    wait_until(lambda: len(standin_neuron.starts(tmp_path)) > 5)
 
 
 def test_a_driver_lost_later_is_not_idleness(machine):
@@ -206,7 +213,7 @@ def test_the_monitor_shares_nothing_with_us_and_ends_on_close(machine, tmp_path)
     finally:
         signal.pthread_sigmask(signal.SIG_SETMASK, mask)
     pid = standin_neuron.starts(tmp_path)[0]["pid"]
-    assert os.getsid(pid) == pid
+    assert os.getpgid(pid) == pid
     assert os.readlink(f"/proc/{pid}/fd/0") == "/dev/null"
     os.close(write_end)
     os.set_blocking(read_end, False)
@@ -243,26 +250,15 @@ def test_visible_cores_in_all_their_forms(machine):
         "-1": every,
     }
     for setting, cores in forms.items():
-        visible = backend.visible_ids({"NEURON_RT_VISIBLE_CORES": setting})
+        visible = backend.visibility().visible_ids({"NEURON_RT_VISIBLE_CORES": setting})
         assert visible == {f"neuron:{core}" for core in cores}, setting
-    assert len(backend.visible_ids({"NEURON_RT_NUM_CORES": "2"})) == 8
+    assert len(backend.visibility().visible_ids({"NEURON_RT_NUM_CORES": "2"})) == 8
 
 
 def test_the_first_report_may_take_longer_than_the_others(machine, tmp_path, monkeypatch):
     monkeypatch.setattr(neuron_monitor, "LONGEST_SILENCE_S", 0.2)
     assert len(machine(start_s=0.6).open()) == 2
     assert len(standin_neuron.starts(tmp_path)) == 1
-
-
-def test_closing_ends_the_wait_for_the_first_report(machine, tmp_path):
-    backend, found = machine(start_s=600), []
-    opening = threading.Thread(target=lambda: found.append(backend.open()))
-    opening.start()
-    (start,) = wait_until(lambda: standin_neuron.starts(tmp_path))
-    backend.close()
-    opening.join()
-    assert found == [[]]
-    wait_until(lambda: not is_running(start["pid"]))
 
 
 def core_numbers(backend):
@@ -273,12 +269,15 @@ def test_cores_with_the_hosts_numbers_replace_the_counted_ones(machine):
     backend = machine(cores=4, first_core=50)
     backend.open()
     visible = {"NEURON_RT_VISIBLE_CORES": "51,52"}
-    assert (core_numbers(backend), len(backend.visible_ids(visible))) == ([0, 1, 2, 3], 4)
+    assert (core_numbers(backend), len(backend.visibility().visible_ids(visible))) == (
+        [0, 1, 2, 3],
+        4,
+    )
     set_core(51, 80)
     wait_until(lambda: core_numbers(backend) == [50, 51])
     set_core(52, 30)
     wait_until(lambda: core_numbers(backend) == [50, 51, 52, 53])
-    assert backend.visible_ids(visible) == {"neuron:51", "neuron:52"}
+    assert backend.visibility().visible_ids(visible) == {"neuron:51", "neuron:52"}
     wait_until(lambda: measured(backend, 52).utilization_pct == 30)
     assert backend.earlier_readings("neuron:51")[0] == IDLE
 
@@ -298,10 +297,10 @@ def test_confinement_takes_consecutive_cores(machine):
     backend = machine(cores=12)
     backend.open()
     for cores, setting in [([], ""), ([3], "3"), ([10, 9, 11, 9], "9-11")]:
-        variables = backend.confinement([f"neuron:{core}" for core in cores])
+        variables = backend.visibility().confinement([f"neuron:{core}" for core in cores])
         assert variables == {"NEURON_RT_VISIBLE_CORES": setting}
     with pytest.raises(UsageError, match="consecutive cores and neuron:2 is left out"):
-        backend.confinement(["neuron:0", "neuron:1", "neuron:3"])
+        backend.visibility().confinement(["neuron:0", "neuron:1", "neuron:3"])
 
 
 @needs_samples

@@ -63,9 +63,6 @@ def test_the_page_needs_no_cache():
 
 @pytest.mark.skipif(ctypes.util.find_library("nvidia-ml") is not None, reason="NVML is installed")
 @pytest.mark.skipif(sys.platform != "linux", reason="the library has this name only on Linux")
-def test_nvidias_backend_is_not_imported_without_the_drivers_library():
-    code = (
-        "import sys; from scaleprof._devices.vendors import installed_backends; "
-        "installed_backends(); print('scaleprof._devices.nvidia' in sys.modules)"
-    )
+def test_nvidia_is_not_looked_for_without_the_drivers_library():
+    code = "from scaleprof._devices.presence import may_have_nvml; print(may_have_nvml())"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "False\n"

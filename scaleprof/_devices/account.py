@@ -13,6 +13,7 @@ from scaleprof._devices.backend import (
     DeviceIdentity,
     Reading,
 )
+from scaleprof._devices.gaps import LATE, SILENCE, Cause, GapLog
 from scaleprof._devices.holders import Holders
 from scaleprof._devices.job_share import JobShare
 from scaleprof._devices.pace import Pace
@@ -25,6 +26,9 @@ from scaleprof._model import Device
 
 # A first reading stands for up to a second, and drivers often take another to start.
 _LATE_S = 2.0
+# With more of the run in gaps, and over _LATE_S, the job may have used the device unseen.
+_NOTABLE_GAP_SHARE = 0.1
+_NO_READING = Reading()
 
 
 class Account:
@@ -38,9 +42,11 @@ class Account:
             identity.memory_limit_bytes or identity.total_memory_bytes, identity.power_limit_w
         )
         self.log = ReadingLog()
+        self.gaps = GapLog(started_s)
         self.was_busy = False
         self.utilization_fault: str | None = None
         self.latest: Interval | None = None
+        self.first_reading_s = math.inf
         self.last_reading_s = self._started_s = started_s
         self._last_listing_s = self._unbroken_since_s = started_s
         # Of the lists, and of the times that a backend vouched for who may use the device.
@@ -63,13 +69,28 @@ class Account:
         """Whether a first reading at that time leaves a notable part of the run unseen."""
         return self.latest is None and time_s - self._started_s > max(self.pace.reach_s, _LATE_S)
 
-    def add_reading(self, time_s: float, reading: Reading, after_pause: bool = False) -> None:
-        start_s = self.last_reading_s
-        if time_s - start_s > self.pace.reach_s:
-            # If the job was suspended too, it has only just resumed.
-            start_s = time_s - (self.pace.period_s if after_pause else max(self.pace.period_s, 1.0))
-            self._unbroken_since_s = start_s
+    def add_reading(self, time_s: float, reading: Reading) -> None:
+        start_s, cause = self.last_reading_s, self.gaps.open_cause
+        if cause in (None, SILENCE, LATE):
+            if time_s - start_s > self.pace.reach_s:
+                start_s = self._unbroken_since_s = time_s - max(self.pace.period_s, 1.0)
+        else:  # the driver, or the job if that was suspended too, has only just resumed
+            start_s = self._unbroken_since_s = max(start_s, time_s - self.pace.period_s)
+        self.gaps.end(start_s)
+        self._enter(start_s, time_s, reading)
+
+    def add_loss(self, time_s: float, cause: Cause) -> None:
+        self.gaps.begin(self.last_reading_s, cause)
+        time_s = max(time_s, self.last_reading_s)
+        self._enter(max(self.last_reading_s, time_s - self.pace.period_s), time_s, _NO_READING)
+
+    def forget_readings(self) -> None:
+        """Those that have not been retired."""
+        self._recent.clear()
+
+    def _enter(self, start_s: float, time_s: float, reading: Reading) -> None:
         self.latest = Interval(start_s, time_s, reading)
+        self.first_reading_s = min(self.first_reading_s, time_s)
         self._recent.append(self.latest)
         self.log.add_reading(self.latest, reading.arrived_s or time_s)
         if reading.utilization_pct is not None:
@@ -115,7 +136,8 @@ class Account:
             self._totals.add(self._recent.popleft(), ended_s)
         self.holders.forget_before(until_s)
 
-    def figures(self, ended_s: float) -> tuple[Device, ReadingSums]:
+    def figures(self, ended_s: float, now_s: float) -> tuple[Device, ReadingSums]:
+        """`ended_s` is infinite until the run has ended."""
         if math.isfinite(ended_s):
             self.retire(math.inf, ended_s)
         totals = copy.deepcopy(self._totals) if self._recent else self._totals
@@ -126,7 +148,9 @@ class Account:
         sums = totals.sums
         utilization_pct = sums.utilization_pct
         used_by_job = self.holders.used_by_job(utilization_pct)
-        if used_by_job is False and self._was_mostly_unlisted(ended_s):
+        gaps, gap_s = self.gaps.figures(min(ended_s, now_s))
+        notable_s = max(_LATE_S, _NOTABLE_GAP_SHARE * (min(ended_s, now_s) - self._started_s))
+        if used_by_job is False and (gap_s > notable_s or self._was_mostly_unlisted(ended_s)):
             used_by_job = None
         share = self._inferred_share if self.holders.are_inferred_pids_the_jobs else self._job_share
         device = Device(
@@ -144,6 +168,8 @@ class Account:
             job_utilization_pct=share.utilization_pct(used_by_job),
             job_peak_memory_bytes=share.peak_memory_bytes(used_by_job),
             timeline=totals.timeline.columns(),
+            gaps=gaps,
+            gap_s=gap_s,
         )
         if utilization_pct is not None:
             device.utilization_pct = min(100.0, utilization_pct)

@@ -3,7 +3,7 @@
 import dataclasses
 import re
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 from scaleprof._devices import amd_visibility
 from scaleprof._devices.amd_card import SysfsCard
@@ -11,7 +11,13 @@ from scaleprof._devices.amd_clients import CardClients, client_index
 from scaleprof._devices.amd_kfd import Kfd, KfdNode
 from scaleprof._devices.amd_pinning import FIRST_AFFECTED_GFX_VERSION, PinDetector
 from scaleprof._devices.amd_visibility import Agent
-from scaleprof._devices.backend import POLL_PERIOD_S, BackendError, DeviceIdentity, Reading
+from scaleprof._devices.backend import (
+    POLL_PERIOD_S,
+    BackendError,
+    DeviceIdentity,
+    Reading,
+    Visibility,
+)
 from scaleprof._devices.drm_cards import find_cards, why_no_cards
 from scaleprof._devices.presence import AMD_PCI_ID
 from scaleprof._devices.rocm_smi import (
@@ -28,8 +34,6 @@ _UNIQUE_ID = re.compile(r"(0x)?[0-9a-f]{1,16}", re.IGNORECASE)
 
 
 class AmdBackend:
-    vendor = "AMD"
-
     def __init__(self) -> None:
         self.poll_period_s = POLL_PERIOD_S
         self._cards: dict[str, SysfsCard | RocmSmiCard] = {}
@@ -94,11 +98,8 @@ class AmdBackend:
             processes, unlisted_pids = clients.joined_with(processes)
         return dataclasses.replace(reading, processes=processes, unlisted_pids=unlisted_pids)
 
-    def visible_ids(self, environment: Mapping[str, str]) -> set[str]:
-        return amd_visibility.visible_ids(self._agents, environment)
-
-    def confinement(self, device_ids: Sequence[str]) -> dict[str, str | None]:
-        return amd_visibility.confinement(self._agents, device_ids)
+    def visibility(self) -> Visibility:
+        return Visibility.of(amd_visibility, self._agents)
 
     def close(self) -> None:
         if self._rocm_smi:

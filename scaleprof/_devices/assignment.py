@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
-from scaleprof._devices.backend import Backend
+from scaleprof._devices.backend import Visibility
 from scaleprof._ranks import rank_in
 
 # A rank's number on its host counts along these lists, in whatever order they have.
@@ -10,9 +10,9 @@ _DEVICE_LISTS = ("HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES")
 
 
 def assigned_device(
-    environment: Mapping[str, str], backend: Backend, device_ids: Sequence[str]
+    environment: Mapping[str, str], visibility: Visibility, device_ids: Sequence[str]
 ) -> str | None:
-    """`device_ids` are all of the backend's, in order."""
+    """`device_ids` are all of the vendor's, in order."""
     rank = rank_in(environment)
     if rank is None:
         return None
@@ -21,7 +21,7 @@ def assigned_device(
         entries = environment.get(name, "").split(",")
         if rank.on_host is not None and entries != [""] and place < len(entries):
             narrowed[name] = entries[place]
-    visible_ids = backend.visible_ids(narrowed)
+    visible_ids = visibility.visible_ids(narrowed)
     visible = [device_id for device_id in device_ids if device_id in visible_ids]
     if len(visible) == 1:
         return visible[0]

@@ -1,12 +1,15 @@
-"""What a vendor's backend gives the companion thread: devices and plain readings."""
+"""What a vendor's backend gives: devices and plain readings."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field
+from functools import partial
+from types import ModuleType
 from typing import NamedTuple, Protocol, runtime_checkable
 
 POLL_PERIOD_S = 0.05
 FULL_POLL_PERIOD_S = 0.5
 LONGEST_FULL_POLL_PERIOD_S = 5.0  # for a driver whose process lists are slow
+LAST_READING_WAIT_S = 1.5
 # Memory that changes by this much may be a process coming or going.
 NOTABLE_BYTES = 16 << 20
 GAP = "; device figures leave out the gap"
@@ -51,7 +54,8 @@ class Trouble(NamedTuple):
     consequence: str
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+# These two are made twice for each reading, which takes four times as long for a frozen class.
+@dataclass(slots=True, unsafe_hash=True)
 class ProcessUse:
     """One process that holds a device, and its part where the driver tells."""
 
@@ -62,7 +66,7 @@ class ProcessUse:
     utilization_pct: float | None = None
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@dataclass(slots=True, unsafe_hash=True)
 class Reading:
     """One look at one device. None is whatever the driver did not tell or was not asked.
 
@@ -75,7 +79,6 @@ class Reading:
     voltage_v: float | None = None
     temperature_c: float | None = None
     energy_counter_j: float | None = None  # since an arbitrary moment
-    processes: tuple[ProcessUse, ...] | None = None  # None if they cannot be listed
     # The local pids that may use the device without being recognizable in `processes`. A backend
     # that gives them vouches that no other local process does. None if it cannot tell.
     unlisted_pids: tuple[int, ...] | None = field(default=None, compare=False)
@@ -86,17 +89,32 @@ class Reading:
     listing_cost_s: float | None = field(default=None, compare=False)
     # From a driver that reports at its own pace: when, in time.monotonic() seconds.
     arrived_s: float | None = field(default=None, compare=False)
+    _: KW_ONLY
+    processes: tuple[ProcessUse, ...] | None = None  # None if they cannot be listed
+
+
+class Visibility(NamedTuple):
+    """How a vendor's variables choose among its devices. It needs no driver, and can be pickled."""
+
+    # The devices that a program with this environment can use.
+    visible_ids: Callable[[Mapping[str, str]], set[str]]
+    # The variables that leave a program just these devices, perhaps none. None removes a variable.
+    # It raises UsageError if the vendor cannot express the choice.
+    confinement: Callable[[Sequence[str]], dict[str, str | None]]
+
+    @classmethod
+    def of(cls, rules: ModuleType, devices: object) -> "Visibility":
+        """`rules` has the two functions, each with the devices as its first parameter."""
+        return cls(partial(rules.visible_ids, devices), partial(rules.confinement, devices))
 
 
 class Backend(Protocol):
-    """One vendor's devices. Any call may hang.
+    """One vendor's devices, in that vendor's helper process. Any call may hang or crash.
 
-    Making one costs nothing. The calls come from threads that have all signals blocked, and the
-    thread that calls open() lives until close(). Each device is read by one thread at a time, but
-    different devices may be read at once, and close() may come while a read hangs.
+    The thread that calls open() lives until close(). Each device is read by one thread at a time,
+    but different devices may be read at once, and close() may come while a read hangs.
     """
 
-    vendor: str  # for people: "NVIDIA"
     poll_period_s: float  # how often a read is worth it; may be set by open()
 
     def open(self) -> list[DeviceIdentity]:
@@ -107,14 +125,8 @@ class Backend(Protocol):
         """Reads a device or raises DeviceLostError. None means nothing new since the last read,
         from a driver that reports at its own pace. Costly figures are left to full reads."""
 
-    def visible_ids(self, environment: Mapping[str, str]) -> set[str]:
-        """After open(): the devices that a program with this environment can use."""
-
-    def confinement(self, device_ids: Sequence[str]) -> dict[str, str | None]:
-        """After open(): the variables that leave a program just these devices, perhaps none.
-
-        None removes a variable. Raises UsageError if the vendor cannot express the choice.
-        """
+    def visibility(self) -> Visibility:
+        """After open()."""
 
     def close(self) -> None:
         """Lets go of the driver, and ends any process of its own."""
@@ -122,7 +134,7 @@ class Backend(Protocol):
 
 @runtime_checkable
 class ReportingBackend(Protocol):
-    """A backend that learns its devices from a tool's reports. close() also ends its open()."""
+    """A backend that learns its devices from a tool's reports."""
 
     def current_devices(self) -> list[DeviceIdentity]:
         """After open(): the devices as the reports so far show them. It never blocks."""

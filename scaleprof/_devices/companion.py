@@ -6,16 +6,15 @@ import threading
 import time
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
-from functools import partial
 from typing import TYPE_CHECKING
 
 from scaleprof._activity import Span
 from scaleprof._devices.report import DeviceReport
-from scaleprof._devices.vendors import installed_backends
+from scaleprof._devices.vendors import installed_vendors
 from scaleprof._threads import start_thread
 
 if TYPE_CHECKING:
-    from scaleprof._devices.backend import Backend, DeviceIdentity, Reading
+    from scaleprof._devices.backend import DeviceIdentity, Reading
     from scaleprof._devices.watch import Watch
 
 # From the start of the run. A driver that is not kept loaded takes seconds to start.
@@ -28,6 +27,7 @@ class Companion:
     Times are time.monotonic() seconds. job_process_of(pid) gives the process of the job
     whose lines answer for that pid, or None if the pid is not the job's; without it there is
     no job. It watches device_ids, or else what a program with the environment can see.
+    Drivers are loaded only in helper processes, one for each vendor.
     """
 
     def __init__(
@@ -37,18 +37,17 @@ class Companion:
         *,
         environment: Mapping[str, str],
         device_ids: Collection[str] | None = None,
-        make_backends: Callable[[], list[Backend]] | None = None,
+        job_started_earlier: bool = False,
     ) -> None:
         self._started_s = self._discovery_deadline_s = started_s
         self._job_process_of = job_process_of
         self._environment = dict(environment)
         self._device_ids = None if device_ids is None else frozenset(device_ids)
-        self._make_backends = make_backends or partial(installed_backends, device_ids)
+        self._job_started_earlier = job_started_earlier
         self._watch: Watch | None = None
         self._early_spans: list[Span] = []
         self._lock = threading.Lock()  # guards the handover to the watch
         self._has_looked = threading.Event()
-        self._stopping = threading.Event()
         self._faults: list[str] = []
 
     def start(self) -> None:
@@ -99,9 +98,10 @@ class Companion:
     def stop(self, ended_s: float) -> None:
         """Takes a last reading and closes the books. All spans must have been added."""
         with self._faults_as_warning():
-            self._stopping.set()
-            self.wait_for_discovery()
+            self._has_looked.wait(self._discovery_deadline_s - time.monotonic())
             if self._watch:
+                self._watch.ask_for_last_readings()
+                self._watch.wait_until_open(self._discovery_deadline_s)
                 self._watch.finish(ended_s)
 
     def report(self) -> DeviceReport:
@@ -115,19 +115,21 @@ class Companion:
 
     def _look_for_vendors(self) -> None:
         with self._faults_as_warning():
-            if backends := self._make_backends():
+            if vendors := installed_vendors(self._device_ids):
                 from scaleprof._devices.watch import Watch
 
                 with self._lock:
                     self._watch = Watch(
+                        vendors,
                         self._started_s,
                         self._job_process_of,
                         self._environment,
                         self._device_ids,
-                        self._stopping,
+                        self._job_started_earlier,
                         self._warn_of_fault,
                     )
-                    self._watch.start(backends, self._early_spans)
+                    self._watch.start(self._early_spans)
+        self._early_spans = []
         self._has_looked.set()
 
     def _warn_of_fault(self, error: Exception) -> None:

@@ -4,7 +4,9 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-VARIABLE = "CUDA_VISIBLE_DEVICES"
+from scaleprof._errors import UsageError
+
+_VARIABLE = "CUDA_VISIBLE_DEVICES"
 _INDEX = re.compile(r"[+-]?\d{1,9}")  # as with strtoul(), what follows the digits is ignored
 
 
@@ -15,11 +17,11 @@ class CudaGpu(NamedTuple):
     mig_uuids: tuple[str, ...] = ()
 
 
-def visible_gpu_ids(gpus: Sequence[CudaGpu], environment: Mapping[str, str]) -> set[str]:
+def visible_ids(gpus: Sequence[CudaGpu], environment: Mapping[str, str]) -> set[str]:
     """Takes the GPUs that this user may open, in PCI order."""
-    if VARIABLE not in environment:
+    if _VARIABLE not in environment:
         return {gpu.id for gpu in gpus}
-    entries = [entry.strip() for entry in environment[VARIABLE].split(",")]
+    entries = [entry.strip() for entry in environment[_VARIABLE].split(",")]
     by_index = _INDEX.match(entries[0]) is not None
     chosen: list[CudaGpu] = []
     for entry in entries:
@@ -36,11 +38,23 @@ def visible_gpu_ids(gpus: Sequence[CudaGpu], environment: Mapping[str, str]) -> 
     return {gpu.id for gpu in chosen}
 
 
+def confinement(gpus: Sequence[CudaGpu], device_ids: Sequence[str]) -> dict[str, str | None]:
+    """By UUID, since CUDA's indices need not be NVML's."""
+    by_id = {gpu.id: gpu for gpu in gpus}
+    uuids: list[str] = []
+    for device_id in dict.fromkeys(device_ids):  # a repeated entry would hide all GPUs
+        gpu = by_id[device_id]
+        if gpu.uuid is None:
+            raise UsageError(f"{device_id} does not answer its driver; choose another device")
+        uuids += gpu.mig_uuids or [gpu.uuid]
+    return {_VARIABLE: ",".join(uuids)}
+
+
 def names_mig_instance(
     environment: Mapping[str, str], uuid: str | None, gpu_uuid: str | None, gpu_instance: object
 ) -> bool:
     """Whether the variable names the instance, by its own UUID or in the older form."""
-    entries = [entry.strip().upper() for entry in environment.get(VARIABLE, "").split(",")]
+    entries = [entry.strip().upper() for entry in environment.get(_VARIABLE, "").split(",")]
     older_form = f"MIG-{gpu_uuid}/{gpu_instance}/".upper()
     return any(
         entry.startswith(older_form) or (uuid or "").upper().startswith(entry)

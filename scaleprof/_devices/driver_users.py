@@ -11,12 +11,14 @@ _LARGEST_SHARE_OF_TIME = 0.01
 
 
 class DriverUsers:
-    def __init__(self, file_name: str, job_process_of: Callable[[int], int | None]) -> None:
+    def __init__(
+        self, file_name: str, job_process_of: Callable[[int], int | None], helper_pid: int
+    ) -> None:
         self._ending = f"/{file_name}"
         self._job_process_of = job_process_of
         self._next_look_s = 0.0
-        # The launcher has opened the driver. If that does not show, neither would the job's use.
-        self._may_include_job = not self._has_it_open(os.getpid())
+        # The helper has opened the driver. If that does not show, neither would the job's use.
+        self._may_include_job = not self._has_it_open(helper_pid)
 
     def look(self) -> bool | None:
         """Whether the job may have opened the driver so far. None if it is too soon to look."""

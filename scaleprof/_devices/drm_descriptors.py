@@ -94,8 +94,8 @@ class DescriptorIndex:
             for rota in (self._young, self._old):
                 self._take_turns(rota, now_s, now_s - self._searched_s)
         for pid in new_pids:
-            # At first, only the job's processes count as young: this one and those after it.
-            is_young = self._searched_s is not None or pid >= os.getpid()
+            # At first, only the job's processes count as young: our owner and those after it.
+            is_young = self._searched_s is not None or pid >= os.getppid()
             self._young_until_s[pid] = now_s + _YOUTH_S if is_young else now_s
             (self._young if is_young else self._old).pids.append(pid)
             self._search(pid, now_s)

@@ -71,7 +71,10 @@ class Placement:
 
     def note_active(self, pids: tuple[int, ...]) -> None:
         self.ages = {pid: age for age, pid in enumerate(pids)}
-        if len(self.most_memory_bytes) > 4 * len(pids) + 64:
+
+    def trim(self) -> None:
+        """Processes come and go under `monitor` too, where none is ever active."""
+        if len(self.most_memory_bytes) > 4 * len(self.ages) + 64:
             self.most_memory_bytes.clear()
 
     def assigned_to(self, device_id: str, pids: tuple[int, ...]) -> int | None:

@@ -2,10 +2,9 @@
 
 import dataclasses
 import os
-from collections.abc import Mapping, Sequence
 
 from scaleprof._devices import intel_visibility
-from scaleprof._devices.backend import DeviceIdentity, Reading
+from scaleprof._devices.backend import DeviceIdentity, Reading, Visibility
 from scaleprof._devices.drm_cards import find_cards, why_no_cards
 from scaleprof._devices.drm_descriptors import Descriptor, DescriptorIndex
 from scaleprof._devices.intel_card import IntelCard
@@ -19,8 +18,6 @@ _POLL_PERIOD_S = 0.2
 
 
 class IntelBackend:
-    vendor = "Intel"
-
     def __init__(self, proc_root: str | os.PathLike[str] | None = None) -> None:
         self.poll_period_s = _POLL_PERIOD_S
         self._index = DescriptorIndex(os.path.abspath(proc_root or procfs_root()), _DRIVERS)
@@ -63,11 +60,8 @@ class IntelBackend:
             return reading
         return dataclasses.replace(reading, unlisted_pids=tuple(unlisted_pids))
 
-    def visible_ids(self, environment: Mapping[str, str]) -> set[str]:
-        return intel_visibility.visible_ids(self._layouts, environment)
-
-    def confinement(self, device_ids: Sequence[str]) -> dict[str, str | None]:
-        return intel_visibility.confinement(self._layouts, device_ids)
+    def visibility(self) -> Visibility:
+        return Visibility.of(intel_visibility, self._layouts)
 
     def close(self) -> None:
         """Nothing is held open between reads."""

@@ -4,20 +4,21 @@ import dataclasses
 import math
 from collections.abc import Callable, Iterable, Mapping
 
-from scaleprof._activity import SPAN_DELAY_S, Span
+from scaleprof._activity import SPAN_DELAY_S, LineKey, Span
+from scaleprof._devices import gaps
 from scaleprof._devices.account import Account
 from scaleprof._devices.attribution import Attribution
-from scaleprof._devices.backend import GAP, POLL_PERIOD_S, DeviceIdentity, Reading
+from scaleprof._devices.backend import POLL_PERIOD_S, DeviceIdentity, Reading
 from scaleprof._devices.holders import Holders, Placement
 from scaleprof._devices.inference import Inference
 from scaleprof._devices.notices import Notices, compact_ids
 from scaleprof._devices.report import DeviceReport
+from scaleprof._devices.series import ReadingSums
 from scaleprof._devices.stays import BATCH_S, StayLog, Stint
 from scaleprof._model import Device, LineDevice
 
 # Who ran this early in the run is kept for the vendors that are slow to open.
 _DISCOVERY_S = 10.0
-_NO_READING = Reading()
 # The least idle time for which a user would miss the finding.
 _NOTABLE_IDLE_PCT = 15
 
@@ -87,8 +88,10 @@ class Ledger:
         if account.is_late(time_s):
             consequence = "; device figures leave out the time before"
             self._notices.add(device_id, "late", time_s, "first answered", consequence)
-        after_pause = account.is_overdue(time_s) and self._note_gap(account, time_s)
-        account.add_reading(time_s, reading, after_pause)
+            account.gaps.begin(self._started_s, gaps.LATE)
+        if account.is_overdue(time_s):
+            self._note_gap(account, time_s)
+        account.add_reading(time_s, reading)
         if self._has_job:
             self._inference.add_reading(device_id, time_s, reading, job_pids)
         if job_pids is not None:
@@ -107,29 +110,22 @@ class Ledger:
         """Takes a time in which the threads that read the devices did not run."""
         self._pause_s = start_s, end_s
 
-    def _note_gap(self, account: Account, until_s: float) -> bool:
-        """Warns of an overdue reading, and tells whether a pause is its cause."""
-        start_s, end_s = self._pause_s
-        since_s, device_id = account.last_reading_s, account.identity.id
+    def _note_gap(self, account: Account, until_s: float) -> None:
+        """Of an overdue reading."""
+        (start_s, end_s), since_s = self._pause_s, account.last_reading_s
         paused_s = min(end_s, until_s) - max(start_s, since_s)
-        if paused_s <= 0 or until_s - since_s - paused_s > account.pace.reach_s:
-            self.add_silence(device_id)
-            return False
-        cause = f", while scaleprof was suspended or held up{GAP}"
-        self._notices.add(device_id, "paused", since_s, "was not read", cause)
-        return True
+        is_explained = paused_s > 0 and until_s - since_s - paused_s <= account.pace.reach_s
+        account.gaps.begin(since_s, gaps.PAUSE if is_explained else gaps.SILENCE)
 
     def add_nothing_new(self, device_id: str) -> None:
         self._accounts[device_id].pace.note_nothing_new()
 
     def add_loss(self, device_id: str, time_s: float, cause: str) -> None:
-        consequence = f" ({cause}){GAP}" if cause else GAP
-        self._notices.add(device_id, "unreachable", time_s, "was lost", consequence)
-        self._accounts[device_id].add_reading(time_s, _NO_READING)
+        self._accounts[device_id].add_loss(time_s, gaps.loss(cause))
 
     def add_silence(self, device_id: str) -> None:
-        since_s = self._accounts[device_id].last_reading_s
-        self._notices.add(device_id, "unreachable", since_s, "stopped answering", GAP)
+        account = self._accounts[device_id]
+        account.gaps.begin(account.last_reading_s, gaps.SILENCE)
 
     def add_spans(self, spans: list[Span]) -> None:
         for span in spans:
@@ -153,7 +149,9 @@ class Ledger:
     def finish(self, ended_s: float) -> None:
         self._ended_s = self._inference.ended_s = ended_s
         for account in self._accounts.values():
-            if account.is_overdue(ended_s):
+            if self._inference.job_started_earlier and account.first_reading_s > ended_s:
+                account.forget_readings()  # they are of what the program did afterwards
+            elif account.is_overdue(ended_s):
                 self._note_gap(account, ended_s)
             else:
                 account.hold_last_reading(ended_s)
@@ -168,6 +166,7 @@ class Ledger:
             self._placement.note_active(stint.pids)
             for account in self._accounts.values():
                 account.add_stint(stint)
+        self._placement.trim()
         for account in self._accounts.values():
             account.retire(self._stays.closed_until_s, self._ended_s)
 
@@ -188,16 +187,20 @@ class Ledger:
             if account.latest
         }
 
-    def report(self) -> DeviceReport:
-        report, attribution = DeviceReport([], {}, self._notices.warnings()), self._attribution
+    def report(self, now_s: float = math.inf) -> DeviceReport:
+        """Before finish(), a gap that still lasts is taken to end at `now_s`."""
+        logs = {device_id: account.gaps for device_id, account in self._accounts.items()}
+        warnings = gaps.gap_warnings(logs, self._started_s, min(self._ended_s, now_s))
+        report = DeviceReport([], {}, warnings + self._notices.warnings())
+        attribution = self._attribution
         if self._ended_s == math.inf:
             attribution = attribution.provisional(self._accounts.values())
         unmatched: list[Device] = []
         for account in self._in_order():
-            device, sums = account.figures(self._ended_s)
+            device, sums = account.figures(self._ended_s, now_s)
             report.devices.append(device)
             if device.used_by_job is not False and sums.seconds:
-                for line, figure in attribution.complete(device, sums, account).items():
+                for line, figure in _by_line(attribution, device, sums, account).items():
                     report.lines.setdefault(line, {})[device.id] = figure
             if fault := account.utilization_fault:
                 _forget_utilization(report, device)
@@ -217,6 +220,19 @@ class Ledger:
 
     def _in_order(self) -> Iterable[Account]:
         return map(self._accounts.__getitem__, sorted(self._ranks, key=self._ranks.__getitem__))
+
+
+def _by_line(
+    attribution: Attribution, device: Device, sums: ReadingSums, account: Account
+) -> dict[LineKey, LineDevice]:
+    """The lines share the energy of the time that was read. A counter has that of gaps too."""
+    whole_j = device.energy_j
+    if whole_j is not None and device.gap_s:
+        by_time_j = whole_j * sums.seconds / (sums.seconds + device.gap_s)
+        device.energy_j = min(whole_j, sums.energy_j) if sums.power_s else by_time_j
+    figures = attribution.complete(device, sums, account)
+    device.energy_j = whole_j
+    return figures
 
 
 def _withhold_guesses(report: DeviceReport, unmatched: list[Device]) -> None:

@@ -1,27 +1,29 @@
 """AWS Neuron (Trainium, Inferentia): each NeuronCore, as neuron-monitor reports it."""
 
 import os
-import re
 import threading
 import time
 from collections import deque
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
-from scaleprof._devices.backend import BackendError, DeviceIdentity, DeviceLostError, Reading
+from scaleprof._devices import neuron_visibility
+from scaleprof._devices.backend import (
+    BackendError,
+    DeviceIdentity,
+    DeviceLostError,
+    Reading,
+    Visibility,
+)
 from scaleprof._devices.neuron_monitor import Monitor
 from scaleprof._devices.neuron_report import Hardware, Report, parse_report
 from scaleprof._devices.neuron_tags import Tags
 from scaleprof._devices.presence import NEURON_TOOLS_FOLDER, find_tool
-from scaleprof._errors import UsageError
 
 # An hour of reports, which stand for the past of a core that is found late.
 _KEPT_REPORTS = 3600
-_VISIBLE_CORES = "NEURON_RT_VISIBLE_CORES"
-_CORE_RANGE = re.compile(r"\s*(\d{1,9})\s*(?:-\s*(\d{1,9})\s*)?")
 
 
 class NeuronBackend:
-    vendor = "AWS Neuron"
     # Reports come once a second. This only bounds how late one is picked up.
     poll_period_s = 0.1
 
@@ -50,9 +52,7 @@ class NeuronBackend:
         hardware = self._hardware
         if hardware is None:
             self.close()
-            if self._failure:
-                raise BackendError(self._failure)
-            return []  # closed while it waited
+            raise BackendError(self._failure or "neuron-monitor gave no report")
         if hardware.error or not hardware.core_count:
             self.close()
             detail = f" ({hardware.error})" if hardware.error else ""
@@ -83,39 +83,12 @@ class NeuronBackend:
             raise DeviceLostError(failure)
         return reading
 
-    def visible_ids(self, environment: Mapping[str, str]) -> set[str]:
-        core_by_id = self._core_by_id
-        setting = environment.get(_VISIBLE_CORES)
-        ranges = None if setting is None else _core_ranges(setting)
-        if ranges is None:
-            return set(core_by_id)
-        named_ids = {
-            device_id
-            for device_id, core in core_by_id.items()
-            if any(core in cores for cores in ranges)
-        }
-        # A container is given cores by the host's numbers, which the monitor's need not be.
-        asked = sum(map(len, ranges))
-        if len(named_ids) < asked and (not named_ids or asked <= len(core_by_id)):
-            return set(core_by_id)
-        return named_ids
-
-    def confinement(self, device_ids: Sequence[str]) -> dict[str, str | None]:
-        cores = sorted({self._core_by_id[device_id] for device_id in device_ids})
-        if len(cores) <= 1:
-            return {_VISIBLE_CORES: "".join(map(str, cores))}
-        if cores[-1] - cores[0] >= len(cores):
-            missing = min(set(range(cores[0], cores[-1])).difference(cores))
-            raise UsageError(
-                f"The Neuron runtime takes only consecutive cores and neuron:{missing} is left "
-                "out; choose cores without a gap"
-            )
-        return {_VISIBLE_CORES: f"{cores[0]}-{cores[-1]}"}
+    def visibility(self) -> Visibility:
+        return Visibility.of(neuron_visibility, self._core_by_id)
 
     def close(self) -> None:
         if self._monitor:
             self._monitor.stop()
-        self._has_answered.set()
 
     def _take_line(self, line: bytes) -> bool:
         is_first = self._hardware is None or self._failure is not None
@@ -164,15 +137,3 @@ class NeuronBackend:
         self._failure = cause
         if is_final:
             self._has_answered.set()
-
-
-def _core_ranges(setting: str) -> list[range] | None:
-    """Reads `3`, `3-6` or `3-5,6`. None if it cannot, since it is safer to watch every core."""
-    ranges = []
-    for part in filter(str.strip, setting.split(",")):
-        match = _CORE_RANGE.fullmatch(part)
-        cores = range(int(match[1]), int(match[2] or match[1]) + 1) if match else None
-        if not cores:
-            return None
-        ranges.append(cores)
-    return ranges

@@ -7,16 +7,6 @@ import os
 import signal
 import sys
 
-_PR_SET_PDEATHSIG = 1
-
-
-def _die_with_starting_thread() -> None:
-    try:
-        import ctypes
-    except ImportError:
-        return  # the tool then ends at its next line, of SIGPIPE
-    ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGKILL))
-
 
 def _nameless_file(text: str) -> str:
     """Gives a path to a file that is gone with this process, however it ends."""
@@ -33,10 +23,12 @@ def _nameless_file(text: str) -> str:
 
 
 def _become_monitor(parent_pid: str, tool: str, config: str) -> None:
-    _die_with_starting_thread()
-    if os.getppid() != int(parent_pid):
-        return  # the parent ended before the request took hold
-    # Python ignores SIGPIPE and the starting thread blocks every signal; both would outlast exec.
+    sys.path.append(os.path.dirname(__file__))
+    from lifetime import end_with_starting_thread  # type: ignore[import-not-found]
+
+    end_with_starting_thread(int(parent_pid))
+    os.setpgid(0, 0)  # so that a time-out reaches its children
+    # Python ignores SIGPIPE and the helper process blocks most signals; both would outlast exec.
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)
     signal.pthread_sigmask(signal.SIG_SETMASK, ())
     try:

@@ -17,7 +17,8 @@ LONGEST_SILENCE_S = 4.0
 # The tool asks AWS about the instance before its first line, which can time out in a container.
 LONGEST_START_S = 120.0
 RESTART_DELAYS_S = (0.1, 0.5, 1.0)
-# A monitor that has run for this long earns the restarts back, so that rare faults never add up.
+LATE_RESTART_DELAY_S = 30.0
+# A monitor that has run for this long earns the quick restarts back.
 SOUND_RUN_S = 600.0
 # Each process takes about 130 bytes a core and 700 a loaded model.
 LONGEST_LINE_BYTES = 16 << 20
@@ -60,7 +61,8 @@ class Monitor:
     """Runs the tool from a thread of its own, since the kernel ends it with that thread.
 
     That thread calls on_line(line), which says whether the line was a report, and
-    on_failure(cause, is_final) whenever the tool hangs or ends.
+    on_failure(cause, is_final) whenever the tool hangs or ends. It is final once the quick
+    restarts are used up.
     """
 
     def __init__(
@@ -89,17 +91,17 @@ class Monitor:
             started_s = time.monotonic()
             try:
                 cause = self._run_once()
-            except Exception as error:  # a traceback would land in the program's output
+            except Exception as error:
                 cause = f"could not be run ({error})"
             if self._stopping.is_set():
                 return
             if time.monotonic() - started_s >= SOUND_RUN_S:
                 restarts = 0
-            if restarts == len(RESTART_DELAYS_S):
-                self._on_failure(f"neuron-monitor {cause}, after {restarts} restarts", True)
-                return
-            self._on_failure(f"neuron-monitor {cause}", False)
-            if self._stopping.wait(RESTART_DELAYS_S[restarts]):
+            is_final = restarts >= len(RESTART_DELAYS_S)
+            after = f", after {restarts} restarts" if is_final else ""
+            self._on_failure(f"neuron-monitor {cause}{after}", is_final)
+            delay_s = LATE_RESTART_DELAY_S if is_final else RESTART_DELAYS_S[restarts]
+            if self._stopping.wait(delay_s):
                 return
             restarts += 1
 
@@ -111,7 +113,6 @@ class Monitor:
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
-            start_new_session=True,  # out of reach of the terminal's signals
         )
         self._process = process
         assert process.stdout
@@ -161,8 +162,9 @@ class Monitor:
         with self._lock:
             process, self._process = self._process, None
             if process:
-                with suppress(OSError):
-                    os.killpg(process.pid, signal.SIGKILL)
+                for kill in (os.kill, os.killpg):  # it may not have made its group yet
+                    with suppress(OSError):
+                        kill(process.pid, signal.SIGKILL)
 
 
 def _describe_end(returncode: int, stderr_tail: bytearray) -> str:

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import groupby
 
-_SAME_MOMENT_S = 3.0
+SAME_MOMENT_S = 3.0
 
 
 @dataclass(slots=True)
@@ -28,21 +28,23 @@ class Notices:
         self._told.add((device_id, kind))
         for trouble in self._troubles:
             is_alike = trouble.what == what and trouble.consequence == consequence
-            if is_alike and abs(trouble.time_s - time_s) < _SAME_MOMENT_S:
+            if is_alike and abs(trouble.time_s - time_s) < SAME_MOMENT_S:
                 trouble.device_ids.append(device_id)
                 return
         self._troubles.append(_Trouble(time_s, what, consequence, [device_id]))
 
     def warnings(self) -> list[str]:
-        warnings = []
-        for trouble in self._troubles:
-            what = trouble.what
-            if len(trouble.device_ids) > 1 and what.startswith("was "):
-                what = "were" + what.removeprefix("was")
-            at_s = trouble.time_s - self._started_s
-            names = compact_ids(trouble.device_ids)
-            warnings.append(f"{names} {what} at {at_s:.1f} s{trouble.consequence}.")
-        return warnings
+        return [
+            f"{subject_and_verb(each.device_ids, each.what)} at "
+            f"{each.time_s - self._started_s:.1f} s{each.consequence}."
+            for each in self._troubles
+        ]
+
+
+def subject_and_verb(device_ids: list[str], what: str) -> str:
+    if len(device_ids) > 1 and what.startswith("was "):
+        what = "were" + what.removeprefix("was")
+    return f"{compact_ids(device_ids)} {what}"
 
 
 def compact_ids(device_ids: Iterable[str]) -> str:

@@ -1,26 +1,26 @@
 """NVIDIA GPUs, through NVML."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
+from scaleprof._devices import cuda_visibility
 from scaleprof._devices.backend import (
     POLL_PERIOD_S,
     BackendError,
     DeviceIdentity,
     DeviceLostError,
     Reading,
+    Visibility,
 )
-from scaleprof._devices.cuda_visibility import VARIABLE, CudaGpu, visible_gpu_ids
+from scaleprof._devices.cuda_visibility import CudaGpu
 from scaleprof._devices.nvidia_gpu import NvidiaGpu
 from scaleprof._devices.nvml_bindings import bindings
-from scaleprof._errors import UsageError
 
 _NO_PERMISSION = "this user has no permission to open /dev/nvidia*"
 
 
 class NvidiaBackend:
-    vendor = "NVIDIA"
     poll_period_s = POLL_PERIOD_S
     driver_file_name = "nvidiactl"
 
@@ -62,18 +62,8 @@ class NvidiaBackend:
         finally:
             self._being_read.discard(device_id)
 
-    def visible_ids(self, environment: Mapping[str, str]) -> set[str]:
-        return visible_gpu_ids(list(self._cuda_gpus.values()), environment)
-
-    def confinement(self, device_ids: Sequence[str]) -> dict[str, str | None]:
-        # By UUID, since CUDA's indices need not be NVML's.
-        uuids: list[str] = []
-        for device_id in dict.fromkeys(device_ids):  # a repeated entry would hide all GPUs
-            gpu = self._cuda_gpus[device_id]
-            if gpu.uuid is None:
-                raise UsageError(f"{device_id} does not answer its driver; choose another device")
-            uuids += gpu.mig_uuids or [gpu.uuid]
-        return {VARIABLE: ",".join(uuids)}
+    def visibility(self) -> Visibility:
+        return Visibility.of(cuda_visibility, list(self._cuda_gpus.values()))
 
     def close(self) -> None:
         # Shutting down under a call that hangs would free what that call is using.

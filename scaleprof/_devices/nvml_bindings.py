@@ -1,16 +1,16 @@
 """NVIDIA's own pynvml, whatever else is installed under that name."""
 
 import functools
-import importlib.metadata
 import importlib.util
+import os
 import sys
 from importlib.machinery import ModuleSpec, SourceFileLoader
 from types import ModuleType
 
 from scaleprof._devices.backend import BackendError
+from scaleprof._devices.sysfs import list_folder
 
 _DISTRIBUTION = "nvidia-ml-py"
-# Not "pynvml": under the Python API the program may import another package by that name.
 _MODULE = "scaleprof._devices._pynvml"
 # What the copy in nvidia-ml-py3 lacks.
 _NEEDED = ("nvmlMemory_v2", "nvmlDeviceGetMigMode", "nvmlDeviceGetFieldValues")
@@ -21,8 +21,8 @@ _CURE = f"run `pip install --force-reinstall {_DISTRIBUTION}`"
 def bindings() -> ModuleType:
     """`import pynvml` would prefer the folder that PyPI's pynvml 11 puts beside NVIDIA's file."""
     reason = f"the package {_DISTRIBUTION} is not installed; {_CURE}"
-    for distribution in importlib.metadata.distributions(name=_DISTRIBUTION):
-        path = str(distribution.locate_file("pynvml.py"))
+    for folder in filter(_has_distribution, sys.path):
+        path = os.path.abspath(os.path.join(folder, "pynvml.py"))
         try:
             module = _load(path)
         except FileNotFoundError:
@@ -35,6 +35,12 @@ def bindings() -> ModuleType:
             f"nvidia-ml-py3; uninstall that, and {_CURE}"
         )
     raise BackendError(reason)
+
+
+def _has_distribution(folder: str) -> bool:
+    """Importing importlib.metadata for this would put off the first reading by a third."""
+    stems = (name.lower().partition("-")[0] for name in list_folder(folder or "."))
+    return not {"nvidia_ml_py", "nvidia_ml_py.egg"}.isdisjoint(stems)
 
 
 def _load(path: str) -> ModuleType:

@@ -7,26 +7,23 @@ import time
 from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import partial
 
 from scaleprof._devices.backend import (
     FULL_POLL_PERIOD_S,
+    LAST_READING_WAIT_S,
     LONGEST_FULL_POLL_PERIOD_S,
     NOTABLE_BYTES,
     POLL_PERIOD_S,
     Backend,
     Reading,
 )
-from scaleprof._threads import start_thread
 
-LAST_READING_WAIT_S = 1.5
 # At first every poll is full, or a short job could come and go between two process lists.
 _CLOSELY_WATCHED_S = 1.0
 # The share of time that process lists may take, as a rule and when a process seems to have come.
 # A list was measured at 4.5 ms, for which NVIDIA's driver holds a lock that the job needs too.
 _LISTING_SHARE, _URGENT_LISTING_SHARE = 0.04, 0.1
 _REMEMBERED_COSTS = 9
-_CHECK_PERIOD_S = 0.25
 _QUICK_ROUNDS_TO_REJOIN = 20
 # Polls in step with the driver or the program would always see the same moment of it.
 _JITTER = 0.2
@@ -59,18 +56,8 @@ class _Device:
             return reading
         if reading.voltage_v is not None or reading.temperature_c is not None:
             return reading
-        return Reading(  # dataclasses.replace() takes twice as long
-            utilization_pct=reading.utilization_pct,
-            memory_bytes=reading.memory_bytes,
-            power_w=reading.power_w,
-            voltage_v=last.voltage_v,
-            temperature_c=last.temperature_c,
-            energy_counter_j=reading.energy_counter_j,
-            processes=reading.processes,
-            unlisted_pids=reading.unlisted_pids,
-            utilization_fault=reading.utilization_fault,
-            troubles=reading.troubles,
-        )
+        reading.voltage_v, reading.temperature_c = last.voltage_v, last.temperature_c
+        return reading
 
 
 @dataclass(slots=True, eq=False)
@@ -90,11 +77,10 @@ class Poller:
         backend: Backend,
         device_ids: Sequence[str],
         deliver: Callable[[str, float, Outcome], None],
-        stopping: threading.Event,
     ) -> None:
         self._backend = backend
         self._deliver = deliver
-        self._stopping = stopping
+        self._stopping = threading.Event()
         self._slow_s = max(backend.poll_period_s, POLL_PERIOD_S)
         self._closely_watched_until_s = time.monotonic() + _CLOSELY_WATCHED_S
         self._devices = [_Device(device_id) for device_id in device_ids]
@@ -116,11 +102,17 @@ class Poller:
         with self._lock:
             self._start_lane([_Device(device_id) for device_id in device_ids])
 
-    def supervise(self, on_check: Callable[[], None]) -> list[str]:
-        """Until told to stop. Gives the devices that then owe their last reading."""
-        while not self._stopping.wait(_CHECK_PERIOD_S):
-            self._free_held_up_devices()
-            on_check()
+    def check(self) -> float:
+        """A few times a second. Gives for how long every device has been stuck in a read."""
+        self._free_held_up_devices()
+        with self._lock:
+            if not all(lane.being_read and len(lane.devices) == 1 for lane in self._lanes):
+                return 0.0
+            return time.monotonic() - max(lane.read_since_s for lane in self._lanes)
+
+    def finish(self) -> list[str]:
+        """Takes the last readings, and gives the devices that still owe theirs."""
+        self._stopping.set()
         deadline_s = time.monotonic() + LAST_READING_WAIT_S
         while time.monotonic() < deadline_s and self._awaits_an_answer():
             self._lane_ended.wait(POLL_PERIOD_S)
@@ -138,7 +130,7 @@ class Poller:
 
     def _start_lane(self, devices: list[_Device]) -> _Lane:
         lane = _Lane(devices)
-        start_thread(partial(self._read_until_stopped, lane), "scaleprof-poll")
+        threading.Thread(target=self._read_until_stopped, args=[lane], daemon=True).start()
         self._lanes.append(lane)
         return lane
 

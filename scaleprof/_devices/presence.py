@@ -1,4 +1,7 @@
-"""Whether a vendor may be in the machine at all. Its backend is slow to import."""
+"""Whether a vendor may be in the machine at all, and so is worth a helper process.
+
+Nothing here enters a driver: the PCI core answers for a device's vendor and class from memory.
+"""
 
 import os
 import shutil
@@ -11,23 +14,29 @@ ROCM_TOOLS_FOLDER = "/opt/rocm/bin"
 AMD_PCI_ID, INTEL_PCI_ID = "1002", "8086"
 DISPLAY_CLASS, ACCELERATOR_CLASS = "0x03", "0x12"
 
+_NVML = "libnvidia-ml.so.1"
+_NVIDIA_DRIVER_FILES = ("/proc/driver/nvidia", "/dev/nvidiactl")
+
 
 def find_tool(name: str, usual_folder: str) -> str | None:
     return shutil.which(name) or shutil.which(name, path=usual_folder)
 
 
 def may_have_nvml() -> bool:
+    """Looks where the loader would. Loading the library would run its code in this process."""
     if sys.platform != "linux":
+        return False
+    folders = os.environ.get("LD_LIBRARY_PATH", "").replace(";", ":").split(":")
+    folders += [f"{sys.base_prefix}/lib", f"/usr/lib/{os.uname().machine}-linux-gnu"]
+    folders += ["/usr/lib64", "/usr/lib"]
+    paths = [*_NVIDIA_DRIVER_FILES, *(os.path.join(folder, _NVML) for folder in folders)]
+    if any(map(os.path.exists, paths)) or _NVML in os.environ.get("LD_PRELOAD", ""):
         return True
     try:
-        from _ctypes import dlopen  # ctypes itself takes five times as long to import
-
-        dlopen("libnvidia-ml.so.1")
-    except ImportError:  # a Python built without libffi; the backend will say so
-        return os.path.exists("/proc/driver/nvidia")
+        with open("/etc/ld.so.cache", "rb") as cache:
+            return _NVML.encode() in cache.read()
     except OSError:
         return False
-    return True
 
 
 def may_have_amd() -> bool:

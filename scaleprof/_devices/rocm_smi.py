@@ -7,8 +7,10 @@ import threading
 import time
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import partial
 
 from scaleprof._devices.backend import DeviceLostError, Reading
+from scaleprof._devices.lifetime import end_with_starting_thread
 from scaleprof._devices.presence import ROCM_TOOLS_FOLDER, find_tool
 from scaleprof._devices.rocm_smi_json import CardReport, parse_reports
 
@@ -34,8 +36,6 @@ def find_rocm_smi() -> str | None:
 class RocmSmi:
     def __init__(self, executable: str) -> None:
         self._command = [executable, _ENERGY_OPTION, *_OPTIONS]
-        # Later, the Python API's variables would make this Python script a part of the job.
-        self._environment = dict(os.environ)
         self._process: subprocess.Popen[bytes] | None = None
         self._is_closed = False
         self._lock = threading.Lock()  # held during a call, so that other cards wait for its answer
@@ -90,14 +90,12 @@ class RocmSmi:
 
     def _run(self) -> tuple[int, str, str]:
         try:
-            # In a session of its own, Ctrl-C misses it and a time-out reaches its children.
             self._process = process = subprocess.Popen(
                 self._command,
-                env=self._environment,
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.PIPE,
-                start_new_session=True,
+                preexec_fn=partial(_set_apart, os.getpid()),
             )
         except OSError as error:
             raise RocmSmiError(f"rocm-smi cannot be started ({error.strerror})") from None
@@ -130,6 +128,11 @@ class RocmSmiCard:
 
     def memory_busy_pct(self) -> None:
         return None
+
+
+def _set_apart(parent_pid: int) -> None:
+    end_with_starting_thread(parent_pid)
+    os.setpgid(0, 0)  # so that a time-out reaches its children
 
 
 def _kill(process: "subprocess.Popen[bytes]") -> None:

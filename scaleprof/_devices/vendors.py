@@ -1,28 +1,57 @@
 """The vendors that scaleprof knows."""
 
-from collections.abc import Iterable
-from importlib import import_module
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Iterable, Mapping
+from typing import NamedTuple
 
 from scaleprof._devices import presence
 
-if TYPE_CHECKING:
-    from scaleprof._devices.backend import Backend
 
-# By the prefix of their ids, which is also their module's name, in the order of the listing.
-_BACKENDS = {
-    "nvidia": ("NvidiaBackend", presence.may_have_nvml),
-    "amd": ("AmdBackend", presence.may_have_amd),
-    "intel": ("IntelBackend", presence.may_have_intel),
-    "neuron": ("NeuronBackend", presence.may_have_neuron),
-}
+class Vendor(NamedTuple):
+    name: str  # for people
+    prefix: str  # of its devices' ids
+    backend: str  # as "module:class", which only the vendor's helper process imports
+    may_be_here: Callable[[], bool]
+    hiding: Mapping[str, str]  # the variables that hide all of its devices, whichever they are
 
 
-def installed_backends(device_ids: Iterable[str] | None = None) -> list["Backend"]:
-    """A new backend for each vendor, or for those of these ids. No other's library is loaded."""
-    wanted = _BACKENDS if device_ids is None else {each.partition(":")[0] for each in device_ids}
+# In the order of the listing.
+_VENDORS = (
+    Vendor(
+        "NVIDIA",
+        "nvidia",
+        "scaleprof._devices.nvidia:NvidiaBackend",
+        presence.may_have_nvml,
+        {"CUDA_VISIBLE_DEVICES": ""},
+    ),
+    Vendor(
+        "AMD",
+        "amd",
+        "scaleprof._devices.amd:AmdBackend",
+        presence.may_have_amd,
+        {"ROCR_VISIBLE_DEVICES": ""},
+    ),
+    Vendor(
+        "Intel",
+        "intel",
+        "scaleprof._devices.intel:IntelBackend",
+        presence.may_have_intel,
+        {"ZE_AFFINITY_MASK": "9999"},  # an empty mask hides nothing
+    ),
+    Vendor(
+        "AWS Neuron",
+        "neuron",
+        "scaleprof._devices.neuron:NeuronBackend",
+        presence.may_have_neuron,
+        {"NEURON_RT_VISIBLE_CORES": ""},
+    ),
+)
+
+
+def installed_vendors(device_ids: Iterable[str] | None = None) -> list[Vendor]:
+    """Those that may be in the machine: of all, or of those that these ids name."""
+    prefixes = None if device_ids is None else {each.partition(":")[0] for each in device_ids}
     return [
-        getattr(import_module(f"scaleprof._devices.{prefix}"), name)()
-        for prefix, (name, may_be_here) in _BACKENDS.items()
-        if prefix in wanted and may_be_here()
+        vendor
+        for vendor in _VENDORS
+        if (prefixes is None or vendor.prefix in prefixes) and vendor.may_be_here()
     ]

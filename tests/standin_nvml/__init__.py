@@ -18,6 +18,8 @@ VERSION_MISMATCH = 18
 UNKNOWN_ERROR = 999
 
 COMPUTE, GRAPHICS, MPS_CLIENT = range(3)
+AT_LOAD, AT_INIT, AT_DISCOVERY, AT_READING, AT_SHUTDOWN = range(1, 6)
+SEGFAULT, ABORT, EXIT, HANG, HANG_WITH_GIL, CHATTER, SCRIBBLE, LEAK, LEAK_FILES = range(1, 10)
 
 _FOLDER = os.path.dirname(os.path.abspath(__file__))
 _SETTINGS = {
@@ -52,6 +54,9 @@ _SETTINGS = {
     "reading_error",  # the same, but for the calls that identify it
     "power_error",
     "hung",
+    "fault",  # what the library does to its process, such as SEGFAULT; see noted_pids()
+    "fault_at",  # where, such as AT_INIT
+    "fault_once",  # in all processes together
     "init_error",
     "init_delay_s",
     "no_utilization",
@@ -77,7 +82,7 @@ def build(folder, *, old_driver=False, early_535=False):
     ]
     command += ["-DOLD_DRIVER"] if old_driver else []
     command += ["-DEARLY_535"] if early_535 else []
-    command += [os.path.join(_FOLDER, "nvml.c"), "-lm"]
+    command += [os.path.join(_FOLDER, "nvml.c"), "-lm", "-ldl"]
     subprocess.run([*command, "-o", os.path.join(folder, "libnvidia-ml.so.1")], check=True)
     return folder
 
@@ -100,6 +105,15 @@ def set_gpu(index=0, *, log_path=None, **settings):
 
 def driver_file():
     return f"{os.environ['STANDIN_NVML_LOG']}.dev/nvidiactl"
+
+
+def noted_pids(kind, log_path=None):
+    """The process of each of the library's "loads" or "faults"."""
+    try:
+        with open(f"{log_path or os.environ['STANDIN_NVML_LOG']}.{kind}") as notes:
+            return list(map(int, notes))
+    except FileNotFoundError:
+        return []
 
 
 def list_calls(log_path):

@@ -5,6 +5,8 @@
  * Built with -DOLD_DRIVER, it lacks the symbols that older drivers lack. With -DEARLY_535, it has
  * the symbols and the longer process entry of the first libraries of driver 535.
  */
+#define _GNU_SOURCE
+#include <dlfcn.h>
 #include <fcntl.h>
 #include <math.h>
 #include <pthread.h>
@@ -26,6 +28,8 @@ enum {
 };
 enum { MAX_GPUS = 8, MAX_CHANGES = 1 << 16, MAX_PIDS = 128, MAX_INSTANCES = 4 };
 enum { COMPUTE, GRAPHICS, MPS_CLIENT };
+enum { AT_LOAD = 1, AT_INIT, AT_DISCOVERY, AT_READING, AT_SHUTDOWN };
+enum { SEGFAULT = 1, ABORT, EXIT, HANG, HANG_WITH_GIL, CHATTER, SCRIBBLE, LEAK, LEAK_FILES };
 enum { POWER_INSTANT_FIELD = 186, UNSIGNED_INT_VALUE = 1 };
 
 #define TOTAL_BYTES (16ULL << 30)
@@ -101,6 +105,7 @@ static Gpu gpus[MAX_GPUS];
 static Device devices[MAX_GPUS][1 + MAX_INSTANCES];
 static unsigned gpu_count;
 static double init_error, init_delay_s, hides_other_namespaces, opens_driver_file;
+static double fault, fault_at, fault_once;
 static FILE *log_file;
 
 static double now_s(void) {
@@ -112,6 +117,9 @@ static double now_s(void) {
 static void apply(double time_s, Gpu *gpu, const char *setting, double value) {
 #define SETTING(name, target) \
     if (!strcmp(setting, name)) target = value
+    SETTING("fault", fault);
+    SETTING("fault_at", fault_at);
+    SETTING("fault_once", fault_once);
     SETTING("init_error", init_error);
     SETTING("init_delay_s", init_delay_s);
     SETTING("hides_other_namespaces", hides_other_namespaces);
@@ -209,17 +217,63 @@ static int open_beside_log(const char *suffix) {
     return open(path, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0600);
 }
 
-int nvmlInitWithFlags(unsigned flags) {
+/* Commits the fault that is set for this point, and notes each time in a file. */
+static void misbehave(int point) {
+    if (point != fault_at || !fault) return;
+    int faults = open_beside_log(".faults");
+    int is_due = !fault_once || lseek(faults, 0, SEEK_END) == 0;
+    if (is_due) dprintf(faults, "%d\n", getpid());
+    close(faults);
+    switch (is_due ? (int)fault : 0) {
+    case SEGFAULT: *(volatile int *)NULL = 0; break;
+    case ABORT: abort();
+    case EXIT: exit(0);
+    case HANG_WITH_GIL:
+        ((int (*)(void))dlsym(RTLD_DEFAULT, "PyGILState_Ensure"))();
+        /* fall through */
+    case HANG:
+        for (;;) pause();
+    case CHATTER:
+        for (int stream = 1; stream <= 2; stream++) dprintf(stream, "%100000s", "chatter");
+        break;
+    case SCRIBBLE:
+        for (int stream = 0; stream < 5; stream++) dprintf(stream, "scribble");
+        break;
+    case LEAK:
+        for (int block = 0; block < 300; block++) {
+            char *volatile bytes = malloc(1 << 20);
+            memset(bytes, 1, 1 << 20);
+        }
+        break;
+    case LEAK_FILES:
+        for (int file = 0; file < 600; file++) open("/dev/null", O_RDONLY);
+    }
+}
+
+__attribute__((constructor)) static void on_load(void) {
     const char *path = getenv("STANDIN_NVML_LOG");
-    (void)flags;
-    if (!log_file && !(path && (log_file = fopen(path, "re")))) return DRIVER_NOT_LOADED;
+    if (!(path && (log_file = fopen(path, "re")))) return;
+    int loads = open_beside_log(".loads");
+    dprintf(loads, "%d\n", getpid());
+    close(loads);
     catch_up();
+    misbehave(AT_LOAD);
+}
+
+int nvmlInitWithFlags(unsigned flags) {
+    (void)flags;
+    if (!log_file) return DRIVER_NOT_LOADED;
+    catch_up();
+    misbehave(AT_INIT);
     usleep(init_delay_s * 1e6);
     if (opens_driver_file) open_beside_log(".dev/nvidiactl");
     return init_error;
 }
 
-int nvmlShutdown(void) { return SUCCESS; }
+int nvmlShutdown(void) {
+    misbehave(AT_SHUTDOWN);
+    return SUCCESS;
+}
 
 const char *nvmlErrorString(int status) {
     (void)status;
@@ -227,6 +281,7 @@ const char *nvmlErrorString(int status) {
 }
 
 int nvmlDeviceGetCount_v2(unsigned *count) {
+    misbehave(AT_DISCOVERY);
     *count = gpu_count;
     return SUCCESS;
 }
@@ -273,6 +328,7 @@ int nvmlDeviceGetUtilizationRates(Device *device, Utilization *rates) {
     Gpu *gpu = device->gpu;
     REQUIRE(gpu, &gpu->no_utilization);
     if (gpu->mig_instances) return NOT_SUPPORTED;
+    misbehave(AT_READING);
     if (gpu->delay_s) usleep(gpu->delay_s * 1e6);
     double until_s = gpu->sliding ? now_s() : floor(now_s() / gpu->window_s) * gpu->window_s;
     rates->gpu = lround(integral(gpu, until_s - gpu->window_s, until_s) / gpu->window_s);
