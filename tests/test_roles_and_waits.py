@@ -235,7 +235,7 @@ def test_stray_samples_along_a_hot_stack_share_one_entry(in_user_file):
     group.costs[node].python_s = 100.0
     stacks = Thinner([group], []).thinned(group, [group], is_merged=True)
     assert stacks[node] is node
-    assert len(set(stacks.values())) == 2
+    assert len({stacks[leaf] for leaf in group.costs}) == 2
 
 
 def test_process_narrows_a_view_and_never_its_json(profile_source, scaleprof, tmp_path):
