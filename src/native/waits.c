@@ -9,6 +9,7 @@
 #include "weights.h"
 
 #define LONGEST_UNREPORTED_WAIT SECOND
+#define LONGEST_UNSAMPLED_RUN (50 * MILLISECOND)
 
 /* A thread that holds the GIL and has just run was most likely pushed aside by the observer
  * itself. It counts as waiting only once this much waiting has found no other home. */
@@ -88,12 +89,18 @@ static void sample_from_outside(Thread *thread, int64_t ran)
         *before = now;
         before->cpu_ns -= ran;
     }
-    /* One that stands still in native code may have had to give its core to the observer. */
-    if (!finds_frames(thread, LOAD(thread->state)) ||
-        (!walk.holds_gil && has_not_run_since(thread, now.cpu_ns) &&
-         (ran < MILLISECOND || !is_ready_to_run(thread->tid))) ||
-        walk_name_stack(&walk) != LOOKUP_OK)
+    if (!finds_frames(thread, LOAD(thread->state)))
         return; /* the next sample carries this time */
+    /* A thread loses its core mostly in system calls, which then seem to take a third of the time
+     * on a crowded machine. So it is better caught while it runs. */
+    bool is_running = !has_not_run_since(thread, now.cpu_ns);
+    bool is_overdue = now.cpu_ns - before->cpu_ns > LONGEST_UNSAMPLED_RUN;
+    if (!is_running && !is_overdue && thread->seen_running_at)
+        return;
+    if (!is_running && !walk.holds_gil && (ran < MILLISECOND || !is_ready_to_run(thread->tid)))
+        return;
+    if (walk_name_stack(&walk) != LOOKUP_OK)
+        return;
     thread->seen_running_at = walk.stack;
     thread->was_seen_in_native_code = !walk.holds_gil || walk.sites[0].is_call;
     report_from_outside(thread, now);
