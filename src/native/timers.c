@@ -1,5 +1,7 @@
 #include "timers.h"
 
+#include <sys/resource.h>
+
 #include "basics.h"
 #include "fine_timers.h"
 #include "settings.h"
@@ -49,13 +51,24 @@ static void set_timer(Thread *thread, bool running)
         timer_settime(thread->timer, 0, &schedule, NULL);
 }
 
+/* Each timer holds one of the user's queued signals. Where those are few, the program may need
+ * them all, and the observer samples instead. */
+static bool can_spare_signals(void)
+{
+    enum { FEW = 256 };
+    static struct rlimit queued; /* asked for once: a later seccomp filter may forbid it */
+    if (!queued.rlim_max && getrlimit(RLIMIT_SIGPENDING, &queued) != 0)
+        queued = (struct rlimit){RLIM_INFINITY, RLIM_INFINITY};
+    return queued.rlim_cur >= FEW;
+}
+
 static void create_timer(Thread *thread)
 {
     struct sigevent event = {.sigev_notify = SIGEV_THREAD_ID, .sigev_signo = SAMPLE_SIGNAL};
     event.sigev_value.sival_ptr = thread;
     event.sigev_notify_thread_id = thread->tid;
     clockid_t clock = thread_clock(thread->tid, CPU_EXACT);
-    thread->has_timer = timer_create(clock, &event, &thread->timer) == 0;
+    thread->has_timer = can_spare_signals() && timer_create(clock, &event, &thread->timer) == 0;
 }
 
 void timer_add(Thread *thread)
