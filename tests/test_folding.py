@@ -352,13 +352,14 @@ def test_rare_generated_code_shares_one_line_and_hot_code_keeps_its_own(job, fil
 
     for number in range(6000):
         job.main.sample(made(number))
+    job.main.flush()
     for _ in range(100):
         job.main.sample(made(1000))  # which has long been forgotten
     profile = job.profile()
     samples = {line.function: line.samples for line in profile.lines}
     assert len(samples) < (300 if file == "job.py" else 40)
     assert sum(samples.values()) == 6100
-    assert samples["made1000"] == 97  # it takes four samples to be hot
+    assert samples["made1000"] == 100
     assert samples[RARE_GENERATED_CODE] > 5700
     assert len(job.table.definitions) < 300
     hottest = render(profile, ".txt").decode().split("Hottest")[1].splitlines()[2]

@@ -1,5 +1,6 @@
 """Folds one process's records into costs by thread and stack."""
 
+import contextlib
 import functools
 import re
 from collections.abc import Iterator
@@ -104,6 +105,8 @@ class Fold:
 
     def feed(self, data: bytes) -> None:
         sample_kind, stack_kind = Kind.SAMPLE.value, Kind.STACK.value
+        if self._stacks.is_folding:
+            self._stacks.expect(_seconds_by_stack(data))
         for kind, fields in parse_records(data):
             if kind == sample_kind:
                 self._sample(*fields)
@@ -385,6 +388,17 @@ class Fold:
             if (node := thread.standing) and not node.waits_for_others:
                 length_ns = thread.open_wait_ns + until_ns - thread.reported_until_ns
                 yield Stay(until_ns, length_ns, number, thread.group, node, True)
+
+
+def _seconds_by_stack(data: bytes) -> dict[int, float]:
+    seconds: dict[int, float] = {}
+    with contextlib.suppress(ValueError):  # the records before a damaged one must still be fed
+        for kind, fields in parse_records(data):
+            if kind == Kind.SAMPLE:
+                _, stack, _, _, user_ns, system_ns, wait_ns = fields
+                weight_s = (user_ns + system_ns or wait_ns) * NANOSECOND
+                seconds[stack] = seconds.get(stack, 0.0) + weight_s
+    return seconds
 
 
 def _stops_driving(node: StackNode) -> bool:

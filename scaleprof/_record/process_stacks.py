@@ -69,10 +69,19 @@ class ProcessStacks:
         # Of the stacks that may yet get in whole. The last to be used comes last.
         self._frames: dict[int, bytes] = {}
         self._unplaced: set[int] = set()
+        self._coming_s: dict[int, float] = {}  # in this batch, and not yet weighed
 
     def close(self) -> None:
         """The process has ended."""
         self._reset()
+
+    @property
+    def is_folding(self) -> bool:
+        return bool(self._frames)
+
+    def expect(self, seconds_by_stack: dict[int, float]) -> None:
+        """With the batch's times known ahead, a hot stack mostly gets in with its first sample."""
+        self._coming_s = seconds_by_stack
 
     def define_function(
         self, function_id: int, fingerprint: int, first_line: int, name: str, file: str
@@ -101,6 +110,8 @@ class ProcessStacks:
         """Where the stack's costs go. None if it was never defined."""
         if node := self._whole.newer.get(stack):
             return node
+        if stack in self._coming_s:
+            weight_s, self._coming_s[stack] = self._coming_s[stack], 0.0
         if stack in self._frames and (weight_s or stack in self._unplaced):
             return self._place(stack, weight_s)
         return self._whole.get(stack) or self._stand_ins.get(stack)
@@ -112,6 +123,7 @@ class ProcessStacks:
 
     def end_batch(self, waits: Iterable[int]) -> None:
         """`waits` are the stacks on which threads may still stand."""
+        self._coming_s = {}
         for stack in list(self._unplaced):
             self._place(stack, 0.0)
         excess = sum(map(len, self._frames.values())) - _MOST_FOLDED_BYTES
