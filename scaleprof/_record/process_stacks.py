@@ -18,6 +18,7 @@ from scaleprof._record.stacks import Definition, StackTable, stands_alone
 _LEAST_STACKS, _LEAST_FUNCTIONS = 1024, 1280
 _MOST_FOLDED_BYTES = 128 << 10
 _MOST_HELD_GENERATIONS = 4
+_WATCHFUL_BATCHES = 20
 
 _Value = TypeVar("_Value")
 
@@ -70,6 +71,7 @@ class ProcessStacks:
         self._frames: dict[int, bytes] = {}
         self._unplaced: set[int] = set()
         self._coming_s: dict[int, float] = {}  # in this batch, and not yet weighed
+        self._watchful_batches = 0
 
     def close(self) -> None:
         """The process has ended."""
@@ -77,7 +79,8 @@ class ProcessStacks:
 
     @property
     def is_folding(self) -> bool:
-        return bool(self._frames)
+        """Whether a stack was folded of late. Only then is it worth reading a batch twice."""
+        return self._watchful_batches > 0
 
     def expect(self, seconds_by_stack: dict[int, float]) -> None:
         """With the batch's times known ahead, a hot stack mostly gets in with its first sample."""
@@ -124,6 +127,7 @@ class ProcessStacks:
     def end_batch(self, waits: Iterable[int]) -> None:
         """`waits` are the stacks on which threads may still stand."""
         self._coming_s = {}
+        self._watchful_batches -= 1
         for stack in list(self._unplaced):
             self._place(stack, 0.0)
         excess = sum(map(len, self._frames.values())) - _MOST_FOLDED_BYTES
@@ -150,6 +154,7 @@ class ProcessStacks:
             self._whole.newer[stack] = node
         else:
             self._stand_ins.newer[stack], self._frames[stack] = node, frames
+            self._watchful_batches = _WATCHFUL_BATCHES
         if before and before is not node:
             self.on_move(stack, before, node)
         return node
