@@ -119,6 +119,16 @@ def test_a_longer_run_has_no_more_entries_and_counts_every_process(job, step):
     assert sum(each.entry in entries for each in held) <= 2 * len(entries)
 
 
+@pytest.mark.parametrize("programs", [["python"], ["sh", "python"]])
+def test_a_chain_has_one_entry_for_each_of_its_roles(job, programs):
+    job.end(after_s=10)
+    last = job.root
+    for program in programs * 300:
+        last = job.start(last, program, "again.py")
+        job.end(last)
+    assert [process.count for process in job.entries()] == [1] + [300] * len(programs)
+
+
 def test_the_busiest_and_the_lasting_keep_their_entries_among_many_others(job):
     lasting = job.start(job.root, "server", cpu_s=0.0)
     for number in range(500):

@@ -13,7 +13,7 @@ from scaleprof._model import Profile
 from scaleprof._permissions import Restriction
 from scaleprof._record import compiler
 from scaleprof._record.loads import Load, Loads
-from scaleprof._record.source_text import SourceText, restrictions_now
+from scaleprof._record.source_text import Code, SourceText, restrictions_now
 from scaleprof._record.sources import Sources
 from scaleprof._record.spool import LoadKind
 
@@ -73,7 +73,13 @@ def test_a_process_keeps_its_latest_compiled_texts():
         loads.add(f"<text {number}>", Load(LoadKind.TEXT, source, is_certain=True))
     assert held_bytes("<text") < 4 << 20
     assert [file for file, _ in loads.texts()][-1] == "<text 1999>"
-    assert loads.has_gaps
+
+    def text_of(file):
+        return loads.text_of(Code("f", 1, 0), file, None, iter(()), is_library=False)
+
+    assert text_of("<text 1999>") is source
+    loads.add("<text 0>", Load(LoadKind.TEXT, source, is_certain=True))
+    assert text_of("<text 0>") is None  # the function may be from the text that was let go
 
 
 def test_matching_two_versions_has_a_limit_on_its_work(monkeypatch):

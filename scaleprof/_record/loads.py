@@ -77,8 +77,8 @@ class Loads:
         if load.source and load.source.changed_s > self.started_s:
             size = sum(each.source.held_bytes for each in self._by_file[file] if each.source)
             for forgotten in self._new_files.put(file, size):
-                del self._by_file[forgotten]
-                self.has_gaps = True
+                for each in self._by_file[forgotten]:
+                    each.source = None  # which keeps a later text from passing for the only one
 
     def is_generated(self, file: str, source: SourceText | None) -> bool:
         """A library may compile a text of its own under the name of one of the user's files."""

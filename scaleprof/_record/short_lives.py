@@ -72,12 +72,16 @@ def _coverage(process: "JobProcess") -> object:
 
 
 def _kinds(short: list["JobProcess"], identities: dict["JobProcess", Identity]) -> list[_Kind]:
+    """Siblings that are alike, and those like them further down a chain of short lives."""
     kinds: defaultdict[object, _Kind] = defaultdict(list)
+    in_chain: dict[JobProcess | None, dict[object, object]] = {}  # the kinds down to each process
     for process in short:
         if not _is_mixed(process):
-            role, rank, _ = identities[process]
+            role, rank, owner_rank = identities[process]
+            likeness = re.sub(r"\d+", "N", role), rank, owner_rank, _coverage(process)
             parent = process.parent and process.parent.entry
-            kinds[re.sub(r"\d+", "N", role), rank, parent, _coverage(process)].append(process)
+            in_chain[process] = {likeness: (likeness, parent)} | in_chain.get(parent, {})
+            kinds[in_chain[process][likeness]].append(process)
     return list(kinds.values())
 
 
