@@ -6,6 +6,7 @@
  *   resume               the thread that has stood longest goes on; answers as `write` does
  *   jump NUMBER WORDS    a signal handler jumps out half-way through the record
  *   cancel               the thread that has stood longest is cancelled
+ *   renew                a new spool takes the old one's place
  */
 #include <pthread.h>
 #include <semaphore.h>
@@ -24,7 +25,7 @@ typedef struct {
     void *second_half;
     pthread_t thread;
     sem_t may_go_on;
-    bool jumps, is_written;
+    bool jumps, has_faulted, is_written;
     sigjmp_buf exit;
 } Writer;
 
@@ -34,6 +35,9 @@ static sem_t has_stalled;
 static void on_fault(int number)
 {
     (void)number;
+    if (own->has_faulted)
+        abort();
+    own->has_faulted = true;
     if (own->jumps)
         siglongjmp(own->exit, 1);
     sem_post(&has_stalled);
@@ -75,6 +79,8 @@ int main(void)
         sscanf(line, "%s %lu %zu", verb, &writer->number, &writer->words);
         if (strcmp(verb, "write") == 0) {
             write_record(writer, PROT_READ);
+        } else if (strcmp(verb, "renew") == 0) {
+            spool_create();
         } else if (strcmp(verb, "jump") == 0) {
             writer->jumps = true;
             write_with_a_fault(writer);

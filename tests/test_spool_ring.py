@@ -110,6 +110,13 @@ def test_a_record_begun_after_the_stall_is_given_its_own_time(ring):
     assert ring.take() == [2, *written]
 
 
+def test_a_writer_that_is_held_up_until_sampling_starts_anew_does_not_crash(ring):
+    ring.do("stall", 1, 6)
+    ring.do("renew")
+    assert not ring.do("resume")
+    assert ring.do("write", 2, 6)
+
+
 def test_the_last_reading_passes_a_killed_writer(ring):
     ring.do("stall", 1, 6)
     ring.do("write", 2, 6)

@@ -27,18 +27,18 @@ int spool_create(void)
     if (descriptor < 0)
         return -1;
     void *memory = MAP_FAILED;
+    int flags = spool ? MAP_SHARED | MAP_FIXED : MAP_SHARED;
     if (ftruncate(descriptor, sizeof(Spool)) == 0)
-        memory = mmap(NULL, sizeof(Spool), PROT_READ | PROT_WRITE, MAP_SHARED, descriptor, 0);
+        memory = mmap(spool, sizeof(Spool), PROT_READ | PROT_WRITE, flags, descriptor, 0);
     if (memory == MAP_FAILED) {
         close(descriptor);
         return -1;
     }
     fcntl(descriptor, F_ADD_SEALS, F_SEAL_SHRINK);
-    if (spool) {
-        munmap(spool, sizeof(Spool));
+    if (spool)
         memset(defined_ids, 0, sizeof defined_ids);
-    }
-    spool = memory;
+    else
+        spool = memory;
     spool->layout_id = spool_layout_id();
     return descriptor;
 }

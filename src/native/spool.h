@@ -9,7 +9,8 @@
 
 extern Spool *spool;
 
-/* Maps a new spool and returns its descriptor, or -1. No other thread may be using the old one. */
+/* Maps a new spool and returns its descriptor, or -1. It replaces the old one at the same address,
+ * so that a writer that was held up until now does not fault. */
 int spool_create(void);
 
 /* Hands `message`, and `descriptor` unless it is -1, to the launcher. Never blocks. */
