@@ -6,6 +6,9 @@ import sys
 from scaleprof._masking.text import mask_text
 from scaleprof._reports.text import printable
 
+# Warnings that hold one of these tell of a loss, which is an error even under --quiet.
+FAILED_WITH, STOPPED_AFTER = "scaleprof failed with", "Recording stopped after"
+
 
 def tell(message: str) -> None:
     if sys.stderr is not None:

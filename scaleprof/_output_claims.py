@@ -61,7 +61,8 @@ def _fingerprint(path: str) -> tuple[int, int] | None:
         if not stat.S_ISREG(os.stat(path).st_mode):  # opening a pipe would block
             return None
         with open(path, "rb") as stream:
-            return os.fstat(stream.fileno()).st_size, zlib.crc32(stream.read(_COMPARED_BYTES))
+            size = os.fstat(stream.fileno()).st_size  # read() allocates all that it is asked for
+            return size, zlib.crc32(stream.read(min(size, _COMPARED_BYTES)))
     except OSError:
         return None
 

@@ -14,6 +14,8 @@ def start_thread(target: Callable[[], object], name: str) -> threading.Thread:
     In a launcher it does take those of its own crashes, which the supervisor outlives.
     """
     if _supervision.supervisor is not None:
+        if _supervision.supervisor.lacks_memory():  # start() would wait for ever if it died at once
+            raise RuntimeError("there is no memory for a thread")
         target = functools.partial(_supervision.supervisor.call_guarded, target)
     thread = threading.Thread(target=target, name=name, daemon=True)
     if not hasattr(_signal, "pthread_sigmask"):

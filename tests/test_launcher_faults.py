@@ -154,6 +154,12 @@ def test_a_fault_that_leaves_a_profile_is_told_once(start, tmp_path, fault):
     assert json.loads((tmp_path / "scaleprof.json").read_text())["exit_code"] == 40
 
 
+def test_a_fault_in_a_thread_of_the_monitor_is_told_once(start):
+    status, message = start([*with_fault("on_a_thread(fail)"), *FORMS["monitor"]]).end()
+    assert (status, message.count("\n")) == (40, 1)
+    assert "scaleprof failed with MemoryError" in message
+
+
 def test_a_signal_that_a_library_raises_in_the_launcher_is_not_the_jobs(start):
     job = start([*with_fault("on_a_thread(lambda: os.kill(os.getpid(), 10))"), *FORMS["run"]])
     assert job.takes(signal.SIGABRT)  # from outside, it is no crash of the launcher's

@@ -9,9 +9,10 @@ from collections.abc import Callable, Sequence
 from typing import NoReturn, TextIO
 
 from scaleprof._delivery import deliver, rescue
-from scaleprof._messages import tell
+from scaleprof._messages import FAILED_WITH, STOPPED_AFTER, tell
 from scaleprof._model import Profile
 from scaleprof._outputs import Output
+from scaleprof._supervision import named, thread_fault
 from scaleprof._threads import start_thread
 
 # Until then a signal is taken to be left over from stopping the program.
@@ -31,6 +32,8 @@ def deliver_or_rescue(
 
     `first` is called beforehand, and can be interrupted as the delivery can.
     """
+    if fault := thread_fault():
+        profile.warnings.insert(0, f"Parts may be missing: {FAILED_WITH} {named(fault)}.")
     outcomes: list[list[str]] = []
 
     def deliver_all() -> None:
@@ -42,13 +45,16 @@ def deliver_or_rescue(
 
     try:
         delivery = start_thread(deliver_all, "scaleprof-delivery")
-    except RuntimeError:  # the job has used up the threads
+    except RuntimeError:  # the job has used up the threads, or we the memory
         deliver_all()
     else:
         _wait_unless_interrupted(delivery, profile)
     failures = outcomes[0] if outcomes else ["could not deliver the profile"]
+    losses = [each for each in profile.warnings if FAILED_WITH in each or STOPPED_AFTER in each]
     if failures:
         tell(" and ".join(failures) + rescue(profile))
+    elif losses and tables_to is None:
+        tell(losses[0][0].lower() + losses[0][1:])
     return not failures
 
 

@@ -12,7 +12,6 @@ from scaleprof._cli.preloading import Preloading
 from scaleprof._cli.recording_options import add_recording_options, settings_from
 from scaleprof._cli.target import parse_target
 from scaleprof._errors import UsageError
-from scaleprof._messages import tell
 from scaleprof._model import Profile
 from scaleprof._outputs import DEFAULT_OUTPUTS, Output
 from scaleprof._record.checkpoints import Checkpoints
@@ -49,7 +48,7 @@ def run(arguments: list[str]) -> int:
     choice = choose_devices(options)
 
     from scaleprof._record.border import Border
-    from scaleprof._record.launcher import FAILED_WITH, STOPPED_AFTER, Launcher
+    from scaleprof._record.launcher import Launcher
 
     border = Border(options.include, options.exclude, target.script)
     settings = settings_from(options, choice.ids)
@@ -85,9 +84,6 @@ def run(arguments: list[str]) -> int:
         profile, outputs, options.json, tables_to, first=before_delivery, top=options.top
     ):
         files.finish()
-        losses = [each for each in profile.warnings if FAILED_WITH in each or STOPPED_AFTER in each]
-        if losses and options.quiet:
-            tell(losses[0][0].lower() + losses[0][1:])
     return end_as_program(profile)
 
 

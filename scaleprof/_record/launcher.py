@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable
 from dataclasses import replace
 
+from scaleprof._messages import FAILED_WITH, STOPPED_AFTER
 from scaleprof._model import Profile
 from scaleprof._record.border import Border
 from scaleprof._record.extension import load_extension
@@ -14,11 +15,8 @@ from scaleprof._record.headroom import Headroom
 from scaleprof._record.program import Ending, Program
 from scaleprof._record.recording import Recording
 from scaleprof._record.settings import Settings
-from scaleprof._supervision import named, thread_fault
+from scaleprof._supervision import named
 from scaleprof._threads import start_thread
-
-# Warnings that hold one of these tell of a loss, which is an error even under --quiet.
-FAILED_WITH, STOPPED_AFTER = "scaleprof failed with", "Recording stopped after"
 
 
 class Launcher:
@@ -73,8 +71,6 @@ class Launcher:
         for thread in threads:
             thread.join()
         profile = self._recorded or self._noted(self._finished(ending))
-        if fault := thread_fault():
-            profile.warnings.insert(0, f"Parts may be missing: {FAILED_WITH} {named(fault)}.")
         if settings.delay_s and not self._has_skipped and not self._recorded:
             profile.warnings.append(
                 f"The program ended within the --delay of {settings.delay_s:g} s, "
@@ -126,10 +122,14 @@ class Launcher:
         while not (shortage := self._headroom.shortage(len(alive))):
             if self._has_ended.wait(self._headroom.period_s) or self._recorded:
                 return
+        # These come first, since finishing takes seconds while the job forks on every core.
+        ended_s = time.monotonic()
+        self._recording.doorway.refuse_newcomers()
+        load_extension().SpoolReader.leave_all()
         with self._lock:
             if self._recorded:
                 return
-            profile = self._recording.finish(time.monotonic())
+            profile = self._recording.finish(ended_s)
             at = f"{profile.elapsed_s:.1f} s"
             profile.warnings.insert(0, f"{STOPPED_AFTER} {at}, since {shortage}.")
             self._recorded = self._noted(replace(profile, complete=False))

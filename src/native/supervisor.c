@@ -110,7 +110,7 @@ static int64_t check_cpu_limit(void)
     return larger(SHORTEST_ROUND_PERIOD, smaller(left_ns / 4, ROUND_PERIOD));
 }
 
-static bool is_starved(void)
+bool is_starved(void)
 {
     enum { BYTES = 1 << 20 }; /* what Python asks for at a time */
     void *memory = mmap(NULL, BYTES, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);

@@ -31,6 +31,9 @@ void supervisor_keep_warden(pid_t pid, int pipe);
 /* From now on a launcher that stands idle after the program's end is taken to hang. */
 void supervisor_note_fault(void);
 
+/* Whether no more memory can be mapped. */
+bool is_starved(void);
+
 /* Blocks until the program has ended. */
 Ending supervisor_await_end(void);
 

@@ -76,6 +76,11 @@ static PyObject *has_started(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(ig
     return PyBool_FromLong(supervisor_has_started());
 }
 
+static PyObject *lacks_memory(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(ignored))
+{
+    return PyBool_FromLong(is_starved());
+}
+
 static PyObject *awaited_signals(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(ignored))
 {
     sigset_t relayed = relayed_signals();
@@ -163,6 +168,7 @@ static PyMethodDef functions[] = {
      "start(paths, arguments, environment, stdout_to_stderr, mask, ignores_children, limits, "
      "witness, has_stderr, reaps_all): start the program and supervise it; its pid."},
     {"has_started", has_started, METH_NOARGS, "Whether the program has been started."},
+    {"lacks_memory", lacks_memory, METH_NOARGS, "Whether no more memory can be mapped."},
     {"awaited_signals", awaited_signals, METH_NOARGS, "Those to block before start(), as bytes."},
     {"gets_strangers", gets_strangers, METH_NOARGS,
      "Whether this process has children already, or will be given orphans."},
