@@ -8,7 +8,8 @@
 
 bool own_thread_start(pthread_t *thread, void *(*run)(void *));
 
-/* Returns once the kernel no longer counts the thread. `tid` is where it stores its id. */
+/* For a process with a spool. Returns once the kernel no longer counts the thread, or notes in the
+ * spool that it gave up. `tid` is where the thread stores its id. */
 void own_thread_join(pthread_t thread, const pid_t *tid);
 
 #endif
