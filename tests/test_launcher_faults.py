@@ -191,8 +191,8 @@ def test_a_launcher_that_hangs_for_lack_of_memory_still_ends(start):
 def test_the_launchers_own_cpu_limit_is_not_the_jobs(start):
     fault = """
         import resource
+        resource.setrlimit(resource.RLIMIT_CPU, (int(time.process_time()) + 3,) * 2)
         def spin():
-            resource.setrlimit(resource.RLIMIT_CPU, (int(time.process_time()) + 2,) * 2)
             while True: pass
         on_a_thread(spin)
     """

@@ -14,6 +14,7 @@ _REST_PER_WORK = 20
 _KEPT_TASKS, _KEPT_TASKS_PER_PROCESS = 32, 4
 _MANY_PROCESSES, _SWITCH_INTERVAL_S = 8, 0.0001
 _MOST_CPU_SHARE = 0.7  # the rest is for saving the profile
+_PROCESS_TICKS = -8  # the clock that the kernel holds against the limit
 
 
 class Headroom:
@@ -24,7 +25,7 @@ class Headroom:
         self.period_s = _SHORTEST_PERIOD_S  # until it is worth asking again
 
     def shortage(self, process_count: int) -> str | None:
-        if time.process_time() > _MOST_CPU_SHARE * self._cpu_s:
+        if time.clock_gettime(_PROCESS_TICKS) > _MOST_CPU_SHARE * self._cpu_s:
             return "scaleprof itself was nearing `ulimit -t`, at which it would end the job"
         kept = min(self._first_free // 2, _KEPT_TASKS + _KEPT_TASKS_PER_PROCESS * process_count)
         if process_count > _MANY_PROCESSES:

@@ -18,6 +18,8 @@
 #define LONGEST_STARVED_IDLING (2 * SECOND)
 #define LONGEST_STARVATION (15 * SECOND)
 #define LONGEST_TELLING_MS 2000
+/* What the kernel holds against RLIMIT_CPU. On a crowded machine it drifts from the exact time. */
+#define PROCESS_TICKS ((clockid_t)(~0u << 3 | CPU_ALL_TICKS))
 
 enum { REMEMBERED_CHILDREN = 4096, MOST_DESCRIPTORS = 1 << 16, IDLE_BELOW_ONE_IN = 50 };
 
@@ -103,8 +105,8 @@ static int64_t check_cpu_limit(void)
     struct rlimit limit;
     if (getrlimit(RLIMIT_CPU, &limit) || limit.rlim_max > INT32_MAX)
         return ROUND_PERIOD;
-    int64_t all_ns = (int64_t)limit.rlim_max * SECOND, kept_ns = all_ns / 50 + SECOND / 8;
-    int64_t left_ns = all_ns - kept_ns - read_clock(CLOCK_PROCESS_CPUTIME_ID);
+    int64_t all_ns = (int64_t)limit.rlim_max * SECOND, kept_ns = all_ns / 50 + SECOND / 5;
+    int64_t left_ns = all_ns - kept_ns - read_clock(PROCESS_TICKS);
     if (left_ns <= 0)
         give_up("its limit on CPU time, `ulimit -t`");
     return larger(SHORTEST_ROUND_PERIOD, smaller(left_ns / 4, ROUND_PERIOD));
