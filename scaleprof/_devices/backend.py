@@ -139,6 +139,9 @@ class ReportingBackend(Protocol):
     def current_devices(self) -> list[DeviceIdentity]:
         """After open(): the devices as the reports so far show them. It never blocks."""
 
+    def has_news(self) -> bool:
+        """Whether a read of any device would give more than None."""
+
     def earlier_readings(self, device_id: str) -> Sequence[Reading]:
         """Once, for a device that open() did not find: what the reports until then imply for it."""
 

@@ -73,6 +73,9 @@ class NeuronBackend:
             for device_id in self._core_by_id
         ]
 
+    def has_news(self) -> bool:
+        return bool(self._unread or self._failure)
+
     def earlier_readings(self, device_id: str) -> Sequence[Reading]:
         return self._earlier.pop(int(device_id.rpartition(":")[2]), ())
 

@@ -35,6 +35,7 @@ class NvidiaGpu:
         self._power_limit_w = nvml_calls.power_limit_w(handle)
         # There the counter includes the CPU and its memory, and the power reading does not.
         self._counts_own_energy = not nvml_calls.shares_a_module_with_the_cpu(handle)
+        self._utilization_pct = nvml_calls.utilization_query()
         self._memory = nvml_calls.memory_query()
         self._power_mw = nvml_calls.power_query()
         self._temperature_c = nvml_calls.temperature_query()
@@ -90,8 +91,7 @@ class NvidiaGpu:
                 counter = nvml.nvmlDeviceGetTotalEnergyConsumption
                 energy_mj = self._ask("energy counter", counter, handle)
         if self._instances is None:
-            rates = self._ask("utilization", nvml.nvmlDeviceGetUtilizationRates, handle)
-            utilization_pct = None if rates is None else float(nvml_calls.field(rates, "gpu"))
+            utilization_pct = self._ask("utilization", self._utilization_pct, handle)
             self._has_been_busy |= bool(utilization_pct)
         power_mw = self._ask("power reading", self._power_mw, handle)
         self._used_bytes = self._ask("memory reading", self._sum_memory)

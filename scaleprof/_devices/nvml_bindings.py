@@ -13,7 +13,7 @@ from scaleprof._devices.sysfs import list_folder
 _DISTRIBUTION = "nvidia-ml-py"
 _MODULE = "scaleprof._devices._pynvml"
 # What the copy in nvidia-ml-py3 lacks.
-_NEEDED = ("nvmlMemory_v2", "nvmlDeviceGetMigMode", "nvmlDeviceGetFieldValues")
+_NEEDED = ("nvmlDeviceGetMigMode", "nvmlDeviceGetGpuInstanceId")
 _CURE = f"run `pip install --force-reinstall {_DISTRIBUTION}`"
 
 

@@ -9,8 +9,35 @@ from scaleprof._devices.nvml_bindings import bindings
 
 Query = Callable[..., Any]
 
-# pynvml's own attribute access runs in Python, and costs as much as the call that it follows.
-field: Callable[[Any, str], Any] = ctypes.Structure.__getattribute__
+_MEMORY_VERSION_2 = 0x02000028
+_POWER_INSTANT_FIELD = 186
+
+
+class _Utilization(ctypes.Structure):
+    _fields_ = (("gpu", ctypes.c_uint), ("memory", ctypes.c_uint))
+
+
+class _MemoryV1(ctypes.Structure):
+    _fields_ = tuple((name, ctypes.c_ulonglong) for name in ("total", "free", "used"))
+
+
+class _MemoryV2(ctypes.Structure):
+    _fields_ = (
+        ("version", ctypes.c_uint),
+        *((name, ctypes.c_ulonglong) for name in ("total", "reserved", "free", "used")),
+    )
+
+
+class _FieldValue(ctypes.Structure):
+    _fields_ = (
+        ("field_id", ctypes.c_uint),
+        ("scope_id", ctypes.c_uint),
+        ("times_us", ctypes.c_longlong * 2),
+        ("value_type", ctypes.c_int),
+        ("status", ctypes.c_int),
+        ("unsigned_int", ctypes.c_uint),
+        ("rest_of_value", ctypes.c_uint),
+    )
 
 
 class Memory(NamedTuple):
@@ -55,6 +82,8 @@ class FirstThatWorks:
         self._queries = queries
 
     def __call__(self, handle: Any) -> Any:
+        if len(self._queries) == 1:
+            return self._queries[0](handle)
         for query in self._queries[:-1]:
             if (answer := ask(query, handle)) is not None:
                 self._queries = (query,)
@@ -64,31 +93,56 @@ class FirstThatWorks:
         return answer
 
 
+def _filling(name: str, answer: ctypes.Structure, *arguments: int) -> Query:
+    """For the calls of every poll, where pynvml's wrappers would be most of the cost.
+
+    The query fills the same structure each time.
+    """
+    nvml, function, pointer = bindings(), symbol(name), ctypes.byref(answer)
+
+    def query(handle: Any) -> Any:
+        if function is None:
+            raise nvml.NVMLError(nvml.NVML_ERROR_FUNCTION_NOT_FOUND)
+        if status := function(handle, *arguments, pointer):
+            raise nvml.NVMLError(status)
+        return answer
+
+    return query
+
+
+def utilization_query() -> Query:
+    rates = _filling("nvmlDeviceGetUtilizationRates", _Utilization())
+    return lambda handle: float(rates(handle).gpu)
+
+
 def memory_query() -> Query:
     """It gives None for a GPU that shares the host's memory, which reports a total of 0."""
-    get_info, version_2 = bindings().nvmlDeviceGetMemoryInfo, bindings().nvmlMemory_v2
-    # Version 2 leaves the driver's own reserve out of `used`.
-    newest = FirstThatWorks(lambda handle: get_info(handle, version_2), get_info)
+    newest = FirstThatWorks(
+        # Version 2 leaves the driver's own reserve out of `used`.
+        _filling("nvmlDeviceGetMemoryInfo_v2", _MemoryV2(version=_MEMORY_VERSION_2)),
+        _filling("nvmlDeviceGetMemoryInfo", _MemoryV1()),
+    )
 
     def memory(handle: Any) -> Memory | None:
         info = newest(handle)
-        total_bytes = field(info, "total")
-        return Memory(total_bytes, field(info, "used")) if total_bytes else None
+        return Memory(info.total, info.used) if info.total else None
 
     return memory
 
 
 def power_query() -> Query:
     """In milliwatts. The older call gives a mean over a second on most GPUs since Ampere."""
-    return FirstThatWorks(_instant_power_mw, bindings().nvmlDeviceGetPowerUsage)
+    entry = _FieldValue(field_id=_POWER_INSTANT_FIELD)
+    fill = _filling("nvmlDeviceGetFieldValues", entry, 1)
 
+    def instant_power_mw(handle: Any) -> int | None:
+        entry.status = entry.unsigned_int = 0
+        fill(handle)
+        if entry.status:
+            raise bindings().NVMLError(entry.status)
+        return entry.unsigned_int or None  # no GPU that answers draws nothing
 
-def _instant_power_mw(handle: Any) -> int | None:
-    nvml = bindings()
-    entry = nvml.nvmlDeviceGetFieldValues(handle, [nvml.NVML_FI_DEV_POWER_INSTANT])[0]
-    if status := field(entry, "nvmlReturn"):
-        raise nvml.NVMLError(status)
-    return field(entry, "value").uiVal or None  # no GPU that answers draws nothing
+    return FirstThatWorks(instant_power_mw, bindings().nvmlDeviceGetPowerUsage)
 
 
 def temperature_query() -> Query:

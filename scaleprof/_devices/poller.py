@@ -16,6 +16,7 @@ from scaleprof._devices.backend import (
     POLL_PERIOD_S,
     Backend,
     Reading,
+    ReportingBackend,
 )
 
 # At first every poll is full, or a short job could come and go between two process lists.
@@ -79,6 +80,7 @@ class Poller:
         deliver: Callable[[str, float, Outcome], None],
     ) -> None:
         self._backend = backend
+        self._reporting = backend if isinstance(backend, ReportingBackend) else None
         self._deliver = deliver
         self._stopping = threading.Event()
         self._slow_s = max(backend.poll_period_s, POLL_PERIOD_S)
@@ -166,6 +168,8 @@ class Poller:
 
     def _read_round(self, lane: _Lane, is_last: bool) -> bool:
         """Reads each device once, and tells whether all were quick."""
+        if self._reporting and not self._reporting.has_news():
+            return True
         all_quick, lock, read = True, self._lock, self._backend.read
         round_devices = lane.devices
         for device in round_devices:
