@@ -174,6 +174,13 @@ def test_chosen_devices_are_watched_even_if_hidden():
     assert ids_of(stopped(chosen).devices) == ["test:0"]
 
 
+def test_a_chosen_device_that_the_driver_lacks_is_warned_of():
+    report = stopped(started(Steady(), device_ids=["test:0", "test:7"]))
+    [warning] = report.warnings
+    assert ids_of(report.devices) == ["test:0"]
+    assert warning.startswith("test:7 turned out not to exist")
+
+
 def test_choosing_no_device_opens_no_backend():
     opened = threading.Event()
     companion = started(Steady(on_open=opened.set), device_ids=[])

@@ -63,7 +63,7 @@ class Ledger:
         del self._accounts[device_id], self._ranks[device_id]
 
     def add_absence(self, device_id: str, time_s: float) -> None:
-        """Takes a device that the user chose, and that its tool's reports have disproved."""
+        """Takes a device that the user chose, and that its driver or tool does not list."""
         consequence = "; those in use have other numbers, which a run without --device shows"
         self._notices.add(device_id, "absent", time_s, "turned out not to exist", consequence)
 

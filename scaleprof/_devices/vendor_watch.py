@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
 
 from scaleprof._devices.attribution import load_fit
-from scaleprof._devices.backend import DeviceIdentity, ProcessUse, Reading
+from scaleprof._devices.backend import DeviceIdentity, ProcessUse, Reading, vendor_of
 from scaleprof._devices.driver_users import DriverUsers
 from scaleprof._devices.holders import in_initial_pid_namespace, is_local_process
 from scaleprof._devices.inference import Inference
@@ -126,14 +126,16 @@ class VendorWatch:
                 return []
             for gone_id in gone_ids.intersection(each.id for each in self.watched):
                 books.ledger.remove_device(gone_id)
-                if self._device_ids is not None:
-                    books.ledger.add_absence(gone_id, time.monotonic())
             # A device that a new helper does not find keeps what was read of it.
             kept = {each.id: each for each in self.watched if each.id not in gone_ids}
             self.discovery, self.why_unwatched = discovery, None
             self.watched = list((found | kept | found).values())
             self.add_devices()
             self._loss = None
+            for chosen_id in sorted(self._device_ids or ()):
+                is_own = vendor_of(chosen_id) == self.vendor.prefix
+                if is_own and not books.ledger.has_device(chosen_id):
+                    books.ledger.add_absence(chosen_id, time.monotonic())
         self.has_answered.set()
         return list(found)
 
