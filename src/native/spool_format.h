@@ -124,7 +124,7 @@ typedef struct {
     uint8_t kind, flags;
 } LoadRecord;
 
-/* In place of a function: the frames beyond the greatest depth, and those that come again later. */
+/* In place of a function: the frames beyond the greatest depth, and those of repeated lines. */
 enum { OUTER_FRAMES = 1, REPEATED_FRAMES = 2 };
 
 typedef struct {

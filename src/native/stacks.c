@@ -103,31 +103,38 @@ static bool ring_is_short_for(const Walk *walk)
     return LOAD(spool->head) > LOAD(spool->tail) + RING_WORDS / (walk->depth > DEEP ? 8 : 2);
 }
 
-static bool is_seen_again(Walk *walk, int index)
+static Occurrence *occurrence_of(Walk *walk, const Site *site)
 {
-    const Site *site = &walk->sites[index];
     for (uint64_t slot = stack_id(0, site->function, site->line);; slot++) {
-        uint16_t *seen = &walk->seen[slot % Py_ARRAY_LENGTH(walk->seen)];
-        if (!*seen) {
-            *seen = (uint16_t)(index + 1);
-            return false;
-        }
-        const Site *earlier = &walk->sites[*seen - 1];
-        if (earlier->function == site->function && earlier->line == site->line)
-            return true;
+        Occurrence *found = &walk->occurrences[slot % Py_ARRAY_LENGTH(walk->occurrences)];
+        const Site *other = &walk->sites[found->outermost];
+        if (!found->is_used || (other->function == site->function && other->line == site->line))
+            return found;
     }
 }
 
-/* Lists the frames innermost first, and returns their number. Of a line that comes several times,
- * an abridged stack has the innermost, so it is charged to the same line as the whole one. */
+/* Of a line that comes several times, an abridged stack has the innermost frame and the outermost.
+ * So it is charged to the same line as the whole one, and the launcher folds both alike. */
+static bool survives_abridging(Walk *walk, int index)
+{
+    Occurrence *found = occurrence_of(walk, &walk->sites[index]);
+    bool is_innermost = !found->is_listed;
+    found->is_listed = true;
+    return is_innermost || found->outermost == index;
+}
+
+/* Lists the frames innermost first, and returns their number. */
 static int list_frames(Walk *walk, bool abridges)
 {
     StackFrame *frames = walk->definition.frames;
     int count = 0;
-    if (abridges)
-        memset(walk->seen, 0, sizeof walk->seen);
+    if (abridges) {
+        memset(walk->occurrences, 0, sizeof walk->occurrences);
+        for (int i = 0; i < walk->depth; i++)
+            *occurrence_of(walk, &walk->sites[i]) = (Occurrence){(uint16_t)i, .is_used = true};
+    }
     for (int i = 0; i < walk->depth; i++) {
-        if (!abridges || !is_seen_again(walk, i))
+        if (!abridges || survives_abridging(walk, i))
             frames[count++] = (StackFrame){walk->sites[i].function, walk->sites[i].line};
         else if (frames[count - 1].function != REPEATED_FRAMES)
             frames[count++] = (StackFrame){REPEATED_FRAMES, 1};

@@ -17,6 +17,12 @@ static inline bool range_holds(Range range, uintptr_t address, size_t size)
     return address >= range.start && address < range.end && size <= range.end - address;
 }
 
+/* Of one line in a stack that is being abridged. */
+typedef struct {
+    uint16_t outermost; /* an index into the walk's sites */
+    bool is_used, is_listed;
+} Occurrence;
+
 typedef struct {
     /* Results */
     uint64_t stack; /* NO_STACK if the thread has no Python frames */
@@ -37,7 +43,7 @@ typedef struct {
         StackRecord record;
         StackFrame frames[MAX_DEPTH + 1];
     } definition;
-    uint16_t seen[2 * MAX_DEPTH]; /* a hash set of indexes into `sites`, each plus 1 */
+    Occurrence occurrences[2 * MAX_DEPTH]; /* a hash table, by line */
 } Walk;
 
 /* For a thread's own handler, while the interpreter cannot be freeing `state`. Reads directly
