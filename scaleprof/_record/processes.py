@@ -23,6 +23,7 @@ _MOST_COMMAND_CHARACTERS = 16 << 10  # a linker or xargs may be given megabytes
 _LEAST_LIFE_FOR_WIDTH_S = 1.0
 # Merging looks at every entry, so it waits until this share of them is new.
 _LEAST_RETIRED_SHARE = 0.125
+_DRIVER_HELPER = "/scaleprof/_devices/helper_main.py"  # scaleprof.devices() starts it in the job
 _PYTHON_NAME = re.compile(r"(python|pypy)[\d.]*[a-z]?")
 
 
@@ -280,5 +281,7 @@ class ProcessTable:
         for pid in sorted(pids - self._known_pids):  # parents first
             stat = procfs.stat(pid)
             if stat and stat.parent_pid in self.alive and pid not in self.alive:
-                self.add(pid, stat.parent_pid, procfs.command(pid) or [])
+                command = procfs.command(pid) or []
+                if not any(word.endswith(_DRIVER_HELPER) for word in command):
+                    self.add(pid, stat.parent_pid, command)
         self._known_pids = pids

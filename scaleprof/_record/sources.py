@@ -14,7 +14,7 @@ from scaleprof._record.source_text import SourceText, is_same_text
 _LONGEST_LINE = 1000
 _MAX_MATCHED_LINES = 5000  # difflib's time can grow with the square of the edited part
 _MAX_COMPARED_LINES = 100_000  # and with its cube, where it passes over the lines again and again
-_MAX_VERSIONS = 200  # of one file at a time
+_MAX_VERSIONS = 500  # of one file at a time: more than the table of stacks keeps
 
 _LATELY_S = 1.0
 _MOST_RECENT_BYTES = 2 << 20
