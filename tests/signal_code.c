@@ -54,12 +54,11 @@ static void on_urgent(int number, siginfo_t *info, void *context)
         previous.sa_sigaction(number, (siginfo_t *)8, NULL);
 }
 
-/* The C library's other name for it, which stands for any way that the sampler does not hear of. */
-int __sigaction(int, const struct sigaction *, struct sigaction *);
-
+/* dlsym stands for any way that the sampler does not hear of. */
 static void exchange(const struct sigaction *action, struct sigaction *old)
 {
-    (style & UNSEEN ? __sigaction : sigaction)(SIGURG, action, old);
+    __typeof__(sigaction) *call = style & UNSEEN ? dlsym(RTLD_DEFAULT, "sigaction") : sigaction;
+    call(SIGURG, action, old);
 }
 
 void install(int new_style, int flags)

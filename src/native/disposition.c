@@ -85,10 +85,19 @@ static void count_for_thread(const struct sigaction *action, const siginfo_t *si
         ADD(own->programs_signals, 1);
 }
 
+static __attribute__((noinline)) bool is_installed(const struct sigaction *action)
+{
+    struct sigaction current;
+    return sigaction(SAMPLE_SIGNAL, NULL, &current) == 0 &&
+           current.sa_handler == action->sa_handler;
+}
+
 static void pass_on(int entry, siginfo_t *signal, ucontext_t *context, bool is_from_kernel)
 {
     const struct sigaction *action = &displaced[entry].action;
     if (!atomic_load(&displaced[entry].is_ready) || !is_function(action))
+        return;
+    if (!is_from_kernel && is_installed(action)) /* it found its own entry, and is our caller */
         return;
     int chain = own_chain();
     uint32_t bit = UINT32_C(1) << entry, running = 0;

@@ -1,4 +1,4 @@
-/* Each thread's CPU timer, and how it follows the thread's mask. For holders of the threads' lock. */
+/* Each thread's CPU timer, and how it follows its mask. For holders of the threads' lock. */
 #ifndef SCALEPROF_TIMERS_H
 #define SCALEPROF_TIMERS_H
 
