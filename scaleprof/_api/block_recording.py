@@ -16,6 +16,7 @@ from scaleprof._errors import UsageError
 from scaleprof._model import Profile
 from scaleprof._record.border import Border
 from scaleprof._record.checkpoints import Checkpoints
+from scaleprof._record.extension import load_extension
 from scaleprof._record.greeting import Arrival, Doorway
 from scaleprof._record.headroom import Headroom
 from scaleprof._record.recording import Recording, RunningProcess
@@ -129,6 +130,7 @@ class BlockRecording:
         while headroom.is_limited and not self._has_ended.wait(headroom.period_s):
             if why := headroom.shortage(len(alive)):
                 self._recording.doorway.refuse_newcomers()
+                load_extension().SpoolReader.leave_all()  # at once, as finishing takes a while
                 self._finish(time.monotonic(), why=why)
 
     def _deliver(self, profile: Profile, screen: wire.Screen | None) -> str:
@@ -165,7 +167,7 @@ def _device_ids(words: list[str] | None) -> list[str] | None:
     from scaleprof._devices.inventory import open_inventory
 
     with open_inventory() as inventory:
-        return [each.id for each in inventory.choose(words)]
+        return inventory.ids_to_watch(words)
 
 
 def _set_umask(umask: int | None) -> None:

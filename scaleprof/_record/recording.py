@@ -66,6 +66,7 @@ class Recording:
             self.collector.processes.job_process_of,
             environment=environment,
             device_ids=settings.device_ids,
+            job_started_earlier=job_started_earlier,
         )
         self.collector.drives_a_device = self.companion.is_driven_by
         self.shown_names: dict[str, str] = {}  # of files whose name was learnt after they had run
