@@ -279,6 +279,7 @@ def test_a_program_with_no_descriptor_left_still_gets_its_files(run_program):
     assert cpu(run.line("# spinning")) > 0
 
 
+@pytest.mark.skipif("t" in sys.abiflags, reason="its allocator has reserved more already")
 def test_a_tight_limit_leaves_the_block_unprofiled(run_program):
     run = run_program("""
         import resource

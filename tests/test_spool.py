@@ -93,7 +93,8 @@ def test_only_a_greeting_with_the_secret_is_let_in():
     for secret, folder in (("guess", "/stranger"), (doorway.secret, "/job")):
         with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as link:
             link.connect("\0" + doorway.address)
-            link.send(struct.pack("<ii", ord("R"), 1) + f"{secret}\0{folder}\0/lib\0/bin".encode())
+            start = struct.pack("<iiqqq", ord("R"), 1, 0, 0, 0)
+            link.send(start + f"{secret}\0{folder}\0/lib\0/bin".encode())
     (greeting,) = doorway.receive()
     doorway.close()
     assert (greeting.folder, greeting.pid) == ("/job", os.getpid())

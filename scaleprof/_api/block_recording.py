@@ -17,7 +17,7 @@ from scaleprof._model import Profile
 from scaleprof._record.border import Border
 from scaleprof._record.checkpoints import Checkpoints
 from scaleprof._record.extension import load_extension
-from scaleprof._record.greeting import Arrival, Doorway
+from scaleprof._record.greeting import Doorway
 from scaleprof._record.headroom import Headroom
 from scaleprof._record.recording import Recording, RunningProcess
 from scaleprof._record.settings import Settings
@@ -69,14 +69,8 @@ class BlockRecording:
         recording, began_s = self._recording, beginning["time_s"]
         self._doorway.close()
         _set_umask(beginning["umask"])
-        arrivals = {
-            each: Arrival(False, knocked_s, head_start.readings.get(each, []))
-            for each, knocked_s in head_start.knocked_s.items()
-        }
-        first = [(round(began_s * 1e9), *size)] if (size := beginning["resident"]) else []
-        arrivals[pid] = Arrival(True, began_s, first + head_start.readings.get(pid, []))
         links = [socket.socket(fileno=link.detach()) for link in head_start.links]
-        recording.doorway.take_over(links, arrivals)
+        recording.doorway.take_over(links, pid, head_start.readings)
         if head_start.has_ended:
             recording.collector.is_late = True
             recording.doorway.refuse_newcomers()

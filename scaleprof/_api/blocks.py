@@ -238,7 +238,6 @@ class Block:
 
     def _beginning(self) -> Beginning:
         pids, umask, peak_bytes = procfs.all_pids(), _umask(), procfs.peak_rss_bytes(self.pid)
-        size = procfs.resident(self.pid)
         # The kernel's count for children would take in the whole life of an earlier one.
         self._earlier_cpu_s = None if _has_children() else _family_cpu_s()
         return {
@@ -246,7 +245,6 @@ class Block:
             "parent_pid": os.getppid(),
             "cpu_s": time.clock_gettime(time.CLOCK_PROCESS_CPUTIME_ID),
             "peak_bytes": peak_bytes or 0,
-            "resident": size and (size.total_bytes, size.shared_bytes),
             "pids": pids,
             "umask": umask,
         }

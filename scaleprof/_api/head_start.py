@@ -1,7 +1,7 @@
 """Watches a block for as long as its collector is still importing.
 
-Samples wait in the spools. What cannot be had afterwards is when each process joined, and how its
-resident memory moved.
+Samples wait in the spools. What cannot be had afterwards is how each process's resident memory
+moved.
 """
 
 import _socket
@@ -23,7 +23,6 @@ class HeadStart:
     def __init__(self, doorway: wire.Socket, own: wire.Socket, pid: int) -> None:
         """The program, which has `pid`, connects to `own` when the block ends."""
         self.links: list[wire.Socket] = []  # whose greetings are still to be read
-        self.knocked_s: dict[int, float] = {}
         self.readings: dict[int, list[tuple[int, int, int]]] = {}  # time_ns, resident, shared
         self.has_ended = False  # whether the block is over already
         self._doorway, self._own, self._pid = doorway, own, pid
@@ -60,8 +59,7 @@ class HeadStart:
         ready = dict(events.poll(0))
         if self._doorway.fileno() in ready:
             self.links.append(wire.accept(self._doorway))
-            self.knocked_s.setdefault(pid := wire.peer_pid(self.links[-1]), time.monotonic())
-            self._read(pid)
+            self._read(wire.peer_pid(self.links[-1]))
             if len(self.links) >= _MOST_LINKS:
                 events.unregister(self._doorway.fileno())
         elif self._own.fileno() in ready:

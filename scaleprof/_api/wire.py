@@ -46,7 +46,6 @@ if TYPE_CHECKING:
         parent_pid: int
         cpu_s: float
         peak_bytes: int
-        resident: tuple[int, int] | None  # total and shared bytes
         pids: set[int]  # of the whole machine
         umask: int | None
 

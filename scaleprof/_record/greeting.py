@@ -8,7 +8,9 @@ import time
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-_MESSAGE_START = struct.Struct("<ii")  # outcome and parent pid; see src/native/sampler.c
+# Outcome, parent pid, time_ns, resident and shared pages; see src/native/sampler.c.
+_MESSAGE_START = struct.Struct("<iiqqq")
+_PAGE_BYTES = os.sysconf("SC_PAGE_SIZE")
 _PEER = struct.Struct("iII")
 _LONGEST_MESSAGE = 1 << 16
 _LONGEST_QUEUE = 4096
@@ -19,6 +21,9 @@ _REFUSALS = {
     ord("R"): "the kernel refuses process_vm_readv and /proc/self/mem, and the sampler needs one",
     ord("M"): "it could not map memory for its samples (see `ulimit -f`, `-n` and `-v`)",
 }
+
+
+Reading = tuple[int, int, int]  # time_ns, and resident and shared bytes
 
 
 class Greeting(NamedTuple):
@@ -32,15 +37,7 @@ class Greeting(NamedTuple):
     refusal: str | None  # why there is no spool
     was_running: bool = False  # before its sampling began, as under the Python API
     knocked_s: float | None = None  # if it had to wait for the collector to start
-    early_readings: Sequence[tuple[int, int, int]] = ()  # of that wait: time_ns, resident, shared
-
-
-class Arrival(NamedTuple):
-    """The last fields of a greeting, from whoever watched the socket before the doorway did."""
-
-    was_running: bool
-    knocked_s: float
-    early_readings: Sequence[tuple[int, int, int]]
+    early_readings: Sequence[Reading] = ()  # from that wait
 
 
 class Doorway:
@@ -57,7 +54,8 @@ class Doorway:
             listener.listen(_LONGEST_QUEUE)
         self.address: str = listener.getsockname()[1:].decode()
         self.secret = secret or os.urandom(16).hex()
-        self._arrivals: dict[int, Arrival] = {}
+        self._running_pid: int | None = None
+        self._readings: dict[int, list[Reading]] | None = None  # if it has been taken over
         self._is_shut = False
         self._listener = listener
         self._listener.setblocking(False)
@@ -68,10 +66,12 @@ class Doorway:
         """It is readable when a process knocks. One that is shut would be readable all along."""
         return -1 if self._is_shut else self._listener.fileno()
 
-    def take_over(self, links: Iterable[socket.socket], arrivals: dict[int, Arrival]) -> None:
-        """Takes connections that have been accepted but not read, and what is known by pid."""
+    def take_over(
+        self, links: Iterable[socket.socket], running_pid: int, readings: dict[int, list[Reading]]
+    ) -> None:
+        """From whoever has watched the socket so far: unread connections, and readings by pid."""
         self._silent |= dict.fromkeys(links, time.monotonic())
-        self._arrivals = arrivals
+        self._running_pid, self._readings = running_pid, readings
 
     def refuse_newcomers(self) -> None:
         """For any thread. Processes that start from now on run unsampled."""
@@ -128,8 +128,14 @@ class Doorway:
             os.close(descriptor)
         if not is_genuine:
             return None
-        outcome, parent_pid = _MESSAGE_START.unpack_from(message)
+        outcome, parent_pid, time_ns, *pages = _MESSAGE_START.unpack_from(message)
         refusal = _REFUSALS.get(outcome, "its spool did not arrive") if spool is None else None
         _, folder, standard_library, scripts, *command = fields
         facts = pid, parent_pid, folder, standard_library, scripts, command, spool, refusal
-        return Greeting(*facts, *self._arrivals.pop(pid, ()))
+        if self._readings is None:
+            return Greeting(*facts)
+        if was_running := pid == self._running_pid:
+            self._running_pid = None  # a later greeting is from after an exec
+        first = [(time_ns, pages[0] * _PAGE_BYTES, pages[1] * _PAGE_BYTES)] if pages[0] > 0 else []
+        later = [reading for reading in self._readings.pop(pid, []) if reading[0] > time_ns]
+        return Greeting(*facts, was_running, time_ns / 1e9, first + later)

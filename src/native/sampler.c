@@ -11,6 +11,7 @@
 #include "native_time.h"
 #include "loads.h"
 #include "observer.h"
+#include "proc_text.h"
 #include "sampler.h"
 #include "settings.h"
 #include "spool.h"
@@ -24,6 +25,7 @@ enum { MAX_GREETING = 32768 };
 static char launcher_address[108];
 static struct {
     int32_t outcome, parent_pid;
+    long long time_ns, resident_pages, shared_pages; /* for a collector that is still starting */
     char greeting[MAX_GREETING];
 } message;
 static size_t message_size;
@@ -31,8 +33,19 @@ static _Atomic bool is_running;
 static bool has_outlived_python;
 static pid_t sampled_pid;
 
+static void note_beginning(void)
+{
+    char text[128] = "";
+    if (may_try(settings.filter_allows_own_table)) /* a filter may kill for opening a file */
+        read_proc_text("/proc/self/statm", text, sizeof text);
+    if (sscanf(text, "%*s %lld %lld", &message.resident_pages, &message.shared_pages) != 2)
+        message.resident_pages = message.shared_pages = 0;
+    message.time_ns = now_ns();
+}
+
 static bool hand_over_spool(void)
 {
+    note_beginning();
     bool can_read = safe_read_init();
     int descriptor = can_read ? spool_create() : -1;
     message.outcome = !can_read ? READS_REFUSED : descriptor < 0 ? NO_MEMORY : STARTED;

@@ -110,7 +110,7 @@ class Spool:
 
 def greeting_for(doorway):
     fields = doorway.secret, "/", "/lib", "/bin", "python", "job.py"
-    return struct.pack("<ii", ord("S"), 1) + "\0".join(fields).encode()
+    return struct.pack("<iiqqq", ord("S"), 1, 0, 0, 0) + "\0".join(fields).encode()
 
 
 def knock(doorway, message, descriptors):
