@@ -26,6 +26,7 @@ def run_program(run_in_folder, write_script):
     return run
 
 
+@pytest.mark.timing
 def test_only_the_block_is_recorded(run_program):
     run = run_program("""
         def before(): spin(0.3)
@@ -46,6 +47,7 @@ def test_only_the_block_is_recorded(run_program):
     assert "# spinning" in (run.folder / "page.html").read_text()
 
 
+@pytest.mark.timing
 def test_each_block_has_its_own_rate(run_program):
     run = run_program("""
         for rate in (40, None):
@@ -132,6 +134,7 @@ def test_many_blocks_leave_no_thread_timer_handler_descriptor_or_variable(run_pr
     assert run.stdout == "1\n"
 
 
+@pytest.mark.timing
 def test_threads_from_before_the_block_are_sampled_by_name_and_outlive_it(run_program):
     run = run_program("""
         go, done, leave = threading.Event(), threading.Event(), threading.Event()
@@ -151,6 +154,7 @@ def test_threads_from_before_the_block_are_sampled_by_name_and_outlive_it(run_pr
 
 
 @pytest.mark.parametrize("method", ["fork", "spawn"])
+@pytest.mark.timing
 def test_children_that_start_in_the_block_are_recorded(run_program, method):
     run = run_program(f"""
         import multiprocessing

@@ -159,6 +159,7 @@ def test_a_quick_series_of_blocks_shares_a_collector_that_then_ends(run_program)
     assert run.stdout == "True True\n"
 
 
+@pytest.mark.timing
 def test_a_block_that_ends_before_its_collector_runs_has_only_its_own_time(run_program):
     run = run_program("""
         def beside():

@@ -69,6 +69,7 @@ SNAPSHOTS = """
 """
 
 
+@pytest.mark.timing
 def test_snapshots_grow_and_leave_the_final_figures_alone(write_script, run_in_folder):
     body = """
         import sys
@@ -119,6 +120,7 @@ def test_no_checkpoint_is_written_after_the_stop():
     assert events == ["saved"]
 
 
+@pytest.mark.timing
 def test_costly_checkpoints_are_spaced_out():
     times_s = []
 

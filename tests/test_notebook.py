@@ -61,6 +61,7 @@ def page_in(output):
     return html.unescape(escaped)
 
 
+@pytest.mark.timing
 def test_a_cell_shows_its_source_the_page_and_its_value(notebook):
     folder, outputs = notebook
     assert outputs["load"] == []
@@ -77,6 +78,7 @@ def test_a_cell_shows_its_source_the_page_and_its_value(notebook):
     assert by_place["Cell In[3]", 4]["wait_s"] > 0.25
 
 
+@pytest.mark.timing
 def test_a_statement_sees_local_names(notebook):
     folder, outputs = notebook
     assert [output.output_type for output in outputs["line"]] == ["display_data"]
