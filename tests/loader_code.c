@@ -40,6 +40,20 @@ void *_ZN3c109alloc_cpuEm(size_t size) { return (void *)size; }
 void *_ZN3c109unrelatedEm(size_t size) { return (void *)size; }
 #endif
 
+/* Whoever resolves its allocator writes to a pipe, and is then held up as if it had no core. */
+#ifdef SLOW
+static void *allocate(size_t size) { return NULL; }
+
+static void *resolve_slowly(void)
+{
+    write(atoi(getenv("PIPE")), "x", 1);
+    sleep(4);
+    return allocate;
+}
+
+void *_ZN3c109alloc_cpuEm(size_t size) __attribute__((ifunc("resolve_slowly")));
+#endif
+
 /* The CUDA driver exports few functions, and hands out the rest through one of them. */
 #ifdef DRIVER
 static int allocate_on_host(void **block, size_t size) { return !(*block = malloc(size)); }

@@ -38,6 +38,7 @@ def libraries(tmp_path_factory):
         ("versioned", "RIVALS_USER", lazy, "-lversioned_rival"),
         ("tensors", "TENSORS"),
         ("no_tensors", "NO_TENSORS"),
+        ("slow", "SLOW"),
         ("driver", "DRIVER"),
         ("interposer", "INTERPOSER"),
         ("host", "HOST", "-ldependency", "-ldl"),
@@ -132,6 +133,21 @@ def test_a_lookup_does_not_wait_for_a_thread_that_lists_the_libraries(same_as_al
         may_leave.set(); thread.join()
     """)
     assert run.stdout == "host\n"
+
+
+def test_a_fork_waits_until_the_sampler_has_unlocked_the_loader(profile_source, libraries):
+    source = """
+        import signal, threading
+        reader, writer = os.pipe()
+        os.environ["PIPE"] = str(writer)
+        ask = host.ask_library
+        threading.Thread(target=ask, args=(b"libslow.so", os.RTLD_NOW)).start()
+        os.read(reader, 1)
+        if not os.fork():
+            signal.alarm(20); ask(b"libplugin.so", os.RTLD_NOW); os._exit(0)
+        print(os.wait()[1])
+    """
+    assert profile_source(script(HOST, source), "--memory", env=libraries).stdout == "0\n"
 
 
 def test_a_signal_handler_may_jump_out_of_an_allocation(same_as_alone):
