@@ -140,15 +140,16 @@ static void hook_module(PyObject *module)
 
 static PyObject *with_new_module_hooked(Call call)
 {
-    allocations_follow_libraries();
     PyObject *result = perform(call);
     if (result && PyTuple_GET_SIZE(call.args) == 1)
         hook_module(PyTuple_GET_ITEM(call.args, 0));
     return result;
 }
 
+/* Not for a built-in module, whose import must not wait for another thread's dlopen. */
 static PyObject *with_library_followed(Call call)
 {
+    allocations_follow_libraries();
     signal_calls_follow_libraries();
     return with_new_module_hooked(call);
 }

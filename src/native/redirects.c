@@ -192,7 +192,7 @@ static bool gets_hooks(const Image *image, bool is_linker)
 {
 #ifdef __SANITIZE_THREAD__
     if (is_libc(image))
-        return false; /* it allocates for a new thread before the sanitizer can run our code there */
+        return false; /* it allocates for a new thread before the sanitizer is ready there */
 #endif
     return !is_rival_allocator(image) && !image_holds(image, (uintptr_t)&redirects) &&
            (!is_linker || is_libc(image));
