@@ -6,6 +6,7 @@ leaves as the job ends.
 """
 
 import math
+from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 
@@ -63,7 +64,7 @@ class Inference:
         self._started_s = started_s
         self._pids_are_comparable = pids_are_comparable
         self._is_local = is_local
-        self._vendors: dict[str, _Vendor] = {}
+        self._vendors: defaultdict[str, _Vendor] = defaultdict(_Vendor)
         self._job_pids: set[int] = set()
         self._assigned_ids: set[str] = set()
 
@@ -83,7 +84,7 @@ class Inference:
     ) -> None:
         if reading.memory_bytes is None and reading.processes is None:
             return
-        vendor = self._vendors.setdefault(vendor_of(device_id), _Vendor())
+        vendor = self._vendors[vendor_of(device_id)]
         if (signs := vendor.devices.get(device_id)) is None:
             has_context = (reading.memory_bytes or 0) >= _SMALLEST_CONTEXT_BYTES
             is_in_use = has_context and bool(reading.utilization_pct)

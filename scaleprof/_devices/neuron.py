@@ -36,8 +36,9 @@ class NeuronBackend:
         self._held_cores: set[int] = set()  # those that a process has been seen on
         self._of_other_cores: deque[Reading] = deque(maxlen=_KEPT_REPORTS)
         self._earlier: dict[int, tuple[Reading, ...]] = {}
-        # The monitor's thread replaces these three whole, so that read() needs no lock.
+        # The monitor's thread replaces these four whole, so that read() needs no lock.
         self._core_by_id: dict[str, int] = {}
+        self._identities: list[DeviceIdentity] = []
         self._unread: dict[str, Reading] = {}
         self._failure: str | None = None
 
@@ -61,17 +62,7 @@ class NeuronBackend:
         return self.current_devices()
 
     def current_devices(self) -> list[DeviceIdentity]:
-        hardware = self._hardware
-        assert hardware
-        return [
-            DeviceIdentity(
-                id=device_id,
-                name=hardware.core_name,
-                total_memory_bytes=hardware.core_memory_bytes,
-                memory_limit_bytes=hardware.device_memory_bytes,
-            )
-            for device_id in self._core_by_id
-        ]
+        return self._identities
 
     def has_news(self) -> bool:
         return bool(self._unread or self._failure)
@@ -106,13 +97,13 @@ class NeuronBackend:
             return False
         hardware = report.hardware
         if self._hardware is None:
-            self._core_by_id = {f"neuron:{core}": core for core in range(hardware.core_count)}
+            self._set_cores(range(hardware.core_count), hardware)
             self._hardware = hardware
         if hardware.error:
             self._failure = f"neuron-monitor reports an error ({hardware.error})"
         else:
             self._failure = None
-            self._follow_numbering(report, self._hardware.cores_per_device)
+            self._follow_numbering(report, self._hardware)
             self._of_other_cores.append(report.other_cores)
             self._unread = {
                 device_id: report.readings.get(core, report.other_cores)
@@ -121,20 +112,32 @@ class NeuronBackend:
         self._has_answered.set()
         return True
 
-    def _follow_numbering(self, report: Report, cores_per_device: int) -> None:
+    def _follow_numbering(self, report: Report, hardware: Hardware) -> None:
         """The report tells only how many cores there are, so they are first taken to count from 0.
 
         A process on any other core disproves that. A container's cores can keep the host's numbers,
         and a script can choose smaller logical cores. Then only the devices in use are known.
         """
         self._held_cores.update(report.readings)
-        known = set(self._core_by_id.values())
+        known, cores_per_device = set(self._core_by_id.values()), hardware.cores_per_device
         if self._held_cores <= known or not cores_per_device:
             return
         firsts = sorted({core - core % cores_per_device for core in self._held_cores})
         cores = [first + offset for first in firsts for offset in range(cores_per_device)]
         self._earlier.update(dict.fromkeys(set(cores) - known, tuple(self._of_other_cores)))
+        self._set_cores(cores, hardware)
+
+    def _set_cores(self, cores: Sequence[int], hardware: Hardware) -> None:
         self._core_by_id = {f"neuron:{core}": core for core in cores}
+        self._identities = [
+            DeviceIdentity(
+                id=device_id,
+                name=hardware.core_name,
+                total_memory_bytes=hardware.core_memory_bytes,
+                memory_limit_bytes=hardware.device_memory_bytes,
+            )
+            for device_id in self._core_by_id
+        ]
 
     def _take_failure(self, cause: str, is_final: bool) -> None:
         self._failure = cause

@@ -109,7 +109,7 @@ class Monitor:
         """Gives what became of the tool, as the rest of a clause."""
         arguments = [str(os.getpid()), self._tool, json.dumps(_CONFIG)]
         process = subprocess.Popen(
-            [sys.executable, "-I", "-S", _EXEC_SCRIPT, *arguments],
+            [sys.executable, "-I", "-S", "-B", _EXEC_SCRIPT, *arguments],
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,

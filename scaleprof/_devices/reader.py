@@ -121,7 +121,7 @@ class Reader:
         self._may_read = threading.Event()
         self._may_read.set()
         self._poller: Poller | None = None
-        self._found_ids: list[str] = []
+        self._found: list[DeviceIdentity] = []
         self._pids: dict[str, object] = {}  # of each device's last list
         self._first_handles, self._next_leak_check_s = 0, 0.0
 
@@ -163,7 +163,7 @@ class Reader:
                 each.id: list(map(messages.pack, self._reporting.earlier_readings(each.id)))
                 for each in identities
             }
-        self._found_ids = [identity.id for identity in identities]
+        self._found = identities
         file_name = backend.driver_file_name if isinstance(backend, GatedBackend) else None
         discovery = messages.Discovery(
             identities, backend.visibility(), backend.poll_period_s, file_name, earlier
@@ -175,10 +175,8 @@ class Reader:
             return
         self._wait_while_owner_is_stopped()
         self._channel.send((messages.ALIVE, self._poller.check()))
-        if self._reporting:
-            identities = self._reporting.current_devices()
-            if [identity.id for identity in identities] != self._found_ids:
-                self._tell_devices(identities)
+        if self._reporting and (identities := self._reporting.current_devices()) != self._found:
+            self._tell_devices(identities)
         if (now_s := time.monotonic()) >= self._next_leak_check_s:
             self._next_leak_check_s = now_s + _LEAK_CHECK_PERIOD_S
             if _count_handles() - self._first_handles > _MOST_NEW_HANDLES:
