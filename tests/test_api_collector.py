@@ -185,6 +185,20 @@ def test_a_block_that_ends_before_its_collector_runs_has_only_its_own_time(run_p
     assert child["cpu_s"] >= 0.05
 
 
+def test_what_a_child_takes_before_the_collector_runs_is_on_its_lines(run_program):
+    run = run_program("""
+        with scaleprof.profile(output="scaleprof.json"):
+            os.kill(pid := collector(), signal.SIGSTOP)
+            if (child := os.fork()) == 0:
+                kept = b"x" * (100 << 20)
+                spin(0.05); sys.exit()
+            os.waitpid(child, 0)
+            os.kill(pid, signal.SIGCONT)
+    """)
+    grown_bytes = sum(row["memory_growth_bytes"] for row in run.profile["lines"])
+    assert grown_bytes >> 20 == pytest.approx(100, abs=15)
+
+
 @pytest.mark.parametrize("fate", ["killed", "stopped", "frozen", "missing"])
 def test_a_lost_collector_costs_at_most_the_profile(run_program, fate):
     run = run_program(f"""

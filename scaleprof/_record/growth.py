@@ -330,6 +330,11 @@ class Growth(Generic[Place]):
 
     def finish(self) -> None:
         """The last line's change may be read only after its last sample."""
+        is_unread = self._read_ns == self._started_ns and not self._readings
+        first, last_word = self._latest, self._last
+        if is_unread and first and last_word and last_word.total_bytes > first.total_bytes:
+            # It came and went while its collector was starting, so any of its lines may have grown.
+            self._readings.append((self._sampled_ns, last_word))
         self.charge()
         if self._latest is not None:
             # Without the program's last word, the highest reading is from before it was torn down.
