@@ -185,14 +185,17 @@ def with_mapped_code(count):
 @pytest.mark.timing
 def test_a_pool_is_still_known_after_thousands_of_libraries(profile_source, two_libraries):
     source = """
+        first.run(300)
+        time.sleep(0.7)  # after reading so many mappings, the observer looks less often
         first.submit(600)
         second.doze(400)  # dozes
         first.collect()
-        first.run(400)  # blocked
+        time.sleep(0.1)
+        first.run(800)  # blocked
     """
     run = profile_source(script(two_libraries, with_mapped_code(6000), source))
     assert run.line("# dozes")["helper_s"] < 0.05
-    assert run.line("# blocked")["helper_s"] > 0.2
+    assert run.line("# blocked")["helper_s"] > 0.4
 
 
 def test_libraries_beyond_the_table_are_named_in_a_warning(profile_source, two_libraries):
