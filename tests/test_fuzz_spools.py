@@ -112,7 +112,7 @@ def test_the_reader_keeps_within_a_spool_that_is_written_over(random):
     [
         sample(1, 1, user_ms=-1),
         sample(1, 1, wait_ms=10**12),
-        record(Kind.STACK, "QQQq", 9, 0, 7, -(2**63)),
+        record(Kind.STACK, "QQq", 9, 7, -(2**63)),
         end(1, -1),
         record(Kind.POOLS, "qqqqq", 1, 0, -1, 0, 0),
         record(Kind.HEAP, "qQQIIq", 0, 1, 101, 1, 0, 2**62),
