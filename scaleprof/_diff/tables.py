@@ -8,7 +8,7 @@ from scaleprof._diff.comparison import Comparison
 from scaleprof._diff.matching import Pair
 from scaleprof._diff.repeats import are_repeated
 from scaleprof._diff.run import Run
-from scaleprof._landmarks import STAND_INS
+from scaleprof._landmarks import BRIEF_CALLS
 from scaleprof._model import Line
 from scaleprof._reports import figures, labels
 
@@ -109,7 +109,7 @@ def _chosen(
         index
         for index, each in enumerate(changes)
         if (each.is_real or (top and (each.old or each.new)))
-        and pairs[index].latest.file not in STAND_INS
+        and pairs[index].latest.file != BRIEF_CALLS
     ]
     real = sum(changes[index].is_real for index in listed)
     listed.sort(key=lambda index: (not changes[index].is_real, -abs(changes[index].amount)))
