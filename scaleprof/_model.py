@@ -173,7 +173,7 @@ def sample_rate_hz(lines: list[Line]) -> float | None:
 
 @dataclass(slots=True, kw_only=True, eq=False, repr=False)
 class Process(_Value):
-    """One process, or `count` short-lived ones of one role under the pid of the first."""
+    """One process, or `count` short-lived ones under the pid and command of the first."""
 
     pid: int
     parent_pid: int | None = None
