@@ -185,6 +185,7 @@ def test_the_peak_is_one_moment_and_each_process_has_its_own(profile_source):
     assert found == pytest.approx([0, 30, 10, 40, 0], abs=1.1)
 
 
+@pytest.mark.timing
 def test_only_the_line_that_keeps_growing_piles_up(profile_source):
     run = profile_source(
         """
@@ -247,6 +248,7 @@ def test_deep_nests_are_freed_while_the_free_lists_are_off(profile_source):
     assert run.profile["exit_code"] == 0
 
 
+@pytest.mark.timing
 def test_a_leak_in_an_allocator_that_reserves_its_space_is_named_beside_another(profile_source):
     run = profile_source(
         """

@@ -289,6 +289,7 @@ def test_a_card_that_rocm_lacks_cannot_be_run_on(machine, card):
         opened().visibility().confinement(["amd:1"])
 
 
+@pytest.mark.timing
 def test_a_profile_has_the_cards_figures(card, profile_source):
     run = profile_source("import time; time.sleep(1.5)", "--device", "amd:0")
     (device,) = run.profile["devices"]

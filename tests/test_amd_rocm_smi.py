@@ -153,6 +153,7 @@ def test_a_hung_call_times_out_and_the_next_works(tool, backend, monkeypatch):
     assert backend.read("amd:0", full=True).utilization_pct == 98
 
 
+@pytest.mark.timing
 def test_closing_ends_a_hung_call(tool, backend):
     backend.open()
     backend.read("amd:0", full=True)

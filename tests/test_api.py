@@ -357,6 +357,7 @@ def test_a_program_may_end_inside_a_block(run_program):
     assert run.stderr == ""
 
 
+@pytest.mark.timing
 def test_a_device_is_watched_and_a_wrong_one_lists_the_right_ones(run_program, gpus):
     source = """
         try:

@@ -144,6 +144,7 @@ EVERY_KIND_OF_AWAIT = """
 """
 
 
+@pytest.mark.timing
 @on_both_loops
 def test_each_kind_of_await_is_charged_to_its_innermost_line(profile_source, runner):
     start = f"import {runner}\n{runner}.run(main())  # starts"
@@ -160,6 +161,7 @@ def test_each_kind_of_await_is_charged_to_its_innermost_line(profile_source, run
     assert not findings(run)
 
 
+@pytest.mark.timing
 def test_each_kind_of_task_counts(profile_source):
     source = """
         import sys
@@ -195,6 +197,7 @@ def test_each_kind_of_task_counts(profile_source):
     assert_true_awaits(profile_source(script(TIMED, source)), count=5)
 
 
+@pytest.mark.timing
 @on_both_loops
 def test_only_suspended_tasks_of_running_loops_count(profile_source, runner):
     source = f"""
@@ -253,6 +256,7 @@ def awaiting_stacks(run):
     return [cost for cost in saved(run).stack_costs if cost.await_s]
 
 
+@pytest.mark.timing
 def test_a_rare_task_among_ten_thousand_gets_its_own_figure(profile_source):
     source = """
         async def common(end):
@@ -275,6 +279,7 @@ def test_a_rare_task_among_ten_thousand_gets_its_own_figure(profile_source):
     assert_true_awaits(profile_source(script(TIMED, source)), count=4, tolerance=0.15)
 
 
+@pytest.mark.timing
 def test_finished_tasks_that_are_kept_do_not_hide_a_later_one(profile_source):
     source = """
         async def later():
@@ -291,6 +296,7 @@ def test_finished_tasks_that_are_kept_do_not_hide_a_later_one(profile_source):
     assert_true_awaits(profile_source(script(TIMED, source)), count=1, tolerance=0.5)
 
 
+@pytest.mark.timing
 @on_both_loops
 def test_churn_gives_only_stacks_that_exist(profile_source, runner):
     source = f"""
@@ -332,6 +338,7 @@ def test_churn_gives_only_stacks_that_exist(profile_source, runner):
         )
 
 
+@pytest.mark.timing
 @on_both_loops
 def test_findings_name_the_lines_that_block_the_loop_and_no_others(profile_source, runner):
     source = f"""
@@ -379,6 +386,7 @@ def test_findings_name_the_lines_that_block_the_loop_and_no_others(profile_sourc
     assert not run.line("# after").get("loop_blocked_s")
 
 
+@pytest.mark.timing
 @on_both_loops
 def test_blocks_are_measured_by_their_length(profile_source, runner):
     source = f"""
@@ -483,6 +491,7 @@ def test_a_notebook_cell_does_not_block_its_kernel_but_its_tasks_can(profile_sou
     assert set(findings(profile_source(source))) == {"in a task"}
 
 
+@pytest.mark.timing
 def test_a_module_that_is_imported_in_the_loop_does_not_block_it(profile_source, write_script):
     write_script("import time; time.sleep(0.3)", "app.py")
     run = profile_source("import asyncio\nasync def serve(): import app\nasyncio.run(serve())")

@@ -21,6 +21,7 @@ def empty_profile():
     return Profile(command=[], elapsed_s=1.0, lines=[])
 
 
+@pytest.mark.timing
 def test_killing_the_launcher_leaves_a_profile_and_nothing_else(tmp_path, write_script):
     body = """
         import os

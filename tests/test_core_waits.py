@@ -43,6 +43,7 @@ def test_the_kernels_run_delay_goes_first_to_the_lines_that_run():
     assert (kinds_ms(work), kinds_ms(sleep)) == ({"core": 30}, {"core": 2})
 
 
+@pytest.mark.timing
 @pytest.mark.parametrize("between", ["pass", "time.sleep(0.0005)"])
 def test_processes_that_share_a_core_wait_for_it(profile_source, between):
     if between != "pass" and not os.path.exists("/proc/self/schedstat"):

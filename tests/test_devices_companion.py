@@ -265,6 +265,7 @@ def test_hung_devices_hold_up_neither_their_neighbours_nor_the_exit(monkeypatch,
     assert backend.is_closed
 
 
+@pytest.mark.timing
 def test_a_slow_device_has_its_own_thread_until_it_is_quick_again(release):
     backend = Steady(count=3, on_read=lambda device_id: device_id == "test:1" and release.wait(0.3))
     companion = started(backend)
@@ -321,6 +322,7 @@ def test_a_fault_in_the_search_for_vendors_is_a_warning(monkeypatch):
     assert not companion.wants_spans
 
 
+@pytest.mark.timing
 def test_one_slow_list_does_not_put_off_the_next():
     class HeldUpOnce(Steady):
         def read(self, device_id, *, full):

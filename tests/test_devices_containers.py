@@ -49,6 +49,7 @@ def finding_devices(run):
     return {device for finding in run.profile["findings"] for device in finding["devices"]}
 
 
+@pytest.mark.timing
 @pytest.mark.parametrize(
     ("sampled_as", "job_pct"), [(0, pytest.approx(18, abs=6)), (HOST_PID, None)], ids=["580", "550"]
 )
@@ -99,6 +100,7 @@ def test_a_job_that_never_opens_the_driver_uses_no_gpu(in_container, opens_drive
     assert (run.profile["energy_j"] is None) == (used is False)
 
 
+@pytest.mark.timing
 def test_monitor_counts_the_energy_of_every_gpu(in_container):
     source = LOOP.format(start="set_gpu(held_by=os.getpid())")
     command = ["monitor", "-o", "scaleprof.json", "--", sys.executable, "script.py"]

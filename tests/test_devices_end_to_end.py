@@ -35,6 +35,7 @@ def over_lines(run, key):
     return sum(figure.get(key) or 0 for figure in figures)
 
 
+@pytest.mark.timing
 @pytest.mark.parametrize(
     ("driver", "busy_s", "idle_s"),
     [({}, 0.6, 1.5), ({"sliding": True}, 0.6, 1.5), ({"window_s": 1}, 3, 2.6)],
@@ -74,6 +75,7 @@ def test_a_sleeping_line_gets_the_load_of_its_own_time(profile_on, driver, busy_
     assert pies == pytest.approx([90] * len(pies), abs=4)
 
 
+@pytest.mark.timing
 def test_lines_shorter_than_the_window_are_told_apart_and_blamed(profile_source, gpus):
     run = profile_source(standin_loop.source("nvidia", 0.25, 12), env=gpus({}))
     for name, pct in standin_loop.TRUE_PCT.items():
@@ -91,6 +93,7 @@ def test_lines_shorter_than_the_window_are_told_apart_and_blamed(profile_source,
     assert opening in (run.folder / "scaleprof.html").read_text()
 
 
+@pytest.mark.timing
 @pytest.mark.parametrize("way", ["waits", "runs"])
 def test_a_loop_far_faster_than_the_window_is_unresolved(profile_source, gpus, way):
     run = profile_source(standin_loop.source("nvidia", 0.004, 3, [way] * 3), env=gpus({}))
@@ -119,6 +122,7 @@ RANKS = """
 """
 
 
+@pytest.mark.timing
 @pytest.mark.parametrize("no_processes", [0, 1], ids=["by the driver's list", "by LOCAL_RANK"])
 def test_each_rank_answers_for_its_own_gpu(profile_source, gpus, no_processes):
     settings = {"utilization": 50, "window_s": 0.01, "no_processes": no_processes}
@@ -128,6 +132,7 @@ def test_each_rank_answers_for_its_own_gpu(profile_source, gpus, no_processes):
         assert busy_s == pytest.approx(expected, abs=0.15)
 
 
+@pytest.mark.timing
 def test_the_child_that_holds_the_gpu_gets_its_time(profile_source, gpus):
     source = """
         import os, time
@@ -143,6 +148,7 @@ def test_the_child_that_holds_the_gpu_gets_its_time(profile_source, gpus):
     assert on_gpu(run, "# parent")["busy_s"] < 0.2
 
 
+@pytest.mark.timing
 def test_another_tenants_gpu_is_listed_but_blames_no_line(profile_on):
     run = profile_on([{}, {"held_by": 1, "utilization": 70, "window_s": 0.01}], "time.sleep(0.8)")
     ours, theirs = run.profile["devices"]
@@ -163,6 +169,7 @@ def test_unsupported_readings_are_null(profile_on):
     assert set(device["timeline"]["power_w"]) == {None}
 
 
+@pytest.mark.timing
 @pytest.mark.parametrize(
     "fault",
     [f"error={standin_nvml.GPU_IS_LOST}", f"error={standin_nvml.UNKNOWN_ERROR}", "hung=True"],
@@ -239,6 +246,7 @@ def test_a_hung_gpu_spares_its_neighbour(profile_on):
     assert (hung[-15:], neighbour[-15:]) == ([None] * 15, [60] * 15)
 
 
+@pytest.mark.timing
 def test_three_vendors_in_one_run(profile_source, gpus, tmp_path):
     machine = standin_sysfs.Machine(tmp_path / "machine")
     radeon = machine.add_amd("0000:03:00.0")
@@ -282,6 +290,7 @@ def test_a_rise_of_device_memory_is_on_its_own_line_or_on_none(profile_on):
     assert [line["peak_memory_bytes"] for line in lines] == [0, GIB, GIB, 8 * GIB]
 
 
+@pytest.mark.timing
 def test_a_holder_that_idles_in_its_event_loop_leaves_no_blame_to_its_child(profile_on):
     run = profile_on(
         [{}],

@@ -50,6 +50,7 @@ def job_figures(device):
     return device["used_by_job"], pct and round(pct, 6), device["job_peak_memory_bytes"]
 
 
+@pytest.mark.timing
 def test_each_gpu_is_identified_and_read(gpus):
     busy = {"utilization": 75, "memory_bytes": 5 << 30, "held_by": 7, "window_s": 0.001}
     busy["temperature_c"] = 61
@@ -282,6 +283,7 @@ print([use.pid for use in read().processes])
     assert run_backend(gpus({}), code) == ["[7]"]
 
 
+@pytest.mark.timing
 def test_slow_lists_hold_the_drivers_lock_for_a_small_part_of_the_time(gpus):
     variables = gpus(*[{"held_by": 7, "list_delay_s": 0.0045}] * 8)
     devices, _ = watch(variables, seconds=1.5)

@@ -78,6 +78,7 @@ def stopped(companion):
     return companion.report()
 
 
+@pytest.mark.timing
 @pytest.mark.parametrize(
     ("fault", "cause"),
     [

@@ -343,6 +343,7 @@ def test_recorded_fdinfo(machine, look, driver, address, later, memory_bytes):
     assert (reading.utilization_pct, reading.memory_bytes) == (50, memory_bytes)
 
 
+@pytest.mark.timing
 @pytest.mark.parametrize("driver", ["i915", "xe"])
 def test_a_profile_has_the_cards_figures(machine, profile_source, driver):
     card = machine.add_intel("0000:03:00.0", driver=driver)

@@ -31,6 +31,7 @@ def test_the_python_api_leaves_the_gil_off(run_in_folder, write_script):
     assert (run.stdout, run.stderr) == ("False\n", "")
 
 
+@pytest.mark.timing
 @pytest.mark.parametrize("copies", ["1", "0"] if "t" in sys.abiflags else ["1"])
 def test_threads_that_run_one_function_at_once_are_each_on_their_line(profile_source, copies):
     run = profile_source(
@@ -73,6 +74,7 @@ def test_a_block_can_begin_while_threads_call_what_it_hooks(run_in_folder, write
     assert (run.returncode, run.stdout, run.stderr) == (0, "3\n", "")
 
 
+@pytest.mark.timing
 def test_a_task_that_is_older_than_the_block_is_sampled(run_in_folder, write_script):
     write_script("""
         import asyncio, scaleprof
@@ -94,6 +96,7 @@ def test_a_task_that_is_older_than_the_block_is_sampled(run_in_folder, write_scr
     assert run.line("# newer")["await_s"] > 0.3
 
 
+@pytest.mark.timing
 @pytest.mark.skipif(sys.version_info < (3, 14), reason="needs concurrent.interpreters")
 def test_a_thread_is_followed_into_a_subinterpreter(profile_source, write_script):
     write_script(SPIN + "spin(0.5)", "inner.py")
@@ -107,6 +110,7 @@ def test_a_thread_is_followed_into_a_subinterpreter(profile_source, write_script
     assert cpu(run.line("# spinning", "inner.py")) == pytest.approx(0.5, abs=0.1)
 
 
+@pytest.mark.timing
 @pytest.mark.skipif(not HAS_JIT, reason="needs the JIT compiler")
 def test_what_the_jit_compiler_made_counts_as_python(profile_source):
     run = profile_source(

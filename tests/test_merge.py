@@ -244,6 +244,7 @@ def test_a_monitor_beside_a_run_takes_nothing_from_its_lines():
     assert merged(readings, run).lines[0].devices == {"nvidia:0": figure()}
 
 
+@pytest.mark.timing
 def test_real_launchers_on_one_host_count_each_gpu_once(scaleprof, write_script, gpus, tmp_path):
     write_script(
         """

@@ -45,6 +45,7 @@ def rows_in(folder):
         return list(csv.DictReader(file))
 
 
+@pytest.mark.timing
 def test_it_records_by_itself_for_a_duration(scaleprof, busy_gpu):
     options = ["--duration", "1.5", "--interval", "0.1", *OUTPUTS, "-o", "out.html"]
     options += ["-o", "out.trace.json", "-o", "out.md"]
@@ -93,6 +94,7 @@ def test_the_commands_own_use_of_a_device_is_recognized(scaleprof, gpus):
     assert run.profile["devices"][0]["used_by_job"] is True
 
 
+@pytest.mark.timing
 def test_a_command_outlasts_the_duration(scaleprof, busy_gpu):
     command = ["sh", "-c", "sleep 1.6; exit 4"]
     run = scaleprof("monitor", "--duration", "0.8", *OUTPUTS, "--", *command, env=busy_gpu)
@@ -130,6 +132,7 @@ def test_with_no_device_it_says_so_and_gives_the_elapsed_time(scaleprof, gpus):
         assert "elapsed 0.200 s" in text
 
 
+@pytest.mark.timing
 @pytest.mark.parametrize("choice", [[], ["--device", "nvidia:0"]], ids=["all", "by id"])
 def test_a_hung_vendor_costs_the_others_no_rows(scaleprof, busy_gpu, tmp_path, choice):
     env = {**standin_neuron.environment(tmp_path / "neuron", faults=[(0, "hang")] * 4), **busy_gpu}

@@ -127,6 +127,7 @@ def two_libraries(tmp_path_factory):
     """
 
 
+@pytest.mark.timing
 def test_work_in_the_background_is_not_charged_to_the_lines_beside_it(
     profile_source, two_libraries
 ):
@@ -143,6 +144,7 @@ def test_work_in_the_background_is_not_charged_to_the_lines_beside_it(
         assert run.line(marker)["helper_s"] < 0.01
 
 
+@pytest.mark.timing
 def test_two_threads_each_get_their_own_pool(profile_source, two_libraries):
     source = """
         def other():
@@ -155,6 +157,7 @@ def test_two_threads_each_get_their_own_pool(profile_source, two_libraries):
     assert run.line("# more")["helper_s"] == pytest.approx(0.7, abs=0.08)
 
 
+@pytest.mark.timing
 @pytest.mark.parametrize("call", ["close_range", "process_vm_readv"])
 def test_a_blocked_caller_is_found_under_a_seccomp_filter(
     run_in_folder, write_script, two_libraries, call

@@ -12,6 +12,7 @@ JOB = """
 """
 
 
+@pytest.mark.timing
 @pytest.mark.parametrize("pid", [None, 3999999], ids=["host", "container"])
 def test_the_job_gets_its_own_core_and_not_a_tenants(profile_source, tmp_path, pid):
     folder = tmp_path / "neuron"
@@ -56,6 +57,7 @@ def test_a_core_may_fill_the_bank_that_it_shares(profile_source, tmp_path):
     assert (core["total_memory_bytes"], run.profile["warnings"]) == (24 << 30, [])
 
 
+@pytest.mark.timing
 @pytest.mark.parametrize(
     ("first_core", "setting"),
     [(2, "2,3"), (2, None), (0, "2,3")],
@@ -90,6 +92,7 @@ def test_a_chosen_core_that_turns_out_not_to_exist_gets_a_warning(profile_source
     assert warning.startswith("neuron:0 turned out not to exist at ")
 
 
+@pytest.mark.timing
 def test_a_slow_first_report_loses_only_the_time_before_it(profile_source, tmp_path):
     variables = standin_neuron.environment(tmp_path / "n", period_s=0.2, start_s=5)
     source = "import time, standin_neuron; standin_neuron.set_core(0, 80); time.sleep(7)"

@@ -16,6 +16,7 @@ ENDINGS = {
 }
 
 
+@pytest.mark.timing
 @pytest.mark.parametrize("in_child", [False, True], ids=["program", "child"])
 @pytest.mark.parametrize("ending", ENDINGS)
 def test_a_sudden_end_loses_less_than_a_tenth_of_a_second(profile_source, ending, in_child):
@@ -37,6 +38,7 @@ def test_a_sudden_end_loses_less_than_a_tenth_of_a_second(profile_source, ending
     assert run.line("# cut short")["wait_s"] == pytest.approx(float(run.stdout), abs=0.1)
 
 
+@pytest.mark.timing
 def test_workers_that_live_for_a_moment_have_their_cpu_counted(profile_source):
     body = """
         import os

@@ -112,6 +112,7 @@ def test_threads_that_wait_for_each_other_are_not_parked(profile_source, ending)
     assert_as_marked(profile_source(script(START, source)))
 
 
+@pytest.mark.timing
 def test_a_snapshot_shows_a_deadlock_while_it_lasts(run_in_folder, write_script):
     source = """
         def a():
@@ -194,6 +195,7 @@ def test_the_next_message_is_idle_and_a_tasks_input_is_not(profile_source, daemo
     assert_as_marked(profile_source(script(START, source)))
 
 
+@pytest.mark.timing
 def test_a_librarys_reader_is_parked_and_its_built_in_tasks_are_not(profile_source, write_script):
     library = """
         import os
@@ -248,6 +250,7 @@ def test_servers_idle_in_their_own_loops_alone(places, expected):
         assert is_parked(library_stack(*places.split()), seat) == expected
 
 
+@pytest.mark.timing
 def test_greenlets_waits_are_parked_and_said_to_be_unknown(profile_source, write_script):
     write_script("import time\ndef run(): time.sleep(0.4)", "site-packages/gevent/hub.py")
     run = profile_source('import runpy; runpy.run_path("site-packages/gevent/hub.py")["run"]()')

@@ -92,6 +92,7 @@ def test_exec_continues_the_same_process(profile_source):
     assert [process["command"][-1] for process in run.profile["processes"]] == ["again"]
 
 
+@pytest.mark.timing
 @pytest.mark.parametrize(
     ("ending", "status"),
     [

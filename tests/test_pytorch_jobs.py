@@ -109,6 +109,7 @@ def test_a_healthy_job_under_torchrun(train):
     assert "torchrun agent" not in run.stderr.split("Longest waits")[1].split("\n\n")[0]
 
 
+@pytest.mark.timing
 @pytest.mark.parametrize("starter", ["torchrun", "spawn"])
 def test_a_rank_that_sleeps_and_computes_holds_up_the_other(train, starter):
     options = ["spawn_ranks=1", "workers=0"] if starter == "spawn" else []

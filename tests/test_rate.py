@@ -14,6 +14,7 @@ def needs_perf_events(run):
     return run
 
 
+@pytest.mark.timing
 @pytest.mark.parametrize(("options", "rate_hz"), [([], 250), (["--rate=40"], 40)])
 def test_the_rate_that_was_reached_is_reported(profile_source, options, rate_hz):
     run = profile_source(script(SPIN, "spin(1.0)"), *options)
@@ -24,6 +25,7 @@ def test_the_rate_that_was_reached_is_reported(profile_source, options, rate_hz)
     assert f"{run.profile['sample_rate_hz']:.0f} Hz" in run.stderr
 
 
+@pytest.mark.timing
 def test_a_rate_above_the_tick_is_reached_and_keeps_system_time_on_its_line(profile_source):
     source = """
         import os, time
@@ -42,6 +44,7 @@ def test_a_rate_above_the_tick_is_reached_and_keeps_system_time_on_its_line(prof
     assert user["samples"] / cpu(user) == pytest.approx(4000, rel=0.3)
 
 
+@pytest.mark.timing
 @pytest.mark.parametrize(
     ("work", "after_s"),
     # The first trial of the fine timer ends at about 0.22 s.
@@ -67,6 +70,7 @@ def test_work_in_step_with_the_tick_is_not_biased(profile_source, work, after_s)
     assert first / (first + second) == pytest.approx(float(run.stdout), abs=0.12)
 
 
+@pytest.mark.timing
 def test_parked_threads_give_their_fine_timers_back(profile_source):
     source = """
         import threading
@@ -97,6 +101,7 @@ def test_a_bad_rate_is_refused(profile_source, rate):
     assert_refused(profile_source("print('ran')", "--rate", rate), "from 10 to 10000")
 
 
+@pytest.mark.timing
 def test_a_low_rate_is_not_biased_by_work_of_its_period(profile_source):
     source = """
         import time

@@ -71,6 +71,7 @@ def collectors(environment):
     return pids
 
 
+@pytest.mark.timing
 def test_tasks_and_actors_of_both_nodes_reach_the_driver(drive, cluster):
     run = drive(
         """
@@ -151,6 +152,7 @@ def test_credentials_and_private_files_stay_private(drive, write_script, tmp_pat
     assert (tmp_path / "scaleprof.json").stat().st_mode & 0o777 == 0o600
 
 
+@pytest.mark.timing
 def test_killed_workers_and_their_children_lose_nothing(drive):
     run = drive(
         """
@@ -212,6 +214,7 @@ def test_a_worker_without_scaleprof_runs_on_and_is_named_in_a_warning(drive, wri
     assert run.stderr.count("scaleprof: wrote") == 1
 
 
+@pytest.mark.timing
 def test_workers_take_the_rate_and_sample_their_memory(drive):
     run = drive(
         """
@@ -228,6 +231,7 @@ def test_workers_take_the_rate_and_sample_their_memory(drive):
     assert run.line("# spinning")["samples"] == pytest.approx(50, rel=0.3)
 
 
+@pytest.mark.timing
 def test_a_gpu_that_both_nodes_of_one_host_watch_counts_once(drive, gpus, write_script):
     write_script(SPIN, "code/shipped.py")
     run = drive(
@@ -258,6 +262,7 @@ def test_a_gpu_that_both_nodes_of_one_host_watch_counts_once(drive, gpus, write_
     assert cpu(shipped) == pytest.approx(0.3, rel=0.2)
 
 
+@pytest.mark.timing
 def test_a_node_that_falls_silent_leaves_its_last_profile_and_harms_no_worker(drive, cluster):
     run = drive(
         """
@@ -294,6 +299,7 @@ def test_a_killed_driver_leaves_no_collector(drive, cluster):
     wait_until(lambda: not collectors(cluster), timeout_s=90)
 
 
+@pytest.mark.timing
 def test_a_cluster_that_the_driver_starts_is_read_before_it_ends(write_script, run_in_folder):
     source = """
         import ray_cluster

@@ -15,6 +15,7 @@ def grown_mib(run, marker):
     return run.line(marker)["memory_growth_bytes"] / MIB
 
 
+@pytest.mark.timing
 def test_growth_goes_to_the_lines_that_take_and_free_memory(profile_source):
     run = profile_source(
         script(
@@ -44,6 +45,7 @@ def test_growth_goes_to_the_lines_that_take_and_free_memory(profile_source):
     assert run.profile["peak_memory_bytes"] == process["peak_rss_bytes"]
 
 
+@pytest.mark.timing
 def test_pages_that_forked_workers_share_count_once(profile_source):
     run = profile_source("""
         import mmap, multiprocessing, time
@@ -90,6 +92,7 @@ def test_what_imports_take_is_not_growth(profile_source, write_script):
     assert run.profile["findings"] == []
 
 
+@pytest.mark.timing
 def test_the_pages_of_a_mapped_file_are_told_from_allocated_memory(profile_source, tmp_path):
     (tmp_path / "data").write_bytes(b"x" * (120 << 20))
     run = profile_source("""
@@ -109,6 +112,7 @@ def test_the_pages_of_a_mapped_file_are_told_from_allocated_memory(profile_sourc
     assert run.profile["findings"] == []
 
 
+@pytest.mark.timing
 @pytest.mark.parametrize(
     ("last_line", "mib"), [('(b"x" * (200 << 20)).count(b"y")', 0), ('x = b"x" * (200 << 20)', 200)]
 )

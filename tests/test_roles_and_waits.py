@@ -74,6 +74,7 @@ def test_the_first_process_is_a_rank_only_among_several(profile_source, size, id
     assert identities(run) == [(*identity, None)]
 
 
+@pytest.mark.timing
 def test_short_lives_share_an_entry_and_long_ones_keep_theirs(profile_source):
     run = profile_source(
         script(
@@ -102,6 +103,7 @@ def test_short_lives_share_an_entry_and_long_ones_keep_theirs(profile_source):
     assert "processes 111" in run.stderr
 
 
+@pytest.mark.timing
 def test_short_lives_under_short_lived_shells_are_merged_too(profile_source):
     run = profile_source("""
         import subprocess, sys
@@ -116,6 +118,7 @@ def test_short_lives_under_short_lived_shells_are_merged_too(profile_source):
     assert [each["role"] for each in processes if each["pid"] == merged["parent_pid"]] == ["sh"]
 
 
+@pytest.mark.timing
 def test_waits_have_a_kind_or_none(profile_source):
     run = profile_source("""
         import ctypes, os, queue, subprocess, threading, time
@@ -139,6 +142,7 @@ def test_waits_have_a_kind_or_none(profile_source):
     assert 1.7 < main["wall_s"] <= run.profile["elapsed_s"]
 
 
+@pytest.mark.timing
 @pytest.mark.skipif(not getattr(sys, "_is_gil_enabled", lambda: True)(), reason="there is no GIL")
 def test_threads_that_take_turns_wait_for_the_gil(profile_source):
     run = profile_source(
@@ -178,6 +182,7 @@ def test_kinds_by_source_line(source, alone, as_rank_with_device):
     assert kind_of_line(source, Setting(is_rank=True, has_device=True)) == as_rank_with_device
 
 
+@pytest.mark.timing
 def test_importing_a_library_is_apart_from_the_users_own_top_level(profile_source, write_script):
     write_script(SPIN + "spin(0.6)", "site-packages/heavy.py")
     write_script(SPIN + "spin(0.2)", "own.py")
@@ -189,6 +194,7 @@ def test_importing_a_library_is_apart_from_the_users_own_top_level(profile_sourc
     assert "import heavy" in imports
 
 
+@pytest.mark.timing
 def test_rare_library_calls_are_folded_and_their_time_is_kept(profile_source, write_script):
     calls = "\n".join(f"def f{n}(): [n for n in range(50_000)]" for n in range(1000))
     write_script(
@@ -265,6 +271,7 @@ def test_process_narrows_a_view_and_never_its_json(profile_source, scaleprof, tm
     assert not (tmp_path / "b.html").exists()
 
 
+@pytest.mark.timing
 def test_idle_threads_and_processes_of_libraries_are_parked(profile_source, write_script):
     """Each file stands in for the library's, with the function in which that idles."""
     for file, function in (

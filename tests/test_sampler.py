@@ -16,6 +16,7 @@ def stacks_of(profile):
         yield names[::-1], cost
 
 
+@pytest.mark.timing
 def test_cpu_time_is_split_into_python_native_and_system(profile_source):
     run = profile_source("""
         import hashlib, os, random, time
@@ -48,6 +49,7 @@ def test_cpu_time_is_split_into_python_native_and_system(profile_source):
     assert profile["warnings"] == []
 
 
+@pytest.mark.timing
 def test_the_cost_of_calling_python_functions_is_python_time(profile_source):
     run = profile_source("""
         import time
@@ -61,6 +63,7 @@ def test_the_cost_of_calling_python_functions_is_python_time(profile_source):
     assert row["python_s"] > 0.75 * cpu(row)
 
 
+@pytest.mark.timing
 def test_consecutive_lines_with_no_call_between_them_are_told_apart(profile_source):
     run = profile_source("""
         import time
@@ -73,6 +76,7 @@ def test_consecutive_lines_with_no_call_between_them_are_told_apart(profile_sour
     assert once / (once + thrice) == pytest.approx(0.25, abs=0.09)
 
 
+@pytest.mark.timing
 def test_lines_are_right_after_long_jumps_in_the_line_table(profile_source):
     hot = "    while time.thread_time() < {}: -1 in data  # {}\n"
     padding = "    x = [n + 1, n * 2]\n" * 1500 + "\n" * 5000
@@ -87,6 +91,7 @@ def test_lines_are_right_after_long_jumps_in_the_line_table(profile_source):
     assert cpu(run.line("# early")) > 0.1
 
 
+@pytest.mark.timing
 @pytest.mark.parametrize("padding", [0, 200], ids=["short loop", "long loop"])
 def test_the_jump_that_ends_a_loop_is_not_charged_to_a_line_that_never_ran(profile_source, padding):
     run = profile_source(f"""
@@ -105,6 +110,7 @@ def test_the_jump_that_ends_a_loop_is_not_charged_to_a_line_that_never_ran(profi
     assert seconds.get(7, 0) < 0.02
 
 
+@pytest.mark.timing
 @pytest.mark.skipif(sys.version_info < (3, 12), reason="the thread's state changes from 3.12")
 def test_waits_are_seen_after_a_call_into_a_subinterpreter(profile_source):
     module = "_interpreters" if sys.version_info >= (3, 13) else "_xxsubinterpreters"
@@ -118,6 +124,7 @@ def test_waits_are_seen_after_a_call_into_a_subinterpreter(profile_source):
     assert run.line("# afterwards")["wait_s"] == pytest.approx(0.4, abs=0.06)
 
 
+@pytest.mark.timing
 def test_waits_are_charged_where_they_happen(profile_source):
     run = profile_source(
         script(
@@ -142,6 +149,7 @@ def test_waits_are_charged_where_they_happen(profile_source):
     assert cpu(run.line("# long")) < 0.04
 
 
+@pytest.mark.timing
 def test_waits_shorter_than_a_sample_add_up(profile_source):
     run = profile_source("""
         import time
@@ -156,6 +164,7 @@ def test_waits_shorter_than_a_sample_add_up(profile_source):
     assert brief > 0.55
 
 
+@pytest.mark.timing
 def test_threads_shorter_than_a_sample_are_counted(profile_source):
     run = profile_source(
         script(
@@ -180,6 +189,7 @@ def test_threads_shorter_than_a_sample_are_counted(profile_source):
     assert (groups["MainThread"], groups["Thread-N (job)"]) == (1, 600)
 
 
+@pytest.mark.timing
 def test_parked_threads_wait_but_stay_out_of_the_ranking(profile_source):
     run = profile_source(
         script(
@@ -207,6 +217,7 @@ def test_parked_threads_wait_but_stay_out_of_the_ranking(profile_source):
     assert run.profile["lines"][:2] == [run.line("# spinning"), run.line("# real wait")]
 
 
+@pytest.mark.timing
 def test_native_helper_threads_are_charged_to_the_line_that_called(profile_source, native_library):
     run = profile_source(
         script(
@@ -226,6 +237,7 @@ def test_native_helper_threads_are_charged_to_the_line_that_called(profile_sourc
     assert cpu(run.line("# spinning")) == pytest.approx(0.2, abs=0.04)
 
 
+@pytest.mark.timing
 @pytest.mark.parametrize("beside", ["hashlib.sha256(blob).digest()", "server.accept()"])
 def test_helpers_are_not_charged_to_a_bystander(profile_source, native_library, beside):
     source = f"""
@@ -255,6 +267,7 @@ def test_memory_that_helpers_take_is_charged_to_their_caller(profile_source, nat
     assert run.line("# blocked")["memory_growth_bytes"] == pytest.approx(100 << 20, rel=0.25)
 
 
+@pytest.mark.timing
 def test_python_code_on_a_native_thread_is_sampled(profile_source, native_library):
     run = profile_source(
         script(

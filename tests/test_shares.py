@@ -202,6 +202,7 @@ def test_the_flame_graph_of_cpu_time_divides_by_the_jobs(open_html):
     assert in_page(page)["Hottest", "train.py:7"] == "50.0%"
 
 
+@pytest.mark.timing
 def test_a_real_job_of_threads_processes_and_imports(
     profile_source, write_script, open_html, tmp_path
 ):

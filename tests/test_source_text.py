@@ -272,6 +272,7 @@ TASKS = """
 """
 
 
+@pytest.mark.timing
 def test_tasks_that_are_pickled_by_value_are_lines_of_the_script(profile_source):
     pytest.importorskip("joblib")
     run = profile_source(TASKS)

@@ -12,6 +12,7 @@ from scaleprof._record.checkpoints import FIRST_AFTER_S
 from scaleprof._record.history import MOST_SLICES, History
 
 
+@pytest.mark.timing
 def test_moments_and_the_timeline_follow_the_run(profile_source):
     run = profile_source(script(SPIN, "spin(0.6)\nprint(time.time())\ntime.sleep(1.5)  # nap"))
     profile, timeline = run.profile, run.profile["processes"][0]["timeline"]
@@ -69,6 +70,7 @@ def sources(profile):
     return " ".join(row["source"] or "" for row in profile["lines"])
 
 
+@pytest.mark.timing
 def test_delay_and_duration_leave_out_the_rest_and_the_program_runs_on(scaleprof, write_script):
     write_script(PHASES)
     run = scaleprof("--delay", "2", "--duration=3.5", "script.py")
@@ -85,6 +87,7 @@ def test_delay_and_duration_leave_out_the_rest_and_the_program_runs_on(scaleprof
     ]
 
 
+@pytest.mark.timing
 def test_files_appear_when_the_duration_is_over(write_script, tmp_path):
     write_script("import os\nwhile not os.path.exists('leave'): sum(range(999))  # busy")
     command = [*SCALEPROF, "-q", "--duration", "2", "script.py"]
@@ -101,6 +104,7 @@ def test_files_appear_when_the_duration_is_over(write_script, tmp_path):
     assert "# busy" in sources(profile)
 
 
+@pytest.mark.timing
 def test_a_program_that_ends_within_the_delay_keeps_its_profile(profile_source):
     run = profile_source(script(SPIN, "spin(0.2)"), "--delay", "100")
     assert cpu(run.line("# spinning")) > 0.15

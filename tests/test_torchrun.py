@@ -82,6 +82,7 @@ def assert_both_ranks_are_there(run):
     assert run.line("# stepping")["wait_s"] > 0.4  # rank 0 waits for rank 1
 
 
+@pytest.mark.timing
 def test_one_launcher_around_torchrun(train, tmp_path):
     run = train(*SCALEPROF, "--", *TORCHRUN, "script.py")
     assert run.returncode == 0, run.stderr
@@ -90,6 +91,7 @@ def test_one_launcher_around_torchrun(train, tmp_path):
     assert_both_ranks_are_there(run)
 
 
+@pytest.mark.timing
 def test_a_launcher_for_each_rank_and_then_merge(train, scaleprof):
     run = train(*TORCHRUN, "-m", "scaleprof", "script.py")
     assert run.returncode == 0, run.stderr
@@ -101,6 +103,7 @@ def test_a_launcher_for_each_rank_and_then_merge(train, scaleprof):
     assert_both_ranks_are_there(run)
 
 
+@pytest.mark.timing
 def test_when_a_rank_fails_every_rank_leaves_its_profile(train, scaleprof, tmp_path):
     run = train(*TORCHRUN, "-m", "scaleprof", "-o", "out.json", "script.py", "fail")
     assert run.returncode == 1

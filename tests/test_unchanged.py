@@ -203,6 +203,7 @@ def test_the_sampler_gives_way_warns_and_comes_back(profile_source, take, give_b
     assert [cause in warning for warning in run.profile["warnings"]] == [True]
 
 
+@pytest.mark.timing
 def test_blocking_signals_for_moments_loses_only_those_moments(profile_source):
     run = profile_source("""
         import time
