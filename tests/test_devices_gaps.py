@@ -79,6 +79,18 @@ def test_a_checkpoint_has_the_gap_that_still_lasts():
     assert report.warnings[0].endswith("the gap until the end.")
 
 
+def test_a_checkpoint_names_a_silence_and_leaves_the_books_as_they_are():
+    ledger = new_ledger()
+    read(ledger, 0, 1)
+    assert ledger.report(now_s=1.5).devices[0].gaps == []
+    report = ledger.report(now_s=9)
+    assert report.devices[0].gaps == [Gap(start_s=1, end_s=9, cause="the device did not answer")]
+    assert report.warnings[0].startswith("nvidia:0 stopped answering at 1.0 s")
+    read(ledger, 1, 10)  # they were only on their way
+    device, report = finish(ledger, 10)
+    assert (device.gaps, report.warnings) == ([], [])
+
+
 def test_of_many_gaps_the_longest_are_listed_and_all_are_counted():
     ledger = new_ledger()
     for number in range(200):

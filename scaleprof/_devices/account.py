@@ -136,7 +136,7 @@ class Account:
             self._totals.add(self._recent.popleft(), ended_s)
         self.holders.forget_before(until_s)
 
-    def figures(self, ended_s: float, now_s: float) -> tuple[Device, ReadingSums]:
+    def figures(self, ended_s: float, now_s: float, gap_log: GapLog) -> tuple[Device, ReadingSums]:
         """`ended_s` is infinite until the run has ended."""
         if math.isfinite(ended_s):
             self.retire(math.inf, ended_s)
@@ -148,7 +148,7 @@ class Account:
         sums = totals.sums
         utilization_pct = sums.utilization_pct
         used_by_job = self.holders.used_by_job(utilization_pct)
-        gaps, gap_s = self.gaps.figures(min(ended_s, now_s))
+        gaps, gap_s = gap_log.figures(min(ended_s, now_s))
         notable_s = max(_LATE_S, _NOTABLE_GAP_SHARE * (min(ended_s, now_s) - self._started_s))
         if used_by_job is False and (gap_s > notable_s or self._was_mostly_unlisted(ended_s)):
             used_by_job = None

@@ -1,5 +1,6 @@
 """Joins readings and spans into a report. It has no clock, thread or driver of its own."""
 
+import copy
 import dataclasses
 import math
 from collections.abc import Callable, Iterable, Mapping
@@ -111,11 +112,21 @@ class Ledger:
         self._pause_s = start_s, end_s
 
     def _note_gap(self, account: Account, until_s: float) -> None:
-        """Of an overdue reading."""
+        account.gaps.begin(account.last_reading_s, self._why_overdue(account, until_s))
+
+    def _why_overdue(self, account: Account, until_s: float) -> gaps.Cause:
         (start_s, end_s), since_s = self._pause_s, account.last_reading_s
         paused_s = min(end_s, until_s) - max(start_s, since_s)
         is_explained = paused_s > 0 and until_s - since_s - paused_s <= account.pace.reach_s
-        account.gaps.begin(since_s, gaps.PAUSE if is_explained else gaps.SILENCE)
+        return gaps.PAUSE if is_explained else gaps.SILENCE
+
+    def _gaps_so_far(self, account: Account, now_s: float) -> gaps.GapLog:
+        """A silence is entered only at its end, and a checkpoint may be all that the run leaves."""
+        if not (now_s < self._ended_s == math.inf and account.is_overdue(now_s)):
+            return account.gaps
+        log = copy.deepcopy(account.gaps)
+        log.begin(account.last_reading_s, self._why_overdue(account, now_s))
+        return log
 
     def add_nothing_new(self, device_id: str) -> None:
         self._accounts[device_id].pace.note_nothing_new()
@@ -189,7 +200,7 @@ class Ledger:
 
     def report(self, now_s: float = math.inf) -> DeviceReport:
         """Before finish(), a gap that still lasts is taken to end at `now_s`."""
-        logs = {device_id: account.gaps for device_id, account in self._accounts.items()}
+        logs = {name: self._gaps_so_far(each, now_s) for name, each in self._accounts.items()}
         warnings = gaps.gap_warnings(logs, self._started_s, min(self._ended_s, now_s))
         report = DeviceReport([], {}, warnings + self._notices.warnings())
         attribution = self._attribution
@@ -197,7 +208,7 @@ class Ledger:
             attribution = attribution.provisional(self._accounts.values())
         unmatched: list[Device] = []
         for account in self._in_order():
-            device, sums = account.figures(self._ended_s, now_s)
+            device, sums = account.figures(self._ended_s, now_s, logs[account.identity.id])
             report.devices.append(device)
             if device.used_by_job is not False and sums.seconds:
                 for line, figure in _by_line(attribution, device, sums, account).items():
