@@ -166,6 +166,20 @@ def test_a_signal_that_a_library_raises_in_the_launcher_is_not_the_jobs(start):
     assert job.end() == (41, "")
 
 
+def test_a_signal_for_the_group_just_before_the_programs_start_reaches_it(tmp_path):
+    fault = """
+        import subprocess
+        paths = program._paths_to_try
+        def signal_the_group(*arguments):
+            subprocess.run(["sh", "-c", "kill -TERM 0"])
+            return paths(*arguments)
+        program._paths_to_try = signal_the_group
+    """
+    command = [*with_fault(fault), "-q", "--", "sleep", "20"]
+    run = subprocess.run(command, cwd=tmp_path, start_new_session=True)
+    assert run.returncode == -signal.SIGTERM
+
+
 @pytest.mark.parametrize("form", FORMS)
 def test_a_launcher_that_never_gets_memory_again(start, form):
     job = start([*SCALEPROF, *FORMS[form]])
@@ -256,6 +270,7 @@ def test_the_options_are_known_without_argparse(monkeypatch):
     for command in (run.run, monitor.monitor):
         with pytest.raises(LookupError):
             command([])
+    assert unprofiled.DEFAULT_OUTPUTS == run.DEFAULT_OUTPUTS
     assert takes_a_value == {
         **dict.fromkeys([*unprofiled.FLAGS, "-h", "--help", "--version"], False),
         **dict.fromkeys(unprofiled.OPTIONS_WITH_VALUE, True),

@@ -149,6 +149,22 @@ def test_a_job_gets_every_one_of_few_queued_signals(both_ways, as_own_user):
     assert run.profile["processes"][0]["profiled"]
 
 
+@pytest.mark.parametrize(
+    ("options", "earlier"),
+    [([], "scaleprof.json"), (["-o", "a.md", "--output=b.md"], "b.md"), (["--json"], None)],
+)
+def test_unprofiled_an_earlier_runs_files_are_kept_and_named(
+    run_in_folder, tmp_path, options, earlier
+):
+    files = [tmp_path / "scaleprof.json", tmp_path / "b.md"]
+    for file in files:
+        file.write_text("earlier")
+    run = run_in_folder("prlimit", "--nofile=8", *SCALEPROF, *options, "--", "true")
+    note = f"; an earlier run wrote '{earlier}'" if earlier else ""
+    assert run.stderr.endswith(f". No profile is saved{note}.\n")
+    assert [file.read_text() for file in files] == ["earlier"] * 2
+
+
 def test_unprofiled_the_programs_output_stays_out_of_the_json(run_in_folder):
     run = run_in_folder("prlimit", "--nofile=8", *SCALEPROF, "--json", "--", "echo", "mine")
     assert (run.returncode, run.stdout, run.stderr.splitlines()[1:]) == (0, "", ["mine"])

@@ -5,6 +5,7 @@ import os
 import pty
 import signal
 import subprocess
+import sys
 import time
 
 import pytest
@@ -150,6 +151,47 @@ def test_the_job_stops_and_continues_as_one(start, send):
     wait_until(lambda: "T" not in (state_of(launcher.pid), state_of(program)))
     launcher.terminate()
     assert launcher.wait(30) == -signal.SIGTERM
+
+
+def test_without_a_terminal_the_program_can_be_stopped_and_continued_alone(tmp_path, write_script):
+    write_script("""
+        import os, signal, sys
+        print(os.getpid(), flush=True)
+        signal.raise_signal(signal.SIGTSTP)
+        sys.exit(7)
+    """)
+    # A group that has no parent in its session ignores SIGTSTP.
+    scheduler = """
+        import os, subprocess, sys
+        with subprocess.Popen(sys.argv[1:], preexec_fn=os.setpgrp) as job:
+            try: sys.exit(job.wait(30))
+            finally: job.kill()
+    """
+    command = [sys.executable, "-c", script(scheduler), *SCALEPROF, "-q", "script.py"]
+    with subprocess.Popen(
+        command, cwd=tmp_path, stdout=subprocess.PIPE, start_new_session=True
+    ) as parent:
+        program = int(parent.stdout.readline())
+        wait_until(lambda: state_of(program) == "T")
+        time.sleep(0.2)  # for the launcher to learn of it
+        os.kill(program, signal.SIGCONT)
+        assert parent.wait(60) == 7
+
+
+def test_ctrl_z_that_a_program_sends_itself_reaches_the_shell(tmp_path, write_script, terminal):
+    write_script("import signal; signal.raise_signal(signal.SIGTSTP); raise SystemExit(7)")
+    shell = """
+        import os, signal, subprocess, sys
+        os.open(sys.argv[1], os.O_RDWR)
+        job = subprocess.Popen(sys.argv[2:], preexec_fn=os.setpgrp)
+        signal.alarm(30)
+        assert os.WIFSTOPPED(os.waitpid(job.pid, os.WUNTRACED)[1])
+        os.killpg(job.pid, signal.SIGCONT)
+        sys.exit(job.wait())
+    """
+    command = [sys.executable, "-c", script(shell), os.ttyname(terminal[1]), *SCALEPROF]
+    run = subprocess.run([*command, "-q", "script.py"], cwd=tmp_path, start_new_session=True)
+    assert run.returncode == 7
 
 
 # The kernel forgets the parent-death signal in the same way when a program changes its user.

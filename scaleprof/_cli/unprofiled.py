@@ -17,6 +17,7 @@ OPTIONS_WITH_VALUE = (
     *("--delay", "--device", "--duration", "--exclude", "--include", "--interval", "--output"),
     *("--process", "--rate", "--run-on", "--top", "-o"),
 )
+DEFAULT_OUTPUTS = ("scaleprof.json", "scaleprof.html")
 
 
 def run_unprofiled(command: str, arguments: list[str], why: str) -> None:
@@ -26,7 +27,8 @@ def run_unprofiled(command: str, arguments: list[str], why: str) -> None:
         return
     job = words[1:] if words[0] == "--" else [*python_command(), *words]
     environment = without_locale_coercion(_confined(options.get("--run-on", [])))
-    _tell(f"scaleprof: running the program unprofiled, since {why}.\n")
+    note = _about_outputs(command, options)
+    _tell(f"scaleprof: running the program unprofiled, since {why}. {note}.\n")
     if "--json" in options:
         os.dup2(os.open(os.devnull, os.O_WRONLY) if sys.stderr is None else 2, 1)
     for number in (_signal.SIGPIPE, _signal.SIGXFSZ):  # Python ignores them as it starts
@@ -55,6 +57,15 @@ def _split(arguments: list[str]) -> tuple[dict[str, list[str]], list[str]]:
             return options, []
         options.setdefault(name, []).append(value)
     return options, words
+
+
+def _about_outputs(command: str, options: dict[str, list[str]]) -> str:
+    """An earlier run's files are kept, and must not pass for this one's."""
+    names = [*options.get("-o", []), *options.get("--output", [])]
+    if not names and command == "run" and "--json" not in options:
+        names = list(DEFAULT_OUTPUTS)
+    earlier = " and ".join(map(repr, filter(os.path.isfile, names)))
+    return "No profile is saved" + (f"; an earlier run wrote {earlier}" if earlier else "")
 
 
 def _confined(choices: list[str]) -> dict[str, str]:

@@ -16,6 +16,7 @@ enum { MOST_UNDECIDED = 1024, ANSWER_PERIOD_MS = 100, MOST_ANSWER_PERIODS = 100 
 static pid_t program;
 static Witness witness;
 static bool was_suspended;
+static sigset_t missed; /* they came before there was a program, whoever else got them */
 
 static struct {
     int64_t due_ns;
@@ -34,8 +35,9 @@ sigset_t relayed_signals(void)
     return relayed;
 }
 
-void relay_begin(pid_t its_program, Witness its_witness)
+void relay_begin(pid_t its_program, Witness its_witness, const sigset_t *earlier)
 {
+    missed = *earlier;
     program = its_program;
     witness = its_witness;
 }
@@ -104,6 +106,11 @@ void relay_receive(const siginfo_t *signal)
     int number = signal->si_signo;
     bool reached_group = witness_got(number) || is_from_terminal(signal);
     was_suspended = was_suspended || number == SIGTSTP;
+    if (sigismember(&missed, number)) {
+        sigdelset(&missed, number);
+        kill(program, number);
+        return;
+    }
     if (signal->si_pid == program)
         return;
     if (reached_group) {
@@ -148,12 +155,24 @@ static void suspend_too(void)
     pthread_sigmask(SIG_BLOCK, &suspension, NULL);
 }
 
+/* Whoever stops only the program will continue only the program. Where no shell can do the same for
+ * the launcher, that would stay stopped and never pass on the status. */
+static bool is_job_suspended(int number)
+{
+    sigset_t pending;
+    sigpending(&pending);
+    if (was_suspended || sigismember(&pending, SIGTSTP))
+        return true;
+    int terminal = number == SIGTSTP ? open("/dev/tty", O_RDONLY | O_CLOEXEC) : -1;
+    return terminal >= 0 && close(terminal) == 0;
+}
+
 void relay_follow_stop(int number)
 {
     bool wants_terminal = (number == SIGTTIN || number == SIGTTOU) && leads_in_our_place();
     if (wants_terminal && pass_foreground(getpgrp(), program)) {
         kill(-program, SIGCONT);
-    } else if (wants_terminal || was_suspended || number == SIGTSTP) {
+    } else if (wants_terminal || is_job_suspended(number)) {
         was_suspended = false;
         suspend_too();
     }

@@ -19,7 +19,8 @@ typedef struct {
 /* All but those that are about the launcher's own faults, limits and use of the terminal. */
 sigset_t relayed_signals(void);
 
-void relay_begin(pid_t program, Witness witness);
+/* `earlier` has the signals that were pending as the program was started. */
+void relay_begin(pid_t program, Witness witness, const sigset_t *earlier);
 void relay_receive(const siginfo_t *signal);
 
 /* Passes on those whose time has come. Returns when to call it again, or INT64_MAX. */

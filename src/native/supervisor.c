@@ -164,7 +164,8 @@ static bool tell(const char *cause, int patience_ms)
     char text[512];
     int size = snprintf(text, sizeof text,
                         "scaleprof: gave up after %s. The program is not affected, but the profile "
-                        "is missing or ends at its last checkpoint.\n",
+                        "ends at its last checkpoint. Without one, the output files are missing or "
+                        "an earlier run's.\n",
                         cause);
     return write(STDERR_FILENO, text, (size_t)size) >= 0 || errno != EAGAIN;
 }
@@ -249,11 +250,13 @@ pid_t supervisor_start(const Spawning *spawning, const Duties *its_duties)
         return -1;
     }
     duties = *its_duties;
+    sigset_t earlier;
+    sigpending(&earlier);
     program = spawn_program(spawning);
     int error = errno;
     has_started = program > 0;
     if (has_started) {
-        relay_begin(program, duties.witness);
+        relay_begin(program, duties.witness, &earlier);
         crashes_catch(thread, is_pythons_own_exit);
     }
     sem_post(&spawned);
