@@ -21,6 +21,8 @@ from scaleprof._record.spool import LOAD_TEXT_IS_UTF8, LOAD_TEXT_LEFT_OUT, LoadK
 _PICKLED_FILE = "<dynamic-code>"  # cloudpickle 3.1.3 puts it in place of every file's name
 _MAX_TEXTS_TRIED = 16  # for one pickled function, since each has to be compiled
 _CELL = re.compile(r"^<ipython-input-|/ipykernel_\d+/\d+\.py$")  # the user's, whoever runs it
+# The cells, child scripts and files without text that are kept as the user's modules are.
+_MOST_OWN_TEXTS, _MOST_OWN_BYTES = 1000, 16 << 20
 _STRING_LITERAL = re.compile(r""""[^"\n]*"|'[^'\n]*'""")
 
 
@@ -55,6 +57,8 @@ class Origins:
         self._user_texts: WeakKeyDictionary[SourceText, str] = WeakKeyDictionary()
         self._started_s = time.time()
         self._first_process: _Process | None = None
+        self._own_texts: set[tuple[str, int]] = set()  # a file, and the hash of its text
+        self._own_bytes = 0
 
     def add_process(self, greeting: Greeting) -> None:
         parent = self._processes.get(greeting.parent_pid)
@@ -146,9 +150,31 @@ class Origins:
 
     def _is_transient(self, process: _Process, file: str, source: SourceText | None) -> bool:
         if source is None or source.changed_s > self._started_s:
-            return not self._border.is_standard_library(file)  # its frozen modules have no file
-        first = self._first_process
-        return file == process.script and not (first and file == first.script)
+            if self._border.is_standard_library(file):  # its frozen modules have no file
+                return False
+        elif file != process.script or (self._first_process and file == self._first_process.script):
+            return False
+        return not (self._is_hand_written(file, source) and self._has_room_for(file, source))
+
+    def _is_hand_written(self, file: str, source: SourceText | None) -> bool:
+        """Whether it is a cell, or a file of the user's that the job has not written."""
+        if _CELL.search(file):
+            return True
+        if source is None:  # as with code that is deployed as .pyc files, or pickled elsewhere
+            is_old = os.path.isabs(file) and file.endswith(".py")
+        else:  # copying, linking and chmod move the change time alone
+            is_old = source.modified_s < self._started_s
+        is_in_place = self._border.is_in_project(file) or not self._border.is_scratch(file)
+        return is_old and is_in_place and self._border.is_user_file(file)
+
+    def _has_room_for(self, file: str, source: SourceText | None) -> bool:
+        key = file, hash(source and source.text)
+        if key not in self._own_texts:
+            if len(self._own_texts) >= _MOST_OWN_TEXTS or self._own_bytes >= _MOST_OWN_BYTES:
+                return False
+            self._own_texts.add(key)
+            self._own_bytes += source.held_bytes if source else 0
+        return True
 
     def _origin(
         self,
