@@ -3,6 +3,7 @@
 import gc
 import os
 import threading
+import time
 import zipfile
 
 import pytest
@@ -166,3 +167,21 @@ def test_a_text_that_is_too_much_for_the_compiler_costs_only_itself(text, monkey
         briefly.setattr(compiler, "_MOST_CPU_S", 0.5)
         assert compiler.compile_text(text, 0) == compiler.Compiled()
     assert len(compiler.compile_text("def f(): pass", 0).codes) == 2
+
+
+@pytest.mark.parametrize(("kind", "is_library"), [(LoadKind.TREE, False), (LoadKind.CACHED, True)])
+def test_an_unchanged_file_has_one_version_though_nothing_compiles(
+    tmp_path, monkeypatch, kind, is_library
+):
+    compiler.stop_compiler()
+    monkeypatch.setattr(compiler, "_SOURCE", "raise SystemExit")
+    (path := tmp_path / "a.py").write_text("def f(): pass")
+    source = SourceText.on_disk(str(path))
+
+    def text_of_process(started_s):
+        loads = Loads(started_s)
+        loads.add(str(path), Load(kind, source))
+        return loads.text_of(Code("f", 1, 0), str(path), source, iter(()), is_library)
+
+    assert text_of_process(time.time() + 10) is source
+    assert text_of_process(time.time() - 10) is None  # it was written after the process started

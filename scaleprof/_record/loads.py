@@ -118,9 +118,15 @@ class Loads:
             return exact
         # Tools such as pytest and TorchDynamo change a function's code, and keep its lines.
         rewritten = self._perhaps_rewritten(file, loads, on_disk, code.name != "<module>")
+        is_vouched_for = is_library
         for source in rewritten:
             if source.has_place_for(code) or (len(loads) == 1 and source.is_in_another_language):
                 return source
+            is_vouched_for |= source is on_disk
+        # A check that could not be made is no sign of a second version of an unchanged file.
+        if on_disk and is_vouched_for and on_disk.modified_s < self.started_s:
+            is_only_text = all(load.source is on_disk for load in loads)
+            return on_disk if is_only_text and on_disk.defeats_the_compiler else None
         return None
 
     def _is_settled(self, load: Load) -> bool:

@@ -121,6 +121,11 @@ class SourceText:
         """As Hy's files are, which its import hook turns into syntax trees."""
         return self._compile(0).is_in_another_language
 
+    @property
+    def defeats_the_compiler(self) -> bool:
+        """Whether it is too much for the compiler's process, or that process cannot run."""
+        return self.text is not None and self._compile(0) == Compiled()
+
     def compiles_to(self, whole_fingerprint: int) -> bool:
         levels = _OPTIMIZATION_LEVELS
         return any(self._compile(level).whole == whole_fingerprint for level in levels)
