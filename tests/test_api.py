@@ -378,6 +378,23 @@ def test_a_device_is_watched_and_a_wrong_one_lists_the_right_ones(run_program, g
     assert run.line("# nap")["devices"]["nvidia:1"]["utilization_pct"] == pytest.approx(90, abs=2)
 
 
+def test_no_reading_stands_for_the_time_before_the_driver_has_opened(run_program, gpus):
+    source = """
+        from standin_nvml import noted_pids, set_gpu
+        set_gpu(held_by=os.getpid())
+        with scaleprof.profile(output="scaleprof.json"):
+            while not noted_pids("loads"): time.sleep(0.01)
+            set_gpu(utilization=10)
+            time.sleep(2)
+    """
+    run = run_program(source, env=gpus({"utilization": 90, "init_delay_s": 0.5}))
+    (device,) = run.profile["devices"]
+    assert device["gaps"][0]["start_s"] == 0
+    assert device["gap_s"] > 0.4
+    assert device["energy_j"] is None
+    assert "nvidia:0 first answered" in run.profile["warnings"][0]
+
+
 def test_bad_arguments_are_refused_before_anything_starts(tmp_path):
     with pytest.raises(scaleprof.UsageError, match="names no format"):
         scaleprof.profile(output=tmp_path / "p.xyz").__enter__()

@@ -112,6 +112,26 @@ def test_a_block_that_ended_before_the_first_reading_gets_no_figures():
     assert (device.utilization_pct, device.mean_power_w, device.energy_j) == (None, None, None)
 
 
+@pytest.mark.parametrize(
+    ("from_s", "ended_s", "gap_s", "energy_j", "is_told"),
+    [
+        (0.1, 1, 0, 100, False),
+        (0.5, 2, 0.5, None, True),
+        (0.5, 10, 0.5, 950, True),
+        (0.5, 30, 0.5, 2950, False),
+        (0.5, 0.3, 0.3, None, True),
+    ],
+)
+def test_the_time_before_a_blocks_first_reading_is_a_gap(from_s, ended_s, gap_s, energy_j, is_told):
+    inference = Inference(0.0, True)
+    inference.job_started_earlier = True
+    ledger = new_ledger(inference=inference)
+    read(ledger, from_s, max(ended_s, 1))
+    device, report = finish(ledger, ended_s)
+    assert (device.gap_s, device.energy_j) == pytest.approx((gap_s, energy_j))
+    assert ["first answered" in warning for warning in report.warnings] == [True] * is_told
+
+
 def test_a_gpu_keeps_its_id_when_a_restarted_driver_counts_anew():
     def found(*uuids):
         return [DeviceIdentity(id=f"nvidia:{n}", uuid=uuid) for n, uuid in enumerate(uuids)]

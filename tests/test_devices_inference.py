@@ -174,7 +174,7 @@ def test_tenants_may_come_and_grow_once_a_pid_has_come_and_left_with_the_job():
     ids=["the job shows", "either may be the job", "the only one"],
 )
 def test_energy_that_may_be_a_tenants_is_unknown(gpus, energies_j):
-    report = run(*gpus, job_started_earlier=True)
+    report = run(*gpus, job_started_earlier=True, first_read_s=0)
     assert [device.energy_j for device in report.devices] == energies_j
     assert [each.energy_j for each in report.lines["a", 1].values()] == pytest.approx(energies_j)
     assert {device.mean_power_w for device in report.devices} == {100}

@@ -22,18 +22,23 @@ from scaleprof._record.headroom import Headroom
 from scaleprof._record.recording import Recording, RunningProcess
 from scaleprof._record.settings import Settings
 from scaleprof._threads import start_thread
+from scaleprof._variables import set_variables
 
 if TYPE_CHECKING:
     from scaleprof._api import wire
+    from scaleprof._api.early_devices import EarlyDevices
     from scaleprof._api.head_start import HeadStart
     from scaleprof._outputs import Output
 
 
 class BlockRecording:
-    def __init__(self, request: wire.Request, doorway: wire.Socket) -> None:
+    def __init__(
+        self, request: wire.Request, doorway: wire.Socket, devices: EarlyDevices | None
+    ) -> None:
         self._outputs: list[Output] = pickle.loads(request["outputs"]) if request["outputs"] else []
         self._mistake: str | None = None
-        self._has_opened_devices = False
+        self._early_devices = devices
+        self._has_opened_devices = devices is not None
         try:
             device_ids = _device_ids(request["device_words"])
         except UsageError as error:
@@ -49,6 +54,7 @@ class BlockRecording:
             Settings(device_ids, request["memory"], rate_hz=request["rate_hz"]),
             Doorway(socket.socket(fileno=os.dup(doorway.fileno())), request["secret"]),
             job_started_earlier=True,
+            companion=devices.companion if devices else None,
         )
         self._doorway = doorway
         self._recording.collector.sources.in_memory = request["cells"]
@@ -78,6 +84,8 @@ class BlockRecording:
             pid, beginning["parent_pid"], beginning["cpu_s"], beginning["peak_bytes"]
         )
         recording.follow_running(process, began_s, beginning["pids"])
+        if self._early_devices:
+            self._early_devices.follow(recording.collector.processes.job_process_of)
         if not self._has_opened_devices:
             recording.guarded(recording.companion.start)
         recording.guarded(self._checkpoints.start)
@@ -136,9 +144,11 @@ class BlockRecording:
 
                 deliver_in_program(profile, self._outputs, tables_to=None)
             if screen:
+                given = os.environ.get("COLUMNS")
                 if screen["columns"]:
                     os.environ.setdefault("COLUMNS", str(screen["columns"]))
                 public(profile).show(stream)
+                set_variables(os.environ, {"COLUMNS": given})  # the next block may be wider
         return stream.getvalue()
 
 

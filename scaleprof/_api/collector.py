@@ -16,6 +16,7 @@ from scaleprof._api import wire
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from scaleprof._api.block_recording import BlockRecording
+    from scaleprof._api.early_devices import EarlyDevices
     from scaleprof._api.wire import Answer, Beginning, Request
 
 _POLL_PERIOD_S = 0.1
@@ -94,7 +95,12 @@ def _serve(program: _Program, link: wire.Link) -> bool:
     from scaleprof._api.head_start import HeadStart
 
     head_start = HeadStart(doorway, own, program.pid)
-    recording = recording or _new_recording(request, doorway)
+    devices = None
+    if request["device_words"] is None:
+        from scaleprof._api.early_devices import EarlyDevices
+
+        devices = EarlyDevices(beginning["time_s"])
+    recording = recording or _new_recording(request, doorway, devices)
     head_start.stop()
     recording.begin(program.pid, beginning, head_start)
 
@@ -113,10 +119,12 @@ def _serve(program: _Program, link: wire.Link) -> bool:
     return True
 
 
-def _new_recording(request: Request, doorway: wire.Socket) -> BlockRecording:
+def _new_recording(
+    request: Request, doorway: wire.Socket, devices: EarlyDevices | None = None
+) -> BlockRecording:
     from scaleprof._api.block_recording import BlockRecording
 
-    return BlockRecording(request, doorway)
+    return BlockRecording(request, doorway, devices)
 
 
 def _await_ending(program: _Program, own: wire.Socket) -> tuple[wire.Link, wire.Ending | None]:

@@ -26,6 +26,9 @@ from scaleprof._model import Device
 
 # A first reading stands for up to a second, and drivers often take another to start.
 _LATE_S = 2.0
+# A program that is running already does not spend that time on its imports. NVML's shortest
+# average is this long.
+_LATE_IN_RUNNING_JOB_S = 1 / 6
 # With more of the run in gaps, and over _LATE_S, the job may have used the device unseen.
 _NOTABLE_GAP_SHARE = 0.1
 _NO_READING = Reading()
@@ -33,7 +36,12 @@ _NO_READING = Reading()
 
 class Account:
     def __init__(
-        self, identity: DeviceIdentity, started_s: float, poll_period_s: float, holders: Holders
+        self,
+        identity: DeviceIdentity,
+        started_s: float,
+        poll_period_s: float,
+        holders: Holders,
+        job_started_earlier: bool = False,
     ) -> None:
         self.identity = identity
         self.holders = holders
@@ -52,7 +60,9 @@ class Account:
         # Of the lists, and of the times that a backend vouched for who may use the device.
         self._first_look_s, self._last_look_s = math.inf, started_s
         self._recent: deque[Interval] = deque()  # they may reach past the run's end
-        self._totals = DeviceTotals(started_s)  # of the readings before those
+        self._job_started_earlier = job_started_earlier
+        tolerated_gap_s = _LATE_IN_RUNNING_JOB_S if job_started_earlier else None
+        self._totals = DeviceTotals(started_s, tolerated_gap_s)  # of the readings before those
         self._job_share = JobShare()
         self._inferred_share = JobShare()  # counts if the driver never lists a pid of the job
 
@@ -67,14 +77,17 @@ class Account:
 
     def is_late(self, time_s: float) -> bool:
         """Whether a first reading at that time leaves a notable part of the run unseen."""
-        return self.latest is None and time_s - self._started_s > max(self.pace.reach_s, _LATE_S)
+        longest_s = max(self.pace.reach_s, _LATE_S)
+        if self._job_started_earlier:
+            longest_s = self.pace.period_s + _LATE_IN_RUNNING_JOB_S
+        return self.latest is None and time_s - self._started_s > longest_s
 
     def add_reading(self, time_s: float, reading: Reading) -> None:
         start_s, cause = self.last_reading_s, self.gaps.open_cause
-        if cause in (None, SILENCE, LATE):
+        if cause in (None, SILENCE) or (cause == LATE and not self._job_started_earlier):
             if time_s - start_s > self.pace.reach_s:
                 start_s = self._unbroken_since_s = time_s - max(self.pace.period_s, 1.0)
-        else:  # the driver, or the job if that was suspended too, has only just resumed
+        else:  # the driver, or the job if that was suspended too, has only just begun or resumed
             start_s = self._unbroken_since_s = max(start_s, time_s - self.pace.period_s)
         self.gaps.end(start_s)
         self._enter(start_s, time_s, reading)

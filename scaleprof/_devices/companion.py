@@ -59,7 +59,9 @@ class Companion:
         self._has_looked.set()
 
     def restart(self, started_s: float) -> None:
-        """Forgets the readings and spans so far."""
+        """Forgets the readings and spans so far, unless it counts from that time already."""
+        if started_s == self._started_s:
+            return
         with self._faults_as_warning(), self._lock:
             self._started_s, self._early_spans = started_s, []
             if self._watch:

@@ -23,6 +23,9 @@ _DISCOVERY_S = 10.0
 # The least idle time for which a user would miss the finding.
 _NOTABLE_IDLE_PCT = 15
 
+_LEFT_OUT = "; device figures leave out the time before"
+_NOTABLE_LATE_SHARE = 0.02  # of a block
+
 
 class Ledger:
     def __init__(
@@ -55,7 +58,8 @@ class Ledger:
         if not self._has_job:  # then the whole device's energy is what was asked for
             identity = dataclasses.replace(identity, shares_power=False)
         holders = Holders(identity.id, self._placement)
-        account = Account(identity, self._started_s, poll_period_s, holders)
+        started_earlier = self._inference.job_started_earlier
+        account = Account(identity, self._started_s, poll_period_s, holders, started_earlier)
         self._accounts[identity.id], self._ranks[identity.id] = account, rank
         for stint in self._early_stints:
             account.add_stint(stint)
@@ -87,8 +91,8 @@ class Ledger:
         for what, consequence in reading.troubles:
             self._notices.add(device_id, what, time_s, what, consequence)
         if account.is_late(time_s):
-            consequence = "; device figures leave out the time before"
-            self._notices.add(device_id, "late", time_s, "first answered", consequence)
+            if not self._inference.job_started_earlier:  # there it is usual; see finish()
+                self._notices.add(device_id, "late", time_s, "first answered", _LEFT_OUT)
             account.gaps.begin(self._started_s, gaps.LATE)
         if account.is_overdue(time_s):
             self._note_gap(account, time_s)
@@ -160,6 +164,8 @@ class Ledger:
     def finish(self, ended_s: float) -> None:
         self._ended_s = self._inference.ended_s = ended_s
         for account in self._accounts.values():
+            if self._inference.job_started_earlier:
+                self._note_late_start(account, ended_s)
             if self._inference.job_started_earlier and account.first_reading_s > ended_s:
                 account.forget_readings()  # they are of what the program did afterwards
             elif account.is_overdue(ended_s):
@@ -169,6 +175,16 @@ class Ledger:
         self._stays.end_at(ended_s)
         self._close_until(ended_s + BATCH_S)
         self._attribution.fit_until(ended_s, self._accounts.values())
+
+    def _note_late_start(self, account: Account, ended_s: float) -> None:
+        """Of a block, which does not wait for the driver unless it names a device."""
+        first_s, length_s = account.first_reading_s, ended_s - self._started_s
+        tally = account.gaps.tallies(ended_s).get(gaps.LATE)
+        if tally and tally.end_s - tally.start_s > _NOTABLE_LATE_SHARE * length_s:
+            consequence = _LEFT_OUT if first_s <= ended_s else ", after the block had ended"
+            advice = ". With `device`, a block waits for its driver"
+            what = "first answered"
+            self._notices.add(account.identity.id, "late", first_s, what, consequence + advice)
 
     def _close_until(self, time_s: float) -> None:
         for stint in self._stays.close_until(time_s):

@@ -79,7 +79,8 @@ class EnergyMeter:
 
 
 class DeviceTotals:
-    def __init__(self, started_s: float) -> None:
+    def __init__(self, started_s: float, tolerated_gap_s: float | None = None) -> None:
+        self._tolerated_gap_s = tolerated_gap_s or _TOLERATED_GAP_S
         self.sums = ReadingSums()
         self.voltage_v = WeightedMean()
         self.energy = EnergyMeter()
@@ -100,7 +101,7 @@ class DeviceTotals:
     @property
     def energy_j(self) -> float | None:
         run_s = self.timeline.length_s
-        tolerated_s = max(_TOLERATED_GAP_S, _TOLERATED_GAP_SHARE * run_s)
+        tolerated_s = max(self._tolerated_gap_s, _TOLERATED_GAP_SHARE * run_s)
         return self.energy.energy_j if run_s - self.energy.covered_s <= tolerated_s else None
 
     @property

@@ -54,14 +54,16 @@ class Recording:
         doorway: Doorway | None = None,
         *,
         job_started_earlier: bool = False,
+        companion: Companion | None = None,
     ) -> None:
+        """`companion` is one that has been started ahead of this."""
         self._command = command
         self._environment = environment
         self._settings = settings
         self._started_s, self._started_unix_s = time.monotonic(), time.time()
         self.doorway = doorway or Doorway()
         self.collector = Collector(self.doorway, border, self._started_s)
-        self.companion = Companion(
+        self.companion = companion or Companion(
             self._started_s,
             self.collector.processes.job_process_of,
             environment=environment,
