@@ -38,6 +38,11 @@ else:
 
     def __getattr__(name: str) -> object:
         # Importing nothing here lets __main__ keep the user's files from replacing our imports.
+        if name in _HOMES["_api.runs"]:
+            from scaleprof._api.forks import no_fork
+
+            with no_fork:
+                import scaleprof._api.runs  # noqa: F401
         for home, names in _HOMES.items():
             if name in names:
                 return getattr(__import__(f"{__name__}.{home}", fromlist=names), name)

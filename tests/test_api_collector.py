@@ -305,3 +305,48 @@ def test_a_tight_limit_leaves_the_block_unprofiled(run_program):
     """)
     assert run.stdout == "[]\n[]\n"
     assert "`ulimit -v` allows 300 MiB" in run.stderr
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        "os.environ['CUDA_VISIBLE_DEVICES'] = ''",
+        "resource.setrlimit(resource.RLIMIT_CPU, (99, 99))",
+    ],
+)
+def test_a_collector_that_has_stayed_serves_no_block_in_other_surroundings(run_program, change):
+    run = run_program(f"""
+        import resource
+        from scaleprof._api import blocks, wire
+        wire.LINGER_S = 600  # so that every block but the first asks its collector to stay
+        for _ in range(2):
+            with scaleprof.profile(): pass
+        stayed = blocks.Block._staying.pid
+        {change}
+        with scaleprof.profile(): pass
+        print(blocks.Block._staying.pid == stayed)
+    """)
+    assert run.stdout == "False\n"
+
+
+@pytest.mark.parametrize("module", ["scaleprof._api.exits", "scaleprof._api.wire", "pickle"])
+def test_another_threads_fork_waits_for_the_first_imports(run_program, module):
+    run = run_program(f"""
+        import importlib, warnings
+        warnings.simplefilter("ignore")
+        def fork():
+            if (child := os.fork()) == 0:
+                signal.alarm(10)
+                importlib.import_module({module!r}); os._exit(0)
+            print(os.waitpid(child, 0)[1])
+        thread = threading.Thread(target=fork)
+        def hook(event, arguments):
+            if event == "exec" and arguments[0].co_filename.endswith(file) and not thread.ident:
+                thread.start(); thread.join(0.3)
+        file = "/{module.replace(".", "/")}.py"
+        sys.modules.pop({module!r}, None)
+        sys.addaudithook(hook)
+        with scaleprof.profile(output="scaleprof.json"): pass
+        thread.join()
+    """)
+    assert run.stdout == "0\n"

@@ -12,6 +12,7 @@ import atexit
 import contextlib
 import functools
 import os
+import resource
 import sys
 import time
 from collections.abc import Callable, Iterator
@@ -19,6 +20,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 
 from scaleprof._api import wire
 from scaleprof._api.cells import cells_in_memory, notebook
+from scaleprof._api.forks import no_fork
 from scaleprof._errors import DeviceError, UsageError
 from scaleprof._limits import shortage
 from scaleprof._record import procfs
@@ -37,6 +39,10 @@ _IDLE_S, _IDLE_FOR_DEVICES_S = 20, 60
 _LONGEST_WAIT_S = 600
 _LEAST_BUSY_SHARE = 0.02
 _LONGEST_EXIT_MS = 1000
+
+# A collector inherits these, so one that has stayed is of no use once they have changed.
+_RIGHTS = "Uid", "Gid", "Groups", "CapEff", "NoNewPrivs", "Seccomp_filters"
+_LIMITS = [getattr(resource, name) for name in dir(resource) if name.startswith("RLIMIT_")]
 
 
 class Options(NamedTuple):
@@ -158,9 +164,10 @@ class Block:
     def profile(self) -> Profile:
         """Made only when it is asked for, so that leaving a block imports nothing."""
         if self._profile is None:
-            import pickle
+            with no_fork:
+                import pickle
 
-            from scaleprof._api.profiles import empty_profile
+                from scaleprof._api.profiles import empty_profile
 
             answer = self._answer or {"profile": None, "text": "the wait for it was interrupted"}
             if answer["profile"]:
@@ -224,8 +231,8 @@ class Block:
 
     def _reach_collector(self, status: dict[str, str]) -> wire.Link:
         idle_s = _IDLE_FOR_DEVICES_S if self._options.device_words else _IDLE_S
-        rights = [status.get(name) for name in ("Uid", "Gid", "Groups", "Seccomp_filters")]
-        surroundings = dict(os.environ), rights
+        limits = [resource.getrlimit(kind) for kind in _LIMITS]
+        surroundings = dict(os.environ), [status.get(name) for name in _RIGHTS], limits
         collector, Block._staying = Block._staying, None
         if collector and collector.surroundings == surroundings:
             with contextlib.suppress(ConnectionRefusedError):  # it has stopped waiting
@@ -294,9 +301,10 @@ def _sampler() -> Any:
 def _checked_outputs(names: list[str]) -> bytes | None:
     if not names:
         return None
-    import pickle
+    with no_fork:
+        import pickle
 
-    from scaleprof._outputs import Output
+        from scaleprof._outputs import Output
 
     return pickle.dumps([Output(name) for name in names])
 

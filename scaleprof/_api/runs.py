@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any, TypeVar, cast, overload
 
 from scaleprof._api.devices import choice_words
 from scaleprof._api.exits import Leave, SureExit, sure_call
+from scaleprof._api.forks import no_fork
 from scaleprof._api.paths import Path, Paths, names_in
 from scaleprof._errors import UsageError
 from scaleprof._record.extension import load_extension
@@ -82,7 +83,8 @@ class Run:
 
     def __call__(self, function: _Function) -> _Function:
         """With no `output`, the tables are printed after each call."""
-        import inspect
+        with no_fork:
+            import inspect
 
         if isinstance(function, (staticmethod, classmethod)):
             return cast(_Function, type(function)(self(function.__func__)))
@@ -158,7 +160,8 @@ class Run:
         global _recording_run
         if sys.platform != "linux":
             load_extension()  # says why, where the module below would fail to import
-        from scaleprof._api.blocks import Block, Options, refuse_a_second
+        with no_fork:
+            from scaleprof._api.blocks import Block, Options, refuse_a_second
 
         if _recording_run:
             refuse_a_second("another scaleprof.profile()")
