@@ -20,7 +20,7 @@ PRELUDE = script(
         found = []
         for pid in filter(str.isdigit, os.listdir("/proc")):
             try:
-                with open(f"/proc/{pid}/cmdline") as stream: words = stream.read()
+                with open(f"/proc/{pid}/cmdline", errors="replace") as stream: words = stream.read()
             except OSError: continue
             found += [int(pid)] * words.endswith(f"_api.collector\\0{os.getpid()}\\0")
         return found
