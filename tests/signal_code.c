@@ -93,6 +93,13 @@ int interruptions_of_a_sleep(int milliseconds)
     return count;
 }
 
+int interruptions_after_a_signal(int number)
+{
+    raise(number);
+    burn(300);
+    return interruptions_of_a_sleep(300);
+}
+
 /* ---- Alternate stacks ---- */
 
 static char *guarded(size_t size)
@@ -149,6 +156,35 @@ void call_on_helper_with_tiny_stack(void *function)
     pthread_join(helper, NULL);
 }
 
+static void change_stack(int number) { use_signal_stack(8192, 0); }
+
+/* The sampler calls timer_settime with its lock held. When preloaded, a handler interrupts it. */
+volatile int interrupts_timers, timers_interrupted;
+
+int timer_settime(timer_t timer, int flags, const struct itimerspec *new, struct itimerspec *old)
+{
+    if (interrupts_timers && gettid() == getpid()) {
+        interrupts_timers = 0;
+        timers_interrupted++;
+        signal(SIGUSR1, change_stack);
+        raise(SIGUSR1);
+    }
+    return ((__typeof__(timer_settime) *)dlsym(RTLD_NEXT, "timer_settime"))(timer, flags, new, old);
+}
+
+/* Burns with only so many bytes of the calling thread's stack left. */
+void burn_at_end_of_stack(int bytes_left, int milliseconds)
+{
+    pthread_attr_t attributes;
+    void *start;
+    size_t size;
+    pthread_getattr_np(pthread_self(), &attributes);
+    pthread_attr_getstack(&attributes, &start, &size);
+    volatile char *filler = alloca((char *)&size - (char *)start - bytes_left);
+    filler[0] = 0;
+    burn(milliseconds);
+}
+
 __attribute__((constructor)) static void on_load(void)
 {
     if (getenv("STACK_ON_LOAD")) {
@@ -157,6 +193,8 @@ __attribute__((constructor)) static void on_load(void)
     }
     if (getenv("HANDLER_ON_LOAD"))
         install(CHAINS, SA_RESTART);
+    if (getenv("CALL_ON_LOAD"))
+        ((void (*)(void))atol(getenv("CALL_ON_LOAD")))();
 }
 
 /* ---- When preloaded: a stall in the sampler's handler, which calls getrusage ---- */

@@ -223,6 +223,68 @@ def test_loading_waits_for_no_python_callback_of_the_dynamic_linker(run_both_way
     run_both_ways(source, signal_code)
 
 
+def test_a_constructor_may_fork_while_another_thread_loads(run_both_ways, signal_code):
+    source = """
+        import warnings; warnings.simplefilter("ignore")
+        inside = threading.Event()
+        @ctypes.CFUNCTYPE(None)
+        def construct():
+            inside.set()
+            for _ in range(20):
+                time.sleep(0.01)
+                if not os.fork(): os._exit(0)
+                os.wait()
+        import _imp
+        os.environ["CALL_ON_LOAD"] = str(ctypes.cast(construct, ctypes.c_void_p).value)
+        loader = threading.Thread(target=libc.dlopen, args=[os.environb[b"SIGNAL_CODE"], 2])
+        loader.start()
+        inside.wait()
+        _imp.exec_dynamic(type(sys)("empty"))  # an import's step after its own dlopen
+        loader.join()
+    """
+    run_both_ways(source, signal_code)
+
+
+def test_a_child_of_a_callback_of_the_dynamic_linker_may_open_a_loaded_library(run_both_ways):
+    source = """
+        @ctypes.CFUNCTYPE(ctypes.c_int, *[ctypes.c_void_p] * 3)
+        def visit(*_):
+            if not os.fork():
+                signal.alarm(20); ctypes.CDLL(None); os._exit(0)
+            print(os.wait()[1])
+            return 1
+        libc.dl_iterate_phdr(visit, None)
+    """
+    assert run_both_ways(source, {}).stdout.endswith("0\n")
+
+
+def test_a_handler_may_change_its_stack_while_the_sampler_holds_its_lock(
+    profile_source, signal_code
+):
+    source = """
+        library = load()
+        ctypes.c_int.in_dll(library, "interrupts_timers").value = 1
+        signal.pthread_sigmask(signal.SIG_BLOCK, [])
+        print(count(library, "timers_interrupted"))
+    """
+    preloaded = {**signal_code, "LD_PRELOAD": signal_code["SIGNAL_CODE"]}
+    run = profile_source(script(PRELUDE, source), env=preloaded)
+    assert (run.returncode, run.stdout) == (0, "1\n")
+
+
+@pytest.mark.parametrize("is_on_from_the_start", [True, False])
+def test_faulthandlers_stack_protects_a_full_main_stack(
+    run_both_ways, signal_code, is_on_from_the_start
+):
+    source = """
+        import faulthandler
+        library = load()
+        faulthandler.is_enabled() or faulthandler.enable()
+        library.burn_at_end_of_stack(1024, 100)
+    """
+    run_both_ways(source, {**signal_code, "PYTHONFAULTHANDLER": "1" * is_on_from_the_start})
+
+
 STACKS = {
     "of any size through ctypes": """
         for size in (2048, FRAME, FRAME + 512, 8192, 16384):
@@ -235,6 +297,14 @@ STACKS = {
             in_thread(lambda: (print(library.use_signal_stack(size, True)), spin(0.06)))
     """,
     "on load": "os.environ['STACK_ON_LOAD'] = '2048'; load(); spin(0.2)",
+    "on import, once the signal uses alternate stacks": """
+        threading.stack_size(1 << 17)
+        in_thread(lambda: None)
+        os.environ["STACK_ON_LOAD"] = "2048"
+        sys.path.append(os.path.dirname(os.environ["SIGNAL_CODE"]))
+        try: import signal_code
+        except ImportError: spin(0.2)  # it is no module, but its constructor has run
+    """,
     "on a thread with a small stack": """
         library = load()
         threading.stack_size(1 << 17)
@@ -449,6 +519,38 @@ def test_compiled_code_that_waits_on_is_not_interrupted_again_and_again(run_both
         print(library.interruptions_of_a_sleep(300) <= 2)
     """
     run_both_ways(script(BUSY_THREAD, source), signal_code)
+
+
+def test_a_signal_during_compiled_work_does_not_end_the_wait_after_it(run_both_ways, signal_code):
+    source = """
+        signal.signal(signal.SIGALRM, lambda *_: None)
+        print(load().interruptions_after_a_signal(signal.SIGALRM))
+    """
+    assert run_both_ways(script(BUSY_THREAD, source), signal_code).stdout.endswith("0\n")
+
+
+def test_a_signal_that_the_main_thread_blocks_leaves_it_asleep(run_both_ways):
+    source = """
+        signal.signal(signal.SIGALRM, lambda *_: None)
+        reader, writer = os.pipe()
+        def naps_of_the_observer():
+            own, total = {os.getpid(), threading.get_native_id()}, 0
+            for tid in {*map(int, os.listdir("/proc/self/task"))} - own:
+                with open(f"/proc/self/task/{tid}/status") as file:
+                    total += int(file.read().split("voluntary_ctxt_switches:")[1].split()[0])
+            return total
+        def send():
+            once_main_sleeps(0.05)
+            naps = naps_of_the_observer()
+            while naps and naps_of_the_observer() < naps + 6: time.sleep(0.01)
+            os.kill(os.getpid(), signal.SIGALRM)
+            spin(0.2)
+            os.write(writer, b"x")
+        threading.Thread(target=send).start()
+        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGALRM])
+        print(libc.read(reader, ctypes.create_string_buffer(1), 1))
+    """
+    assert run_both_ways(script(ONCE_MAIN_SLEEPS, source), {}).stdout.endswith("1\n")
 
 
 def test_a_thread_that_blocks_every_signal_keeps_its_mask(run_both_ways):

@@ -5,10 +5,9 @@
 #include <sys/syscall.h>
 
 #include "signal_calls.h"
-#include "signal_stacks.h"
 #include "type_slots.h"
 
-static Wrapper with_prctl_watched, with_syscall_watched, with_stack_followed, with_action_followed;
+static Wrapper with_prctl_watched, with_syscall_watched, with_action_followed;
 
 static struct {
     const char *name;
@@ -47,14 +46,6 @@ static bool first_argument_is(Call call, int number)
     return is_it;
 }
 
-static PyObject *with_stack_followed(Call call)
-{
-    signal_calls_before_stack_change();
-    PyObject *result = perform(call);
-    signal_calls_after_stack_change();
-    return result;
-}
-
 /* Its flags are not looked at, so it counts as a handler that runs on the alternate stack. */
 static PyObject *with_action_followed(Call call)
 {
@@ -84,8 +75,7 @@ static void find_addresses(void *library)
 
 PyObject *with_library_searched(Call call)
 {
-    /* A constructor's calls are not heard of, and with SA_ONSTACK a tiny stack is fatal at once. */
-    PyObject *handle = signal_stacks_are_required() ? with_stack_followed(call) : perform(call);
+    PyObject *handle = with_constructors_followed(call);
     signal_calls_follow_libraries();
     void *library = handle && PyLong_Check(handle) ? PyLong_AsVoidPtr(handle) : NULL;
     if (library)

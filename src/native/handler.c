@@ -102,6 +102,8 @@ static void write_sample(const Walk *walk, Lookup result, Thread *thread, Mark n
         return;
     }
 
+    if (!walk->holds_gil)
+        main_wakeup_note_work_without_gil(thread, now.cpu_ns);
     SampleRecord record = {
         .time_ns = now.wall_ns,
         .stack = walk->stack,
@@ -263,7 +265,6 @@ void handler_distrust_states(void)
 void handler_forget_others(void)
 {
     atomic_store(&workspaces_in_use, 0);
-    signal_calls_forget_others();
     signal_stacks_forget_others();
 }
 

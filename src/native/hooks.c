@@ -38,10 +38,12 @@ static Wrapper with_new_module_hooked, with_library_followed;
     HOOK(_signal, sigwaitinfo, with_mask_checked)             \
     HOOK(_signal, sigtimedwait, with_mask_checked)            \
     HOOK(faulthandler, register, with_signal_lent)            \
+    HOOK(faulthandler, enable, with_stack_followed)           \
     HOOK(_ctypes, dlopen, with_library_searched)              \
     HOOK(builtins, compile, with_compilation_reported)        \
     HOOK(_imp, _fix_co_filename, with_cached_module_reported) \
     HOOK(_imp, exec_builtin, with_new_module_hooked)          \
+    HOOK(_imp, create_dynamic, with_constructors_followed)    \
     HOOK(_imp, exec_dynamic, with_library_followed)
 
 typedef struct {

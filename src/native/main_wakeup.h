@@ -9,6 +9,7 @@
 
 /* Handler. */
 void main_wakeup_note_signal(const Thread *thread, int64_t wall_ns);
+void main_wakeup_note_work_without_gil(const Thread *thread, int64_t cpu_ns);
 
 /* For a new spool. */
 void main_wakeup_reset(void);

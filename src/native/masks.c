@@ -42,10 +42,8 @@ bool signal_waits_here(void)
     return sigpending(&pending) == 0 && sigismember(&pending, SAMPLE_SIGNAL) == 1;
 }
 
-static bool set_has_signal(const char *field)
-{
-    return strtoull(strchr(field, ':') + 1, NULL, 16) >> (SAMPLE_SIGNAL - 1) & 1;
-}
+static KernelMask set_in(const char *field) { return strtoull(strchr(field, ':') + 1, NULL, 16); }
+static bool set_has_signal(const char *field) { return set_in(field) >> (SAMPLE_SIGNAL - 1) & 1; }
 
 static SignalStatus read_status(pid_t tid, long *voluntary_switches)
 {
@@ -56,7 +54,7 @@ static SignalStatus read_status(pid_t tid, long *voluntary_switches)
     *voluntary_switches = switches ? atol(strchr(switches, ':') + 1) : 0;
     if (!blocked || !pending)
         return (SignalStatus){0};
-    return (SignalStatus){true, set_has_signal(blocked), set_has_signal(pending)};
+    return (SignalStatus){true, set_has_signal(blocked), set_has_signal(pending), set_in(blocked)};
 }
 
 static bool awaits_signals(long call)

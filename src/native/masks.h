@@ -25,6 +25,7 @@ bool signal_waits_here(void);
 typedef struct {
     bool is_known, is_blocked;
     bool waits_for_process; /* so it is the program's own: timers signal one thread */
+    KernelMask mask;
 } SignalStatus;
 
 /* Observer only. */

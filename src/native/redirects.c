@@ -1,33 +1,23 @@
 #include "redirects.h"
 
-#include <dlfcn.h>
 #include <errno.h>
-#include <pthread.h>
 #include <string.h>
 #include <sys/auxv.h>
 
 #include "basics.h"
 #include "elf_image.h"
-#include "held_signals.h"
-#include "safe_read.h"
-
-typedef int Visitor(struct dl_phdr_info *, size_t, void *);
-typedef struct {
-    unsigned long long loads, unloads;
-} Changes;
+#include "linker_list.h"
 
 /* One round over the loaded images. */
 typedef struct {
     Changes expected;
     size_t index;
-    const struct link_map *last_map;
     bool is_past_linker, is_outdated;
 } Round;
 
 static const Redirect *redirects;
 static size_t redirect_count;
 static uintptr_t lowest_hook = UINTPTR_MAX, highest_hook;
-static const struct link_map *first_map;
 static _Atomic bool is_installed;
 static _Atomic uintptr_t lowest_real = UINTPTR_MAX, highest_real;
 
@@ -38,14 +28,7 @@ static struct {
     const ElfW(Sym) *first;
     bool has_rival; /* another image defines that name too */
 } definitions[MAX_REDIRECTS];
-static const void *last_hooked_slot;
-
-/* What a load would change. It adds to the end of the linker's list, and a library that is loaded
- * again at the same place has lost its hooks. */
-static struct {
-    _Atomic(const void *) map, slot;
-    _Atomic uint64_t hash;
-} end_of_list;
+static ListEnd list_end;
 
 static bool is_libc(const Image *image) { return image_definition(image, "__libc_start_main"); }
 
@@ -148,7 +131,7 @@ static uintptr_t choose_hook(Slot slot, void *round)
 {
     uintptr_t hook = (uintptr_t)hook_for(slot, round), present = LOAD(*slot.place);
     if (hook || (present >= lowest_hook && present <= highest_hook))
-        last_hooked_slot = (const void *)slot.place;
+        list_end.last_hooked_slot = (const void *)slot.place;
     return hook;
 }
 
@@ -159,32 +142,6 @@ static uintptr_t choose_real(Slot slot, void *data)
         if (LOAD(*slot.place) == (uintptr_t)redirects[i].hook)
             return (uintptr_t)*redirects[i].real;
     return 0;
-}
-
-/* 0 if it cannot be read. */
-static uint64_t hash_end_of_list(const void *map, const void *slot)
-{
-    struct link_map copy;
-    uintptr_t value = 0;
-    if (!safe_read(&copy, map, sizeof copy) || (slot && !safe_read(&value, slot, sizeof value)))
-        return 0;
-    return hash_bytes(value, (const char *)&copy, sizeof copy);
-}
-
-static void begin_rewriting(Round *round)
-{
-    forget_unloaded_functions();
-    if (images_seen == 0)
-        last_hooked_slot = NULL;
-    for (round->last_map = first_map; round->last_map && round->last_map->l_next;)
-        round->last_map = round->last_map->l_next;
-}
-
-static void end_rewriting(const Round *round)
-{
-    STORE(end_of_list.map, round->last_map);
-    STORE(end_of_list.slot, last_hooked_slot);
-    atomic_store(&end_of_list.hash, hash_end_of_list(round->last_map, last_hooked_slot));
 }
 
 /* What an allocator maps is not live memory, and our own calls must reach the real thing. */
@@ -207,7 +164,9 @@ static int rewrite_image(struct dl_phdr_info *loaded, size_t size, void *data)
     if (round->is_outdated)
         return 1;
     if (round->index == 0)
-        begin_rewriting(round);
+        forget_unloaded_functions();
+    if (images_seen == 0)
+        list_end.last_hooked_slot = NULL;
     bool is_linker = loaded->dlpi_addr == getauxval(AT_BASE), is_wanted = LOAD(is_installed);
     round->is_past_linker |= is_linker;
     if (round->index++ >= images_seen || !is_wanted) {
@@ -216,91 +175,24 @@ static int rewrite_image(struct dl_phdr_info *loaded, size_t size, void *data)
         if (image_read(&image, loaded) && gets_hooks(&image, is_linker))
             image_rewrite_slots(&image, is_wanted ? choose_hook : choose_real, round);
     }
-    if (round->last_map && round->last_map->l_name == loaded->dlpi_name)
-        end_rewriting(round);
+    list_end_note(&list_end, loaded);
     return 0;
-}
-
-static int read_changes(struct dl_phdr_info *loaded, size_t size, void *changes)
-{
-    (void)size;
-    *(Changes *)changes = (Changes){loaded->dlpi_adds, loaded->dlpi_subs};
-    return 1;
-}
-
-/* A forked child would inherit the lock that dl_iterate_phdr holds, and hang in its next dlopen.
- * This is no mutex, since the program's own callback of dl_iterate_phdr may call dlsym. */
-static _Atomic int iterating, forking;
-static _Atomic uintptr_t visitor; /* the one of those threads that has the lock */
-enum { MOST_NAPS = 2000 };
-
-static void nap(void) { syscall(SYS_nanosleep, &(struct timespec){0, MILLISECOND}, NULL); }
-
-/* A visit waits for nothing, so it is waited for however long it takes. A thread that cannot begin
- * one is kept out by the program, perhaps by this very thread. The child then inherits the
- * program's own hold on the lock, as it would have. */
-static void before_fork(void)
-{
-    forking++;
-    for (int naps = 0; iterating > 0 && naps < MOST_NAPS; nap()) {
-        uintptr_t holder = visitor;
-        naps = holder && holder != thread_pointer() ? 0 : naps + 1;
-    }
-}
-
-static void after_fork_in_parent(void) { forking--; }
-
-static void after_fork_in_child(void)
-{
-    forking = iterating = 0;
-    visitor = 0;
-}
-
-typedef struct {
-    Visitor *visit;
-    void *data;
-} Visit;
-
-static int visit_with_lock(struct dl_phdr_info *loaded, size_t size, void *data)
-{
-    const Visit *visit = data;
-    /* Both writes also order the visits for ThreadSanitizer, which cannot see the linker's lock. */
-    atomic_exchange(&visitor, thread_pointer());
-    int result = visit->visit(loaded, size, visit->data);
-    atomic_exchange(&visitor, thread_pointer());
-    return result;
-}
-
-static bool iterate_unless_forking(Visitor *visit, void *data)
-{
-    KernelMask mask = signals_hold();
-    iterating++;
-    bool may = forking == 0;
-    if (may)
-        dl_iterate_phdr(visit_with_lock, &(Visit){visit, data});
-    atomic_compare_exchange_strong(&visitor, &(uintptr_t){thread_pointer()}, 0);
-    iterating--;
-    signals_release(mask);
-    return may;
 }
 
 static bool visit_images(Visitor *visit, Changes expected)
 {
     Round round = {.expected = expected};
-    return iterate_unless_forking(visit, &round) && !round.is_outdated;
+    return linker_list_visit(visit, &round) && !round.is_outdated;
 }
 
-/* An image is listed before it is relocated. dladdr waits for a dlopen that is under way in
- * another thread, so all images are whole unless one more has been loaded since. */
 static bool try_to_update_images(bool rewrites)
 {
     enum { ATTEMPTS = 20 };
     bool is_done = false;
     Changes changes;
     for (int attempt = 0; !is_done && attempt < ATTEMPTS; attempt++) {
-        if (!iterate_unless_forking(read_changes, &changes))
+        if (!linker_list_settle(&changes))
             break;
-        dladdr(&changes, &(Dl_info){0});
         is_done = visit_images(learn_image, changes) &&
                   (!rewrites || visit_images(rewrite_image, changes));
     }
@@ -309,17 +201,19 @@ static bool try_to_update_images(bool rewrites)
 
 static bool update_images(bool rewrites)
 {
-    for (int naps = 0; naps < MOST_NAPS; naps++, nap())
+    enum { MOST_NAPS = 2000 };
+    for (int naps = 0; naps < MOST_NAPS; naps++) {
         if (try_to_update_images(rewrites))
             return true;
+        syscall(SYS_nanosleep, &(struct timespec){0, MILLISECOND}, NULL);
+    }
     return false;
 }
 
 bool redirects_prepare(const Redirect *given, size_t count)
 {
     if (!redirects) {
-        pthread_atfork(before_fork, after_fork_in_parent, after_fork_in_child);
-        dlinfo(dlopen(NULL, RTLD_LAZY), RTLD_DI_LINKMAP, &first_map);
+        linker_list_init();
         redirects = given;
         redirect_count = count;
         for (size_t i = 0; i < count; i++) {
@@ -344,8 +238,7 @@ void redirects_follow(void)
     if (!LOAD(is_installed))
         return;
     int saved_errno = errno;
-    uint64_t hash = atomic_load(&end_of_list.hash);
-    if (!hash || hash != hash_end_of_list(LOAD(end_of_list.map), LOAD(end_of_list.slot)))
+    if (list_end_has_moved(&list_end))
         try_to_update_images(true); /* if that fails, the next call catches up */
     errno = saved_errno;
 }

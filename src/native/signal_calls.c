@@ -1,10 +1,10 @@
 #include "disposition.h"
 
-#include <dlfcn.h>
 #include <stdarg.h>
 
 #include "basics.h"
 #include "elf_image.h"
+#include "linker_list.h"
 #include "sampler.h"
 #include "signal_calls.h"
 #include "signal_stacks.h"
@@ -13,17 +13,11 @@
 /* The process whose calls are followed. A child of vfork shares our memory, but not its id. */
 static _Atomic pid_t followed_pid;
 
-static bool lock_if_followed(void)
-{
-    bool is_followed = LOAD(followed_pid) == getpid();
-    if (is_followed)
-        threads_lock();
-    return is_followed;
-}
+static bool lock_if_followed(void) { return LOAD(followed_pid) == getpid() && threads_try_lock(); }
 
+/* With the threads' lock. */
 static void count_stack_change(int step)
 {
-    threads_lock();
     Thread *own = thread_with_tid(own_tid());
     if (own) {
         own->stack_changes = (int)larger(own->stack_changes + step, 0);
@@ -32,11 +26,23 @@ static void count_stack_change(int step)
     } else if (step < 0) {
         signal_stack_remember();
     }
+}
+
+void signal_calls_before_stack_change(void)
+{
+    threads_lock();
+    count_stack_change(1);
     threads_unlock();
 }
 
-void signal_calls_before_stack_change(void) { count_stack_change(1); }
-void signal_calls_after_stack_change(void) { count_stack_change(-1); }
+void signal_calls_after_stack_change(void)
+{
+    threads_lock();
+    count_stack_change(-1);
+    if (handler_holds_signal() && LOAD(followed_pid) == getpid())
+        handler_claim_signal(); /* the new stack may call for SA_ONSTACK */
+    threads_unlock();
+}
 
 void signal_calls_before_stack_handler(void)
 {
@@ -58,12 +64,15 @@ static int hooked_sigaltstack(const stack_t *stack, stack_t *old)
                    safe_read(&copy, stack, sizeof copy) &&
                    ((!(copy.ss_flags & SS_DISABLE) && signal_stack_is_modest(copy.ss_size)) ||
                     signal_stack_is_modest(own_signal_stack_size()));
-    if (matters)
-        signal_calls_before_stack_change();
+    bool is_locked = matters && threads_try_lock();
+    if (is_locked)
+        count_stack_change(1);
     int result = sigaltstack(stack, old);
     saved_errno = result == 0 ? saved_errno : errno;
-    if (matters)
-        signal_calls_after_stack_change();
+    if (is_locked) {
+        count_stack_change(-1);
+        threads_unlock();
+    }
     errno = saved_errno;
     return result;
 }
@@ -135,17 +144,14 @@ static const struct {
 
 /* One round over the loaded images. */
 typedef struct {
-    bool installs;
-    unsigned long long loads; /* ever, as it began */
+    bool installs, is_outdated;
+    Changes expected;
     size_t index;
 } Round;
 
 static _Atomic size_t images_followed;
 static _Atomic unsigned long long unloads_seen;
-
-/* Counts both. A child that was forked during a round would hang in its next dlopen. */
-enum { FORK = 1 << 16 };
-static _Atomic int rounds_and_forks;
+static ListEnd list_end;
 
 /* A forked child leaves its parent's hooks in place, as it may never get the linker's lock. */
 static _Atomic pid_t rewriting_pid;
@@ -154,9 +160,13 @@ static uintptr_t choose(Slot slot, void *round)
 {
     bool installs = ((const Round *)round)->installs;
     for (size_t i = 0; i < Py_ARRAY_LENGTH(calls); i++) {
-        if (LOAD(*slot.place) == (uintptr_t)(installs ? calls[i].real : calls[i].hook) ||
-            (installs && slot.unbound_name && strcmp(slot.unbound_name, calls[i].name) == 0))
-            return (uintptr_t)(installs ? calls[i].hook : calls[i].real);
+        uintptr_t present = LOAD(*slot.place);
+        if (present == (uintptr_t)calls[i].real || present == (uintptr_t)calls[i].hook ||
+            (installs && slot.unbound_name && strcmp(slot.unbound_name, calls[i].name) == 0)) {
+            list_end.last_hooked_slot = (const void *)slot.place;
+            uintptr_t wanted = (uintptr_t)(installs ? calls[i].hook : calls[i].real);
+            return wanted == present ? 0 : wanted;
+        }
     }
     return 0;
 }
@@ -178,38 +188,36 @@ static bool may_make_calls(const Image *image)
     return imports_one;
 }
 
-static int read_loads(struct dl_phdr_info *loaded, size_t Py_UNUSED(size), void *round)
-{
-    ((Round *)round)->loads = loaded->dlpi_adds;
-    return 1;
-}
-
 static int rewrite_image(struct dl_phdr_info *loaded, size_t Py_UNUSED(size), void *pointer)
 {
     Round *round = pointer;
-    if (loaded->dlpi_adds != round->loads)
+    round->is_outdated = loaded->dlpi_adds != round->expected.loads;
+    if (round->is_outdated)
         return 1;
     if (atomic_exchange(&unloads_seen, loaded->dlpi_subs) != loaded->dlpi_subs || !round->installs)
         images_followed = 0;
-    if (round->index++ < images_followed)
-        return 0;
-    images_followed += round->installs;
-    Image image;
-    /* The interpreter's own calls are known through the built-ins that make them. */
-    if (image_read(&image, loaded) && !image_holds(&image, (uintptr_t)calls) &&
-        !image_holds(&image, (uintptr_t)PyEval_EvalCode) && may_make_calls(&image))
-        image_rewrite_slots(&image, choose, round);
+    if (images_followed == 0)
+        list_end.last_hooked_slot = NULL;
+    if (round->index++ >= images_followed) {
+        images_followed += round->installs;
+        Image image;
+        /* The interpreter's own calls are known through the built-ins that make them. */
+        if (image_read(&image, loaded) && !image_holds(&image, (uintptr_t)calls) &&
+            !image_holds(&image, (uintptr_t)PyEval_EvalCode) && may_make_calls(&image))
+            image_rewrite_slots(&image, choose, round);
+    }
+    if (round->installs)
+        list_end_note(&list_end, loaded);
+    else
+        atomic_store(&list_end.hash, 0);
     return 0;
 }
 
-/* An image is listed before it is relocated, and dladdr waits for a load that is under way. If
- * another begins after that, the round ends early. */
 static bool try_to_rewrite_images(bool installs)
 {
     Round round = {.installs = installs};
-    dl_iterate_phdr(read_loads, &round);
-    dladdr(&round, &(Dl_info){0});
-    return dl_iterate_phdr(rewrite_image, &round) == 0;
+    return linker_list_settle(&round.expected) && linker_list_visit(rewrite_image, &round) &&
+           !round.is_outdated;
 }
 
 /* The dynamic linker's lock may be held by a Python callback, as of threadpoolctl, so the GIL is
@@ -218,35 +226,23 @@ static void rewrite_images(bool installs)
 {
     enum { ATTEMPTS = 20 };
     Py_BEGIN_ALLOW_THREADS
-    if (atomic_fetch_add(&rounds_and_forks, 1) < FORK)
-        for (int attempt = 0; attempt < ATTEMPTS && !try_to_rewrite_images(installs); attempt++) {
-        }
-    atomic_fetch_sub(&rounds_and_forks, 1);
+    linker_list_init();
+    for (int attempt = 0; attempt < ATTEMPTS && !try_to_rewrite_images(installs); attempt++) {
+    }
     Py_END_ALLOW_THREADS
 }
-
-void signal_calls_before_fork(void)
-{
-    if (atomic_fetch_add(&rounds_and_forks, FORK) % FORK == 0)
-        return;
-    Py_BEGIN_ALLOW_THREADS
-    while (atomic_load(&rounds_and_forks) % FORK != 0)
-        nanosleep(&(struct timespec){.tv_nsec = 100 * MICROSECOND}, NULL);
-    Py_END_ALLOW_THREADS
-}
-
-void signal_calls_after_fork(void) { atomic_fetch_sub(&rounds_and_forks, FORK); }
-
-void signal_calls_forget_others(void) { atomic_store(&rounds_and_forks, 0); }
 
 void signal_calls_follow_libraries(void)
 {
     if (!sampler_is_running())
         return;
     threads_lock();
+    count_stack_change(0);
     handler_claim_signal();
     threads_unlock();
-    count_stack_change(0);
+    /* After a fork that lock may be held for good, and the program itself needs it only to load. */
+    if (!list_end_has_moved(&list_end))
+        return;
     STORE(rewriting_pid, getpid());
     rewrite_images(true);
 }

@@ -13,11 +13,6 @@ void signal_calls_follow_libraries(void);
 /* GIL holder. The hooks go on working: a library may have kept a copy of a pointer. */
 void signal_calls_release(void);
 
-/* GIL holder, around a fork. The second is for the parent, and the third for any child. */
-void signal_calls_before_fork(void);
-void signal_calls_after_fork(void);
-void signal_calls_forget_others(void);
-
 /* Around code that may change the calling thread's alternate stack. It gets no signal meanwhile. */
 void signal_calls_before_stack_change(void);
 void signal_calls_after_stack_change(void);

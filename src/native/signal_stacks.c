@@ -133,10 +133,20 @@ static bool may_run_out_of_stack(const Thread *thread, uintptr_t sp)
     return own.end && (!range_holds(own, sp, 1) || sp - own.start < PROVIDED_SIZE);
 }
 
+/* The main thread can run to the end of its stack between two samples. Where it has a roomy
+ * alternate one, as faulthandler gives it, that is used from the start. */
+static void note_size(Thread *thread, size_t size)
+{
+    STORE(thread->signal_stack_size, size);
+    if (size && !signal_stacks_are_required() && !signal_stack_is_modest(size) &&
+        thread->tid == getpid())
+        signal_stacks_require();
+}
+
 void signal_stack_note_signal(Thread *thread, ucontext_t *context)
 {
     Range alternate = alternate_stack(context);
-    STORE(thread->signal_stack_size, alternate.end - alternate.start);
+    note_size(thread, alternate.end - alternate.start);
     uintptr_t sp = INTERRUPTED_SP(context), frame = (uintptr_t)context;
     bool has_moved = range_holds(alternate, frame, 1) && !range_holds(alternate, sp, 1);
     size_t size = (has_moved ? alternate.end : sp) - frame;
@@ -224,7 +234,7 @@ void signal_stack_remember(void)
 void signal_stack_look_up(Thread *thread)
 {
     if (thread->pthread == (unsigned long)pthread_self()) {
-        STORE(thread->signal_stack_size, own_signal_stack_size());
+        note_size(thread, own_signal_stack_size());
         return;
     }
     size_t place = place_among_unlisted(thread->tid, thread->pthread);

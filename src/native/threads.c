@@ -14,9 +14,28 @@ static _Atomic int slot_count;
 static uint32_t threads_ever;
 static int64_t observed_cpu_ns;
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static _Atomic uintptr_t lock_holder;
 
-void threads_lock(void) { pthread_mutex_lock(&lock); }
-void threads_unlock(void) { pthread_mutex_unlock(&lock); }
+void threads_lock(void)
+{
+    pthread_mutex_lock(&lock);
+    STORE(lock_holder, thread_pointer());
+}
+
+void threads_unlock(void)
+{
+    STORE(lock_holder, 0);
+    pthread_mutex_unlock(&lock);
+}
+
+bool threads_try_lock(void)
+{
+    struct timespec deadline = as_timespec(read_clock(CLOCK_REALTIME) + SECOND);
+    if (LOAD(lock_holder) == thread_pointer() || pthread_mutex_timedlock(&lock, &deadline) != 0)
+        return false;
+    STORE(lock_holder, thread_pointer());
+    return true;
+}
 
 void threads_forget_all(void)
 {
@@ -25,6 +44,7 @@ void threads_forget_all(void)
     observed_cpu_ns = 0;
     timers_forget();
     lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
+    STORE(lock_holder, 0);
 }
 
 void threads_drop_all(void)

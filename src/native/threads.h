@@ -80,6 +80,10 @@ typedef struct {
 void threads_lock(void);
 void threads_unlock(void);
 
+/* For what a signal handler of the program's may call. That may have interrupted the lock's holder,
+ * or a malloc that the holder waits for, so this gives up. */
+bool threads_try_lock(void);
+
 /* In a forked child: the parent's threads, timers and lock holder do not exist here. */
 void threads_forget_all(void);
 

@@ -7,6 +7,7 @@
 #include "sampler.h"
 #include "settings.h"
 #include "signal_calls.h"
+#include "signal_stacks.h"
 #include "thread_entry.h"
 #include "timers.h"
 
@@ -45,11 +46,8 @@ PyObject *with_thread_entry(Call call)
 PyObject *without_observer(Call call)
 {
     pid_t pid = getpid();
-    signal_calls_before_fork();
     observer_pause();
     PyObject *result = perform(call);
-    if (getpid() == pid)
-        signal_calls_after_fork();
     observer_resume(sampler_is_running() && getpid() != pid);
     return result;
 }
@@ -92,6 +90,20 @@ PyObject *with_signal_lent(Call call)
         PyLong_AsLongAndOverflow(number, &overflow) != SAMPLE_SIGNAL)
         return perform(call);
     return perform_with_signal_lent(call);
+}
+
+PyObject *with_stack_followed(Call call)
+{
+    signal_calls_before_stack_change();
+    PyObject *result = perform(call);
+    signal_calls_after_stack_change();
+    return result;
+}
+
+/* A constructor's calls are not heard of, and with SA_ONSTACK a tiny stack is fatal at once. */
+PyObject *with_constructors_followed(Call call)
+{
+    return signal_stacks_are_required() ? with_stack_followed(call) : perform(call);
 }
 
 static void with_own_thread(void (*action)(Thread *))

@@ -34,5 +34,6 @@ PyObject *perform_within(Wrapper *wrapper, ternaryfunc how, PyObject *callee, Py
 
 Wrapper with_thread_entry, without_observer, with_signal_lent, with_mask_followed;
 Wrapper with_mask_checked, with_last_words, with_exec_prepared, with_filter_expected;
+Wrapper with_stack_followed, with_constructors_followed;
 
 #endif
