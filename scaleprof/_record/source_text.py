@@ -80,14 +80,15 @@ class SourceText:
         return [] if self.text is None else self.text.split("\n")
 
     def line(self, number: int) -> str | None:
-        if self.text is None or not 0 < number < len(self._line_starts):
+        sums, newlines = self._summed_lengths, number - 1
+        if self.text is None or not 0 < number < len(sums):
             return None
-        return self.text[self._line_starts[number - 1] : self._line_starts[number] - 1]
+        return self.text[sums[number - 1] + newlines : sums[number] + newlines]
 
     @cached_property
-    def _line_starts(self) -> "array[int]":
-        """And where one more would start. A list of short lines takes five times their text."""
-        return array("I", accumulate((len(line) + 1 for line in self.split()), initial=0))
+    def _summed_lengths(self) -> "array[int]":
+        """Of the first 0, 1, 2... lines. A list of short lines takes five times their text."""
+        return array("I", accumulate(map(len, self.split()), initial=0))
 
     def defines(self, code: Code) -> bool:
         # Optimizing adds no function, so most texts that lack this one are compiled only once.
