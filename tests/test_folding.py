@@ -417,3 +417,25 @@ def test_deep_recursion_loses_no_samples_while_the_launcher_is_stalled(profile_s
     assert sum(line["samples"] for line in run.profile["lines"]) > 128
     assert max(run.profile["lines"], key=cpu) == run.line("# at the bottom")
     assert RECURSIVE_CALLS in [frame["function"] for frame in run.profile["frames"]]
+
+
+def test_the_stacks_of_a_few_hundred_tests_are_whole(job):
+    hooks = [("call_hook", 5, "/lib/python3/hooks.py"), ("run", 7, "/lib/python3/runner.py")] * 3
+    paths = [
+        [*hooks, (f"test_{number}", 3), ("helper", outer), ("inner", inner), ("search", COMPUTES)]
+        for number in range(240)
+        for outer, inner in itertools.product(CALLS[:2], repeat=2)
+    ]
+    for path in paths:
+        job.main.sample(path)
+    assert job.stacks("samples") == {tuple(frame[:2] for frame in path): 1 for path in paths}
+
+
+def test_functions_keep_their_totals_where_each_calls_all_of_the_others(job):
+    paths = [
+        [("serve", 3), (f"stage{stage}", 4), (f"step{step}", 5), ("search", COMPUTES)]
+        for stage, step in itertools.product(range(30), repeat=2)
+    ]
+    for path in paths:
+        job.main.sample(path)
+    assert job.stacks("samples") == dict.fromkeys(map(tuple, paths), 1)

@@ -77,10 +77,17 @@ class Listing:
                 self._listed |= dict.fromkeys(nodes, self._tree.add(form))
 
         whole, without_recursion = attrgetter("whole"), attrgetter("without_recursion")
+        all_have_callers = not any(RARE in forms.whole for forms in left.values())
         list_as(hot(left, whole), whole)
+        # pytest's hooks recur beneath every test. Folded, they would part cool tests from hot ones.
+        plain = set(filter(_has_no_own_recursion, map(whole, left.values())))
+        telling = plain and plain & _with_a_telling_caller(set(map(whole, left.values())))
+        list_as([n for n in left if left[n].whole in telling], whole)
         telling = _with_a_telling_caller(set(map(without_recursion, left.values())))
         list_as([n for n in left if left[n].without_recursion in telling], without_recursion)
         list_as(hot(left, without_recursion), without_recursion)
+        if all_have_callers:  # the table had room for them, so they are in proportion to the code
+            list_as([n for n in left if left[n].whole in plain], without_recursion)
         for count in CUTS:
             # Few stacks pass this first test, which is much quicker than a cut.
             likely = hot(left, functools.partial(_ends, count=count), is_cut=True)
@@ -165,6 +172,11 @@ def _by_form(
 
 def _ends(forms: Forms, count: int) -> Path:
     return *forms.without_recursion[:count], forms.whole[-1]
+
+
+def _has_no_own_recursion(path: Path) -> bool:
+    names = [site.name for site in path if site.function.in_user_file]
+    return len(names) == len(set(names))
 
 
 def _with_a_telling_caller(paths: Collection[Path]) -> set[Path]:
