@@ -426,6 +426,7 @@ def test_the_stacks_of_a_few_hundred_tests_are_whole(job):
         for number in range(240)
         for outer, inner in itertools.product(CALLS[:2], repeat=2)
     ]
+    paths.append([*hooks, ("test_that_calls_nothing", 3)])
     for path in paths:
         job.main.sample(path)
     assert job.stacks("samples") == {tuple(frame[:2] for frame in path): 1 for path in paths}

@@ -81,9 +81,9 @@ class Listing:
         list_as(hot(left, whole), whole)
         # pytest's hooks recur beneath every test. Folded, they would part cool tests from hot ones.
         plain = set(filter(_has_no_own_recursion, map(whole, left.values())))
-        telling = plain and plain & _with_a_telling_caller(set(map(whole, left.values())))
+        telling = plain and plain & _with_a_telling_line(set(map(whole, left.values())))
         list_as([n for n in left if left[n].whole in telling], whole)
-        telling = _with_a_telling_caller(set(map(without_recursion, left.values())))
+        telling = _with_a_telling_line(set(map(without_recursion, left.values())), end=-1)
         list_as([n for n in left if left[n].without_recursion in telling], without_recursion)
         list_as(hot(left, without_recursion), without_recursion)
         if all_have_callers:  # the table had room for them, so they are in proportion to the code
@@ -179,10 +179,11 @@ def _has_no_own_recursion(path: Path) -> bool:
     return len(names) == len(set(names))
 
 
-def _with_a_telling_caller(paths: Collection[Path]) -> set[Path]:
+def _with_a_telling_line(paths: Collection[Path], end: int | None = None) -> set[Path]:
+    """With an `end` of -1, only callers count."""
     uses = Counter(site for path in paths for site in set(path))
     telling = {site for site, count in uses.items() if count <= _MOST_STACKS_OF_A_TELLING_CALLER}
-    return {path for path in paths if not telling.isdisjoint(path[:-1])}
+    return {path for path in paths if not telling.isdisjoint(path[:end])}
 
 
 def _common_length(paths: list[Path]) -> int:
