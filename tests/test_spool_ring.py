@@ -153,4 +153,7 @@ def test_a_program_that_writes_over_its_whole_spool_runs_to_its_end(profile_sour
     run = profile_source(script(SPIN, _FINDS_SPOOL, body), "--memory")
     assert (run.returncode, run.stdout) == (7, "done\n")
     assert "Traceback" not in run.stderr
-    assert any("only partly profiled" in text for text in run.profile["warnings"])
+    # It is "not profiled" if the launcher had not yet opened the spool.
+    assert any("profiled: " in text and "spool" in text for text in run.profile["warnings"])
+    assert run.profile["cpu_s"] < 100
+    assert run.profile["peak_memory_bytes"] < 1 << 30

@@ -32,6 +32,7 @@ _NO_OBSERVER = "it could not start the thread that times its waits (see `ulimit 
 class _OpenSpool:
     reader: "SpoolReader"
     fold: Fold
+    heartbeat_ns: int = 0
     lost_ns: tuple[int, ...] = (0,) * len(LOSS_CAUSES)
     trouble: str | None = None  # as last described; its count can grow
 
@@ -142,21 +143,27 @@ class Collector:
             fold.feed(records)
         except ValueError as error:
             process.trouble, is_last = str(error), True
-        heartbeat_ns, cpu_ns, peak_rss_bytes, lost_ns, refusals = reader.status()
-        self.refusals |= refusals
-        if refusals & REFUSED_OBSERVER:
-            process.trouble = process.trouble or _NO_OBSERVER
-        if process.trouble in (None, spool.trouble):
-            process.trouble = spool.trouble = describe_troubles(*reader.troubles())
-        process.note_usage(heartbeat_ns * NANOSECOND, cpu_ns * NANOSECOND, peak_rss_bytes)
-        for cause, total_ns, known_ns in zip(LOSS_CAUSES, lost_ns, spool.lost_ns, strict=True):
-            if total_ns != known_ns:
-                process.lost_cpu_s[cause] += (total_ns - known_ns) * NANOSECOND
-        spool.lost_ns = lost_ns
+        try:
+            self._note_status(process, spool)
+        except ValueError as error:
+            process.trouble, is_last = str(error), True
         if is_last:
-            fold.finish(heartbeat_ns)
+            fold.finish(spool.heartbeat_ns)
             del self._spools[process]
             self._stacks.origins.remove_process(process.pid)
         if self.span_sink and fold.spans:
             self.span_sink(fold.spans)
         fold.spans = None
+
+    def _note_status(self, process: JobProcess, spool: _OpenSpool) -> None:
+        spool.heartbeat_ns, cpu_ns, peak_rss_bytes, lost_ns, refusals = spool.reader.status()
+        self.refusals |= refusals
+        if refusals & REFUSED_OBSERVER:
+            process.trouble = process.trouble or _NO_OBSERVER
+        if process.trouble in (None, spool.trouble):
+            process.trouble = spool.trouble = describe_troubles(*spool.reader.troubles())
+        process.note_usage(spool.heartbeat_ns * NANOSECOND, cpu_ns * NANOSECOND, peak_rss_bytes)
+        for cause, total_ns, known_ns in zip(LOSS_CAUSES, lost_ns, spool.lost_ns, strict=True):
+            if total_ns != known_ns:
+                process.lost_cpu_s[cause] += (total_ns - known_ns) * NANOSECOND
+        spool.lost_ns = lost_ns

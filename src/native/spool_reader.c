@@ -17,7 +17,7 @@ typedef struct SpoolReader {
     PyObject_HEAD
     LIST_ENTRY(SpoolReader) link;
     Spool *spool;
-    uint64_t tail, given_back;
+    uint64_t layout_id, tail, given_back;
     uint64_t head_at_stall; /* when it last found a record unfinished that it had not met before */
     int64_t stalled_ns;
     bool is_in_gap;
@@ -52,6 +52,7 @@ static PyObject *reader_new(PyTypeObject *type, PyObject *args, PyObject *Py_UNU
         return NULL;
     }
     self->spool = spool;
+    self->layout_id = spool_layout_id();
     pthread_mutex_lock(&readers_lock);
     LIST_INSERT_HEAD(&readers, self, link);
     if (have_all_left)
@@ -158,7 +159,10 @@ static PyObject *reader_take(PyObject *object, PyObject *is_last)
 
 static PyObject *reader_status(PyObject *object, PyObject *Py_UNUSED(ignored))
 {
-    Spool *spool = ((SpoolReader *)object)->spool;
+    SpoolReader *self = (SpoolReader *)object;
+    Spool *spool = self->spool;
+    if (spool->layout_id != self->layout_id || LOAD(spool->head) - self->tail > RING_WORDS)
+        return PyErr_Format(PyExc_ValueError, "its spool was overwritten");
     PyObject *losses = PyTuple_New(LOSS_COUNT);
     for (int cause = 0; losses && cause < LOSS_COUNT; cause++) {
         PyObject *lost_ns = PyLong_FromLongLong(LOAD(spool->lost_cpu_ns[cause]));
