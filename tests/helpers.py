@@ -51,3 +51,12 @@ def assert_refused(run, *words):
     assert run.stderr.count("\n") == 1, run.stderr
     for word in words:
         assert word in run.stderr
+
+
+# The ring's head counts the words written so far. It is at byte 128; see spool_format.h.
+BYTES_WRITTEN = """
+    def bytes_written():
+        import ctypes
+        (mapping,) = [line for line in open("/proc/self/maps") if "memfd:scaleprof" in line]
+        return 8 * ctypes.c_uint64.from_address(int(mapping.partition("-")[0], 16) + 128).value
+"""

@@ -43,6 +43,11 @@ PRELUDE = script(
 
 # Each spins for 0.3 s, all of which is on its line.
 STILL_SAMPLED = {
+    "forks with no address space left": """
+        used = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
+        resource.setrlimit(resource.RLIMIT_AS, (used + (1 << 20),) * 2)
+        in_child(lambda: spin(0.3))
+    """,
     "resets every signal": """
         for number in CATCHABLE: signal.signal(number, signal.SIG_DFL)
         spin(0.3)
@@ -373,14 +378,6 @@ UNSAMPLED = {
         """
         signal.signal(signal.SIGXFSZ, signal.SIG_DFL)
         resource.setrlimit(resource.RLIMIT_FSIZE, (0, 0))
-        in_child(lambda: spin(0.3))
-        """,
-    ),
-    "forks with no address space left": (
-        "ulimit -f",
-        """
-        used = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
-        resource.setrlimit(resource.RLIMIT_AS, (used + (1 << 20),) * 2)
         in_child(lambda: spin(0.3))
         """,
     ),

@@ -5,7 +5,7 @@ import sys
 
 import pytest
 from conftest import SCALEPROF
-from helpers import SPIN, cpu, script, wait_until
+from helpers import BYTES_WRITTEN, SPIN, cpu, script, wait_until
 
 ENDINGS = {
     "SIGKILL": "os.kill(os.getpid(), signal.SIGKILL)",
@@ -75,16 +75,16 @@ SPOOL_SIZE = """
 
 
 def test_the_spool_holds_only_what_has_not_been_read(profile_source):
-    """Each new, deep stack writes about 40 kB."""
+    """Each new, deep stack writes about 14 kB."""
     body = """
         def descend(depth): return descend(depth - 1) if depth else spin(0.012)
-        for number in range(30): exec(compile("descend(900)", f"<{number}>", "exec"))
+        while bytes_written() < 800_000:
+            exec(compile("descend(900)", f"<{time.monotonic_ns()}>", "exec"))
         deadline = time.monotonic() + 20
         while spool() > 200_000 and time.monotonic() < deadline: time.sleep(0.1)
         print(spool())
     """
-    run = profile_source(script(SPIN, SPOOL_SIZE, body))
-    assert len(run.profile["stacks"]) * 40 > 800_000
+    run = profile_source(script(SPIN, SPOOL_SIZE, BYTES_WRITTEN, body))
     assert 0 < int(run.stdout) <= 200_000
 
 

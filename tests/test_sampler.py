@@ -3,7 +3,7 @@
 import sys
 
 import pytest
-from helpers import SPIN, cpu, script
+from helpers import BYTES_WRITTEN, SPIN, cpu, script
 
 
 def stacks_of(profile):
@@ -321,6 +321,7 @@ def test_a_very_deep_stack_keeps_its_innermost_frames(profile_source):
     assert (names[0], names[1], len(names)) == ("<outer frames left out>", "descend", 1025)
 
 
+@pytest.mark.timing
 def test_code_at_a_reused_address_keeps_its_own_name(profile_source):
     run = profile_source("""
         import gc, time
@@ -346,17 +347,20 @@ def test_names_of_every_character_width_survive(scaleprof, write_script, name):
 
 
 def test_samples_are_not_lost_when_the_ring_wraps(profile_source):
-    """Each new, deep stack writes about 40 kB of definitions into a 2 MiB ring."""
+    """Each new, deep stack writes about 14 kB of definitions into a 2 MiB ring."""
     run = profile_source(
         script(
             SPIN,
+            BYTES_WRITTEN,
             """
             def descend(depth): return descend(depth - 1) if depth else spin(0.012)
-            for number in range(130):
+            for number in range(1000):
                 exec(compile("descend(900)", f"<{number}>", "exec"))
+                if bytes_written() > 2.2 * 2**20: break
+            print(number + 1)
             """,
         )
     )
-    assert len(run.profile["stacks"]) * 40 > 2 << 20
-    assert cpu(run.line("# spinning")) > 1.3
+    assert int(run.stdout) < 1000
+    assert cpu(run.line("# spinning")) > 0.01 * int(run.stdout)
     assert run.profile["warnings"] == []
