@@ -1,11 +1,13 @@
 """A profile is on disk before the run ends, and taking it changes nothing."""
 
+import gc
 import json
 import os
 import subprocess
 import sys
 import threading
 import time
+import weakref
 from types import SimpleNamespace
 
 import pytest
@@ -136,3 +138,26 @@ def test_costly_checkpoints_are_spaced_out():
     wait_until(lambda: len(times_s) >= 3)
     checkpoints.stop()
     assert times_s[2] - times_s[1] > 0.8
+
+
+def test_what_a_checkpoint_leaves_in_a_cycle_is_freed_before_the_next():
+    class Cycle:
+        pass
+
+    made, survivors = [], []
+
+    def save(_):
+        survivors.append(sum(each() is not None for each in made))
+        cycle = Cycle()
+        cycle.itself = cycle
+        made.append(weakref.ref(cycle))
+
+    checkpoints = Checkpoints(empty_profile, [SimpleNamespace(save=save)], 0.0, 60.0)
+    gc.disable()
+    try:
+        checkpoints.start()
+        wait_until(lambda: checkpoints.save_now() or len(survivors) >= 3)
+        checkpoints.stop()
+    finally:
+        gc.enable()
+    assert survivors[:3] == [0, 0, 0]

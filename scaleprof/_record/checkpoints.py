@@ -1,6 +1,7 @@
 """Saves the profile so far while the program runs, in case the launcher is killed too."""
 
 import contextlib
+import gc
 import threading
 import time
 from collections.abc import Callable, Sequence
@@ -58,6 +59,8 @@ class Checkpoints:
             began_s, cpu_before_s = time.monotonic(), time.thread_time()
             with contextlib.suppress(Exception):
                 self._save(self._snapshot())
+            # Each leaves cycles behind, too few to set the collector off. They piled up to 15 MB.
+            gc.collect(1)
             # The first one also pays for imports, which says nothing about the next.
             work_s = 0.0 if is_first else time.thread_time() - cpu_before_s
             due_s, is_first = began_s + max(self._period_s, work_s * _REST_PER_WORK), False
