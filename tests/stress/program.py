@@ -1,6 +1,7 @@
 """The program under stress: `python -m stress.program`, with tests/ on the path."""
 
 import argparse
+import importlib
 import os
 import sys
 import threading
@@ -108,6 +109,9 @@ def main():
     options = parser.parse_args()
     warnings.filterwarnings("ignore", ".*multi-threaded", DeprecationWarning)
     threading.excepthook = _fail
+    # The parser imports it at the first name outside ASCII. A child that is forked meanwhile
+    # waits for that import for ever, with or without a profiler.
+    importlib.import_module("unicodedata")
     sys.setrecursionlimit(5000)
     sys.setswitchinterval(0.001)
     parts[options.part](Random(options.seed), options)
