@@ -61,8 +61,13 @@ def _label(frame):
     return f"{frame['function']} at {frame['file']}:{frame['line']}"
 
 
+def _without_version(frame):
+    """Made code that was compiled just before a block has no text, and so is a version apart."""
+    return frame | {"file": re.sub(r"^(<made .*>) \(version \d+\)$", r"\1", frame["file"])}
+
+
 def wrong_frames(profile):
-    frames, stacks = profile["frames"], profile["stacks"]
+    frames, stacks = list(map(_without_version, profile["frames"])), profile["stacks"]
     wrong = {f"there is no {_label(frame)}" for frame in frames if not _is_in_its_source(frame)}
     for stack in stacks:
         if stack["caller"] is not None:
