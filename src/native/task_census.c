@@ -5,9 +5,10 @@
 #include "loops.h"
 #include "task_groups.h"
 
-/* It may use 1/2000 of a core, and save that up to sort a crowd of new tasks at once. */
+/* It may use 1/2000 of a core, and save that up to sort a crowd of new tasks at once. On a busy host
+ * 15 ms was too little for 10,000, and a rare task among them was then missed. */
 enum { REST_PER_WORK = 2000 };
-#define MOST_SAVED (15 * MILLISECOND)
+#define MOST_SAVED (45 * MILLISECOND)
 #define PERIOD_AFTER_CHANGE (50 * MILLISECOND)
 #define LONGEST_PERIOD SECOND
 
